@@ -1,0 +1,81 @@
+//! A table's columns, and how its rows are laid out in files.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+
+use crate::ColumnId;
+
+/// A table's columns and layout.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Definition {
+    pub columns: Vec<ColumnDefinition>,
+    pub layout: Layout,
+    /// Above every id that the table has ever used.
+    pub next_column_id: ColumnId,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ColumnDefinition {
+    pub id: ColumnId,
+    pub field: FieldRef,
+    /// The SQL expression that fills the column when an `INSERT` leaves it out.
+    pub default: Option<String>,
+}
+
+/// How rows are divided among files, and ordered within each.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Layout {
+    pub sort_by: Vec<SortKey>,
+    pub partition_by: Vec<Partitioner>,
+}
+
+/// One column of a sort order. Nulls come first in either direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SortKey {
+    pub column: ColumnId,
+    pub descending: bool,
+}
+
+/// One part of a partition key. Rows whose keys differ never share a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Partitioner {
+    pub column: ColumnId,
+    pub transform: Transform,
+}
+
+/// Hours, days and months are those of UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Transform {
+    Identity,
+    Hour,
+    Day,
+    Month,
+    Bucket(u32),
+}
+
+impl Definition {
+    /// A definition with these fields, numbered from one, and no layout.
+    pub fn new(fields: impl IntoIterator<Item = FieldRef>) -> Self {
+        let columns: Vec<_> = (1..)
+            .zip(fields)
+            .map(|(id, field)| ColumnDefinition { id: ColumnId(id), field, default: None })
+            .collect();
+        let next_column_id = ColumnId(columns.len() as u32 + 1);
+        Self { columns, layout: Layout::default(), next_column_id }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        let fields: Vec<_> = self.columns.iter().map(|column| column.field.clone()).collect();
+        Arc::new(Schema::new(fields))
+    }
+
+    /// Where the column stands in [`Self::schema`].
+    pub fn position(&self, id: ColumnId) -> Option<usize> {
+        self.columns.iter().position(|column| column.id == id)
+    }
+
+    pub fn column_named(&self, name: &str) -> Option<&ColumnDefinition> {
+        self.columns.iter().find(|column| column.field.name() == name)
+    }
+}

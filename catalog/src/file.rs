@@ -1,0 +1,78 @@
+//! A Parquet file's entry in the catalog.
+
+use std::ops::RangeInclusive;
+
+use crate::{ColumnId, FileId, Layout, Value, Version, Zone};
+
+/// An immutable Parquet file that holds some of a table's rows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DataFile {
+    pub id: FileId,
+    pub location: Location,
+    pub rows: u64,
+    pub bytes: u64,
+    /// About how much memory all its rows take as Arrow arrays.
+    pub decoded_bytes: u64,
+    /// In order of id. A column of the table that is not here is null in every row.
+    pub columns: Vec<FileColumn>,
+    /// The layout that it was written in. Empty for a registered file, whose order is unproven.
+    pub layout: Layout,
+    /// Its rows' key under `layout.partition_by`.
+    pub partition: Vec<Option<Value>>,
+    /// The log records that brought its rows. The catalog sets it when it takes the file in.
+    pub versions: RangeInclusive<Version>,
+    /// How many of the table's compaction transforms its rows have been through.
+    pub generation: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// Written by the database, at this path under its root.
+    Owned(String),
+    /// The user's own, which is never rewritten or deleted.
+    Registered(Registration),
+}
+
+/// Where a registered file is, and how to tell that it has changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registration {
+    pub url: String,
+    pub etag: Option<String>,
+    pub modified_ns: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileColumn {
+    pub id: ColumnId,
+    pub source: ColumnSource,
+    /// In the type that the table gives the column.
+    pub zone: Zone,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ColumnSource {
+    /// The top-level Parquet field at this position.
+    Field(u32),
+    /// The same in every row: the text of a Hive-style `name=value` folder.
+    Folder(String),
+}
+
+impl DataFile {
+    pub fn column(&self, id: ColumnId) -> Option<&FileColumn> {
+        let position = self.columns.binary_search_by_key(&id, |column| column.id).ok()?;
+        Some(&self.columns[position])
+    }
+
+    pub fn zone(&self, id: ColumnId) -> &Zone {
+        const ABSENT: &Zone = &Zone::NULLS;
+        self.column(id).map_or(ABSENT, |column| &column.zone)
+    }
+
+    /// The path or URL by which messages name the file.
+    pub fn name(&self) -> &str {
+        match &self.location {
+            Location::Owned(path) => path,
+            Location::Registered(registration) => &registration.url,
+        }
+    }
+}

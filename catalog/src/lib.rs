@@ -1,0 +1,14 @@
+//! What a database holds: its tables, their columns and files, and the changes between states.
+
+mod change;
+mod definition;
+mod file;
+mod ids;
+mod state;
+
+pub use change::{CatalogError, Change};
+pub use definition::{ColumnDefinition, Definition, Layout, Partitioner, SortKey, Transform};
+pub use file::{ColumnSource, DataFile, FileColumn, Location, Registration};
+pub use fulmar_columns::{Value, Zone};
+pub use ids::{ColumnId, FileId, TableId, Version};
+pub use state::{Catalog, Table};

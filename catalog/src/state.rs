@@ -1,0 +1,51 @@
+//! The catalog at one version. Its maps are persistent, so a copy shares all that is unchanged.
+
+use std::sync::Arc;
+
+use rpds::RedBlackTreeMapSync as Map;
+
+use crate::{DataFile, Definition, FileId, TableId, Version};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    pub(crate) tables: Map<TableId, Table>,
+    pub(crate) table_ids: Map<String, TableId>,
+    /// Each view's query, by name.
+    pub(crate) views: Map<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Table {
+    pub id: TableId,
+    pub name: String,
+    pub definition: Arc<Definition>,
+    pub files: Map<FileId, Arc<DataFile>>,
+    /// The registered files, by URL.
+    pub registered: Map<String, FileId>,
+    /// Rows that were logged up to this version are in files; later ones are in the memtable.
+    pub flushed_through: Version,
+}
+
+impl Catalog {
+    pub fn table(&self, id: TableId) -> Option<&Table> {
+        self.tables.get(&id)
+    }
+
+    pub fn table_named(&self, name: &str) -> Option<&Table> {
+        self.table(*self.table_ids.get(name)?)
+    }
+
+    /// In order of name.
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.table_ids.values().map(|id| &self.tables[id])
+    }
+
+    pub fn view(&self, name: &str) -> Option<&str> {
+        self.views.get(name).map(String::as_str)
+    }
+
+    /// Each view's name and query, in order of name.
+    pub fn views(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.views.iter().map(|(name, query)| (name.as_str(), query.as_str()))
+    }
+}

@@ -1,0 +1,31 @@
+//! The settings that a session may change with `SET fulmar.<name>`.
+
+use datafusion::common::config::{ConfigExtension, ConfigOptions};
+use datafusion::common::extensions_options;
+
+extensions_options! {
+    /// Each shortcut has a switch here, so that it can be compared with the plain path.
+    pub struct Settings {
+        /// Skip files, row groups, pages and blocks whose zone maps rule out a match.
+        pub zone_maps: bool, default = true
+        /// Find rows by binary search in columns that are in order.
+        pub seeks: bool, default = true
+        /// Filter on codes, and evaluate an expression once per dictionary entry.
+        pub encoded_filters: bool, default = true
+        /// Group and aggregate inside the scan.
+        pub scan_aggregation: bool, default = true
+        /// Keep the columns that queries use in memory, encoded.
+        pub column_cache: bool, default = true
+    }
+}
+
+impl ConfigExtension for Settings {
+    const PREFIX: &'static str = "fulmar";
+}
+
+impl Settings {
+    /// The session's settings, or the defaults in a session that has none of ours.
+    pub fn of(options: &ConfigOptions) -> Self {
+        options.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+}

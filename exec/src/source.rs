@@ -1,0 +1,45 @@
+//! Where a scan gets its rows.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+use fulmar_catalog::{DataFile, TableId, Version};
+
+use crate::files::FileReader;
+use crate::{ColumnCache, MemorySegment};
+
+/// Some of a table's rows, which never change.
+#[derive(Clone, Debug)]
+pub enum Segment {
+    File(Arc<DataFile>),
+    Memory(Arc<MemorySegment>),
+}
+
+/// Every table at one version.
+pub trait TableSnapshots: Debug + Send + Sync {
+    fn version(&self) -> Version;
+
+    /// Segments that together hold each row once: files in order of id, then the memtable from
+    /// old to new. `None` if the table does not exist at this version.
+    fn segments(&self, table: TableId) -> Option<Box<dyn Iterator<Item = Segment> + '_>>;
+}
+
+/// Hands out snapshots of one database.
+#[async_trait]
+pub trait SnapshotSource: Debug + Send + Sync {
+    /// The newest version that this process has seen.
+    fn current(&self) -> Arc<dyn TableSnapshots>;
+
+    /// Exactly this version, which another process may have seen first.
+    async fn at(&self, version: Version) -> Result<Arc<dyn TableSnapshots>>;
+}
+
+/// All that scans of one database share.
+#[derive(Debug)]
+pub struct Storage {
+    pub snapshots: Arc<dyn SnapshotSource>,
+    pub files: Arc<FileReader>,
+    pub cache: ColumnCache,
+}
