@@ -1,0 +1,22 @@
+//! What one log record does.
+
+use arrow::array::RecordBatch;
+use fulmar_catalog::{Change, TableId};
+
+/// Changes and rows that commit together or not at all. The changes apply first.
+#[derive(Clone, Debug, Default)]
+pub struct Transaction {
+    pub changes: Vec<Change>,
+    /// Each batch has the columns of its table, in order and of exactly their types.
+    pub rows: Vec<(TableId, RecordBatch)>,
+}
+
+impl Transaction {
+    pub fn change(change: Change) -> Self {
+        Self { changes: vec![change], rows: Vec::new() }
+    }
+
+    pub fn insert(table: TableId, batch: RecordBatch) -> Self {
+        Self { changes: Vec::new(), rows: vec![(table, batch)] }
+    }
+}
