@@ -1,5 +1,8 @@
 //! Reads Parquet files in the types and column order of their table.
 
+mod address;
+mod sort;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,6 +10,10 @@ use arrow::array::RecordBatch;
 use datafusion::common::{Result, not_impl_err};
 use fulmar_catalog::{ColumnDefinition, ColumnId, DataFile, Zone};
 use futures::stream::BoxStream;
+use object_store::ObjectStore;
+
+pub use address::{Address, ObjectStores};
+pub use sort::sort_batch;
 
 /// Decides from zone maps whether some rows can be skipped.
 pub trait ZoneTest: Send + Sync {
@@ -31,9 +38,21 @@ pub struct ReadRequest {
 
 /// Reads the files of one database, its own and registered ones.
 #[derive(Debug)]
-pub struct FileReader {}
+pub struct FileReader {
+    stores: ObjectStores,
+}
 
 impl FileReader {
+    /// `objects` is rooted at the database, and `root` says where that is, unless in memory.
+    pub fn new(_objects: Arc<dyn ObjectStore>, _root: Option<Address>) -> Self {
+        Self { stores: ObjectStores::default() }
+    }
+
+    /// The clients through which it reaches registered files.
+    pub fn stores(&self) -> &ObjectStores {
+        &self.stores
+    }
+
     /// Fails, naming the file, if it is a registered one that has changed or gone.
     pub async fn check_unchanged(&self, _file: &DataFile) -> Result<()> {
         Ok(())
