@@ -1,1 +1,5 @@
+//! A real-time analytical store on Apache DataFusion. Start at [`Database`].
 
+pub use datafusion;
+pub use datafusion::arrow;
+pub use fulmar_database::*;
