@@ -1,9 +1,30 @@
 //! Encoded columns, and the kernels that filter and aggregate them without decoding.
 
+mod code_set;
+mod coded;
+mod codes;
 mod column;
+mod encodings;
+mod grid;
+mod intervals;
+mod kernels;
+mod lanes;
 mod ordinal;
+mod selection;
+mod skipping;
 mod strings;
+mod value_set;
 mod zone;
 
+pub use code_set::CodeSet;
+pub use coded::Coded;
 pub use column::{Column, Encoding};
+pub use encodings::frame::greatest_common_divisor;
+pub use grid::{Axis, Grid};
+pub use intervals::{Intervals, Verdict};
+pub use kernels::summary::Summaries;
+pub use selection::{Rows, Selection};
+pub use skipping::BLOCK_ROWS;
+pub use strings::compact;
+pub use value_set::ValueSet;
 pub use zone::{Value, Zone};

@@ -26,3 +26,15 @@ macro_rules! with_bytes {
     }};
 }
 pub(crate) use with_bytes;
+
+/// Lets go of the text that an array of views shares with others but does not use.
+pub fn compact(array: arrow::array::ArrayRef) -> arrow::array::ArrayRef {
+    use arrow::array::AsArray;
+    if let Some(views) = array.as_string_view_opt() {
+        std::sync::Arc::new(views.gc())
+    } else if let Some(views) = array.as_binary_view_opt() {
+        std::sync::Arc::new(views.gc())
+    } else {
+        array
+    }
+}

@@ -1,0 +1,49 @@
+//! The ways to lay out one code for each row. In all of them any row is quick to reach.
+
+mod flat;
+mod packed;
+mod runs;
+mod split;
+
+use std::fmt::Debug;
+
+use self::flat::Flat;
+use self::packed::Packed;
+use self::runs::Runs;
+use self::split::Split;
+use crate::lanes::{Lanes, bits_for, with_width};
+use crate::{CodeSet, Encoding, Rows};
+
+/// A code for each row of a column.
+pub(crate) trait Codes: Debug + Send + Sync {
+    fn name(&self) -> &'static str;
+
+    fn memory_bytes(&self) -> usize;
+
+    fn at(&self, row: usize) -> u64;
+
+    fn read(&self, rows: &Rows) -> Lanes<'_>;
+
+    /// Clears the bits of the rows whose codes are not in the set. `first_row` is that of the first
+    /// bit, and starts a word.
+    fn keep(&self, set: &CodeSet, first_row: usize, words: &mut [u64]);
+}
+
+/// Judging a run costs about as much as comparing this many bytes of codes.
+const RUN_COST_BYTES: usize = 64;
+
+/// Lays out codes that are all below `code_count`.
+pub(crate) fn lay_out(codes: &[u64], code_count: u64, encoding: Encoding) -> Box<dyn Codes> {
+    let bits = bits_for(code_count);
+    let runs_pay = || {
+        let runs = codes.windows(2).filter(|pair| pair[0] != pair[1]).count();
+        runs * RUN_COST_BYTES <= codes.len() * (bits.div_ceil(8) as usize).next_power_of_two()
+    };
+    match encoding {
+        Encoding::BitPacked if bits <= Packed::BITS_MAX => Box::new(Packed::new(codes, bits)),
+        Encoding::Runs => with_width!(code_count, L => Box::new(Runs::<L>::new(codes))),
+        Encoding::Adaptive if runs_pay() => lay_out(codes, code_count, Encoding::Runs),
+        _ if Split::BITS.contains(&bits) => Box::new(Split::new(codes, bits)),
+        _ => with_width!(code_count, L => Box::new(Flat::<L>::new(codes.iter().copied()))),
+    }
+}

@@ -1,0 +1,98 @@
+//! FSST: strings that seldom repeat, each compressed alone with a shared table of fragments.
+
+use std::fmt;
+
+use arrow::array::{Array, ArrayRef, LargeBinaryArray, NullBufferBuilder};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use fsst::Compressor;
+
+use crate::Rows;
+use crate::strings::with_bytes;
+
+/// The compressor trains on some kilobytes, so a spread of this many rows is plenty.
+const SAMPLE_ROWS: usize = 2048;
+
+pub struct Fsst {
+    pub(crate) data_type: DataType,
+    compressor: Compressor,
+    bytes: Vec<u8>,
+    /// Where each row's bytes start, and where the last one's end.
+    offsets: Vec<u32>,
+    nulls: Option<NullBuffer>,
+}
+
+impl Fsst {
+    /// `None` if the values are not strings or binaries of varying length, or are too many bytes.
+    pub(crate) fn compress(array: &dyn Array) -> Option<Self> {
+        if matches!(array.data_type(), DataType::FixedSizeBinary(_)) {
+            return None;
+        }
+        with_bytes!(array, at => Self::compress_rows(array, &at), _ => None)
+    }
+
+    fn compress_rows<'a>(array: &dyn Array, at: &dyn Fn(usize) -> &'a [u8]) -> Option<Self> {
+        let text = |row: usize| if array.is_valid(row) { at(row) } else { &[] };
+        let sample = (0..array.len()).step_by(array.len() / SAMPLE_ROWS + 1).map(text);
+        let compressor = Compressor::train(&sample.filter(|text| !text.is_empty()).collect());
+        let mut bytes: Vec<u8> = Vec::new();
+        let mut offsets = Vec::with_capacity(array.len() + 1);
+        offsets.push(0);
+        for text in (0..array.len()).map(text) {
+            bytes.reserve(2 * text.len() + size_of::<u64>());
+            // SAFETY: at worst each byte is escaped into two, and there is room for that. The
+            // call returns how many bytes it wrote.
+            unsafe {
+                let written = compressor.compress_into(text, bytes.spare_capacity_mut());
+                bytes.set_len(bytes.len() + written);
+            }
+            offsets.push(u32::try_from(bytes.len()).ok()?);
+        }
+        bytes.shrink_to_fit();
+        let (data_type, nulls) = (array.data_type().clone(), array.nulls().cloned());
+        Some(Self { data_type, compressor, bytes, offsets, nulls })
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        // The compressor's hash table and its table of byte pairs.
+        const COMPRESSOR_BYTES: usize = 170 << 10;
+        COMPRESSOR_BYTES + self.bytes.len() + size_of_val(&self.offsets[..]) + self.rows() / 8
+    }
+
+    pub(crate) fn take(&self, rows: &Rows) -> ArrayRef {
+        let decompressor = self.compressor.decompressor();
+        let mut text: Vec<u8> = Vec::new();
+        let mut ends = Vec::with_capacity(rows.len() + 1);
+        let mut nulls = NullBufferBuilder::new(rows.len());
+        ends.push(0);
+        rows.for_each(|row| {
+            let bytes = &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize];
+            text.reserve(decompressor.max_decompression_capacity(bytes));
+            let written = decompressor.decompress_into(bytes, text.spare_capacity_mut());
+            // SAFETY: the call initialised that many bytes of the spare capacity.
+            unsafe { text.set_len(text.len() + written) };
+            ends.push(text.len() as i64);
+            nulls.append(self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
+        });
+        text.shrink_to_fit();
+        let array =
+            LargeBinaryArray::new(OffsetBuffer::new(ends.into()), text.into(), nulls.finish());
+        // Validating all the text in one go is quicker than validating each view.
+        let array = match self.data_type {
+            DataType::Utf8View => cast(&array, &DataType::LargeUtf8),
+            _ => Ok(std::sync::Arc::new(array) as ArrayRef),
+        };
+        array.and_then(|array| cast(&array, &self.data_type)).expect("the values had this type")
+    }
+}
+
+impl fmt::Debug for Fsst {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fsst").field("rows", &self.rows()).finish_non_exhaustive()
+    }
+}

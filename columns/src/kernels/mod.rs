@@ -1,0 +1,4 @@
+//! The loops that touch every row.
+
+pub(crate) mod filter;
+pub(crate) mod summary;

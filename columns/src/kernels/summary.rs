@@ -1,0 +1,137 @@
+//! Counts, sums and extremes of a column, taken on its codes and turned into values at the end.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+
+use crate::lanes::{Lane, Lanes, vectorized, with_lanes};
+use crate::{Coded, Rows};
+
+/// What one group has seen. No field can overflow in fewer than 2^32 rows.
+#[derive(Clone, Copy, Debug)]
+struct Summary {
+    /// Of the values that are not null.
+    count: u64,
+    /// Of the low and the high 32 bits of the codes.
+    low_sum: u64,
+    high_sum: u64,
+    /// One less where there are nulls, so that their code, zero, wraps round and never wins.
+    min: u64,
+    max: u64,
+}
+
+impl Summary {
+    const EMPTY: Self = Self { count: 0, low_sum: 0, high_sum: 0, min: u64::MAX, max: 0 };
+
+    #[inline(always)]
+    fn add<L: Lane, const NULLS: bool>(&mut self, lane: L) {
+        let code = lane.code();
+        self.count += u64::from(!NULLS || code != 0);
+        self.low_sum += code & u64::from(u32::MAX);
+        self.high_sum += code >> 32;
+    }
+}
+
+/// Summarises one column for each of a number of groups.
+#[derive(Debug)]
+pub struct Summaries {
+    column: Arc<Coded>,
+    extremes: bool,
+    groups: Vec<Summary>,
+}
+
+impl Summaries {
+    pub const BYTES_PER_GROUP: usize = size_of::<Summary>();
+
+    pub fn new(column: Arc<Coded>, groups: usize) -> Self {
+        Self { column, extremes: false, groups: vec![Summary::EMPTY; groups] }
+    }
+
+    pub fn column(&self) -> &Arc<Coded> {
+        &self.column
+    }
+
+    /// Makes later updates serve [`Self::mins`] and [`Self::maxes`] too.
+    pub fn track_extremes(&mut self) {
+        self.extremes = true;
+    }
+
+    /// Adds each row to its group, or all to the only one.
+    pub fn update(&mut self, rows: &Rows, groups: Option<&[u32]>) {
+        let (lanes, summaries) = (self.column.codes.read(rows), &mut self.groups[..]);
+        with_lanes!(&lanes, codes => match (self.column.has_nulls(), self.extremes) {
+            (false, false) => update::<_, false, false>(summaries, codes, groups),
+            (false, true) => update::<_, false, true>(summaries, codes, groups),
+            (true, false) => update::<_, true, false>(summaries, codes, groups),
+            (true, true) => update::<_, true, true>(summaries, codes, groups),
+        });
+    }
+
+    /// How many values that are not null the group has.
+    pub fn count(&self, group: u32) -> u64 {
+        self.groups[group as usize].count
+    }
+
+    /// The exact sums. `None` unless [`Coded::sums_on_codes`].
+    pub fn sums(&self, groups: &[u32]) -> Option<Vec<i128>> {
+        let frame = self.column.summable_frame()?;
+        let sum = |&group: &u32| {
+            let Summary { count, low_sum, high_sum, .. } = self.groups[group as usize];
+            let codes = (i128::from(high_sum) << 32) + i128::from(low_sum);
+            frame.origin * i128::from(count) + i128::from(frame.step) * codes
+        };
+        Some(groups.iter().map(sum).collect())
+    }
+
+    /// The least values of groups that have rows.
+    pub fn mins(&self, groups: &[u32]) -> ArrayRef {
+        let shift = u64::from(self.column.has_nulls());
+        self.values(groups, |summary| summary.min.wrapping_add(shift))
+    }
+
+    /// The greatest values of groups that have rows.
+    pub fn maxes(&self, groups: &[u32]) -> ArrayRef {
+        self.values(groups, |summary| summary.max)
+    }
+
+    fn values(&self, groups: &[u32], code: impl Fn(&Summary) -> u64) -> ArrayRef {
+        let codes = groups.iter().map(|&group| code(&self.groups[group as usize]));
+        self.column.values(&Lanes::U64(codes.collect()))
+    }
+}
+
+fn update<L: Lane, const NULLS: bool, const EXTREMES: bool>(
+    summaries: &mut [Summary],
+    codes: &[L],
+    groups: Option<&[u32]>,
+) {
+    let Some(groups) = groups else {
+        return vectorized!(reduce::<L, NULLS, EXTREMES>(&mut summaries[0], codes));
+    };
+    for (&group, &lane) in groups.iter().zip(codes) {
+        let summary = &mut summaries[group as usize];
+        summary.add::<L, NULLS>(lane);
+        // New extremes soon become rare, so a branch beats a store.
+        if EXTREMES {
+            let shifted = lane.code().wrapping_sub(NULLS.into());
+            if shifted < summary.min || lane.code() > summary.max {
+                std::hint::cold_path();
+                summary.min = summary.min.min(shifted);
+                summary.max = summary.max.max(lane.code());
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn reduce<L: Lane, const NULLS: bool, const EXTREMES: bool>(total: &mut Summary, codes: &[L]) {
+    let mut summary = *total;
+    for &lane in codes {
+        summary.add::<L, NULLS>(lane);
+        if EXTREMES {
+            summary.min = summary.min.min(lane.code().wrapping_sub(NULLS.into()));
+            summary.max = summary.max.max(lane.code());
+        }
+    }
+    *total = summary;
+}

@@ -1,0 +1,214 @@
+//! Which rows of a segment a step works on.
+
+use std::ops::Range;
+
+use arrow::array::{Array, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use fearless_simd::prelude::*;
+
+use crate::lanes::vectorized;
+
+/// The rows that one word of a [`Selection`] covers.
+pub(crate) const WORD_ROWS: usize = 64;
+
+/// Rows of a segment, in ascending order. A segment has fewer than 2^32.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rows {
+    Range(Range<usize>),
+    Listed(Vec<u32>),
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::Listed(rows) => rows.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The rows at these positions among the others.
+    #[must_use]
+    pub fn slice(&self, positions: Range<usize>) -> Self {
+        match self {
+            Self::Range(range) => {
+                Self::Range(range.start + positions.start..range.start + positions.end)
+            }
+            Self::Listed(rows) => Self::Listed(rows[positions].to_vec()),
+        }
+    }
+
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(usize)) {
+        match self {
+            Self::Range(range) => range.clone().for_each(visit),
+            Self::Listed(rows) => rows.iter().for_each(|&row| visit(row as usize)),
+        }
+    }
+}
+
+/// One bit for each row of a stretch of a segment.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    /// The row of the first bit, a multiple of [`WORD_ROWS`].
+    pub(crate) start: usize,
+    pub(crate) words: Vec<u64>,
+}
+
+impl Selection {
+    /// Selects these ranges, which are in order.
+    pub fn of(ranges: &[Range<usize>]) -> Self {
+        let start = ranges.first().map_or(0, |first| first.start / WORD_ROWS * WORD_ROWS);
+        let end = ranges.last().map_or(0, |last| last.end);
+        let mut words = vec![0; (end - start).div_ceil(WORD_ROWS)];
+        for range in ranges {
+            fill(&mut words, range.start - start..range.end - start, true);
+        }
+        Self { start, words }
+    }
+
+    pub fn count(&self) -> usize {
+        vectorized!(count(&self.words))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.words.iter().all(|&word| word == 0)
+    }
+
+    pub fn clear(&mut self) {
+        self.words.fill(0);
+    }
+
+    /// Drops the rows of another selection over the same stretch.
+    pub fn remove(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours &= !theirs);
+    }
+
+    /// Keeps the rows whose verdict is true, given one for each selected row.
+    pub fn keep(&mut self, verdicts: &BooleanArray) {
+        let truths = truths(verdicts);
+        if truths.len() == self.words.len() * WORD_ROWS {
+            self.words.iter_mut().zip(truths.bit_chunks()).for_each(|(word, bits)| *word = bits);
+        } else {
+            let mut truths = truths.iter();
+            retain(&mut self.words, |_| truths.next() == Some(true));
+        }
+    }
+
+    pub fn rows(&self) -> Rows {
+        self.as_range().map_or_else(
+            || {
+                let mut rows = Vec::new();
+                self.append_to(&mut rows);
+                Rows::Listed(rows)
+            },
+            Rows::Range,
+        )
+    }
+
+    /// From the first selected row to the last.
+    pub(crate) fn span(&self) -> Range<usize> {
+        let first = self.words.iter().position(|&word| word != 0);
+        let last = self.words.iter().rposition(|&word| word != 0);
+        let Some((first, last)) = first.zip(last) else { return self.start..self.start };
+        let start = first * WORD_ROWS + self.words[first].trailing_zeros() as usize;
+        let end = (last + 1) * WORD_ROWS - self.words[last].leading_zeros() as usize;
+        self.start + start..self.start + end
+    }
+
+    /// The selected rows, if there is no gap between them.
+    pub fn as_range(&self) -> Option<Range<usize>> {
+        Some(self.span()).filter(|span| span.len() == self.count())
+    }
+
+    pub fn append_to(&self, rows: &mut Vec<u32>) {
+        vectorized!(simd => self.list(simd, rows));
+    }
+
+    #[inline(always)]
+    fn list<S: Simd>(&self, simd: S, rows: &mut Vec<u32>) {
+        let count = count(&self.words);
+        let firsts = (self.start as u32..).step_by(WORD_ROWS);
+        // With hardly a row to a word, most vectors would come out empty.
+        if count < self.words.len() / 2 {
+            for (&word, first) in self.words.iter().zip(firsts) {
+                rows.extend(bits(word).map(|bit| first + bit as u32));
+            }
+            return;
+        }
+        let lanes = S::u32s::LEN;
+        let mut filled = rows.len();
+        rows.resize(filled + count + lanes, 0);
+        let steps = S::u32s::from_fn(simd, |lane| lane as u32);
+        for (&word, first) in self.words.iter().zip(firsts) {
+            for offset in (0..WORD_ROWS).step_by(lanes) {
+                let chosen = (word >> offset) & ((1 << lanes) - 1);
+                let mask = S::mask32s::from_bitmask(simd, chosen);
+                let listed = (steps + (first + offset as u32)).compress(mask);
+                listed.store_slice(&mut rows[filled..filled + lanes]);
+                filled += chosen.count_ones() as usize;
+            }
+        }
+        rows.truncate(filled);
+    }
+}
+
+/// Which verdicts are true, and not false or null.
+pub(crate) fn truths(verdicts: &BooleanArray) -> BooleanBuffer {
+    match verdicts.nulls() {
+        Some(nulls) => verdicts.values() & nulls.inner(),
+        None => verdicts.values().clone(),
+    }
+}
+
+#[inline(always)]
+pub(crate) fn count(words: &[u64]) -> usize {
+    let mut count = 0;
+    for word in words {
+        count += word.count_ones() as usize;
+    }
+    count
+}
+
+/// The positions of a word's set bits.
+#[inline(always)]
+pub(crate) fn bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
+        word &= word - 1;
+        Some(bit)
+    })
+}
+
+/// Clears each set bit whose position fails the test.
+#[inline(always)]
+pub(crate) fn retain(words: &mut [u64], mut test: impl FnMut(usize) -> bool) {
+    for (index, word) in words.iter_mut().enumerate() {
+        let mut kept = 0;
+        for bit in bits(*word) {
+            kept |= u64::from(test(index * WORD_ROWS + bit)) << bit;
+        }
+        *word = kept;
+    }
+}
+
+/// Sets or clears a range of bits.
+pub(crate) fn fill(words: &mut [u64], positions: Range<usize>, value: bool) {
+    if positions.is_empty() {
+        return;
+    }
+    let (first, last) = (positions.start / WORD_ROWS, (positions.end - 1) / WORD_ROWS);
+    let head = u64::MAX << (positions.start % WORD_ROWS);
+    let tail = u64::MAX >> (WORD_ROWS - 1 - (positions.end - 1) % WORD_ROWS);
+    let filler = if value { u64::MAX } else { 0 };
+    let mut paint = |index: usize, mask: u64| words[index] = words[index] & !mask | filler & mask;
+    if first == last {
+        paint(first, head & tail);
+    } else {
+        paint(first, head);
+        paint(last, tail);
+        words[first + 1..last].fill(filler);
+    }
+}

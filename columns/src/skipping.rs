@@ -1,0 +1,100 @@
+//! Finds the rows that could match without reading the others: by each block's zone map, and by
+//! binary search where codes ascend.
+//!
+//! Order is read off the codes, not taken on trust. A table sorted by `(a, b)` has no descent in
+//! `a`, and one in `b` wherever `a` changes; so `b` can be sought too, once `a` is narrowed or if it
+//! has few values.
+
+use std::ops::Range;
+
+use crate::intervals::partition_point;
+use crate::{CodeSet, Coded, Intervals, Verdict};
+
+/// The rows under one zone map.
+pub const BLOCK_ROWS: usize = 8192;
+
+/// Two binary searches miss the cache about as often as a scan of this many rows.
+const SEEK_COST_ROWS: usize = 1024;
+
+/// Descents are noted only if there is at most one for this many rows.
+const ROWS_PER_DESCENT_MIN: usize = 64;
+
+#[derive(Debug)]
+pub(crate) struct Landmarks {
+    /// Each block's lowest and highest code.
+    blocks: Vec<(u64, u64)>,
+    /// The rows whose code is below that of the row before. `None` if they are many.
+    descents: Option<Vec<u32>>,
+}
+
+impl Landmarks {
+    pub(crate) fn new(codes: &[u64]) -> Self {
+        let bounds = |block: &[u64]| {
+            block.iter().fold((u64::MAX, 0), |(min, max), &code| (min.min(code), max.max(code)))
+        };
+        let most = codes.len() / ROWS_PER_DESCENT_MIN;
+        let descents = (1..codes.len()).filter(|&row| codes[row] < codes[row - 1]);
+        let descents: Vec<_> = descents.take(most + 1).map(|row| row as u32).collect();
+        Self {
+            blocks: codes.chunks(BLOCK_ROWS).map(bounds).collect(),
+            descents: (descents.len() <= most).then_some(descents),
+        }
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        size_of_val(&self.blocks[..]) + self.descents.as_deref().map_or(0, size_of_val)
+    }
+
+    pub(crate) fn judge_block(&self, block: usize, set: &CodeSet) -> Verdict {
+        let (min, max) = &self.blocks[block];
+        set.codes.judge(Some(min), Some(max))
+    }
+}
+
+impl Coded {
+    /// How many ascending stretches the column has, if few enough to seek in.
+    pub fn stretches(&self) -> Option<usize> {
+        self.landmarks.descents.as_ref().map(|descents| descents.len() + 1)
+    }
+
+    /// The candidate rows, less the blocks that hold no code of the set.
+    pub fn skip_blocks(&self, set: &CodeSet, candidates: &Intervals<usize>) -> Intervals<usize> {
+        Intervals::of_sorted(candidates.ranges().flat_map(|rows| {
+            (rows.start / BLOCK_ROWS..rows.end.div_ceil(BLOCK_ROWS))
+                .filter(|&block| self.landmarks.judge_block(block, set) != Verdict::None)
+                .map(move |block| {
+                    rows.start.max(block * BLOCK_ROWS)..rows.end.min((block + 1) * BLOCK_ROWS)
+                })
+        }))
+    }
+
+    /// The candidate rows, cut down to the matching ones wherever a search is cheaper than a scan.
+    pub fn seek(&self, set: &CodeSet, candidates: &Intervals<usize>) -> Intervals<usize> {
+        let Some(descents) = &self.landmarks.descents else { return candidates.clone() };
+        let mut found = Vec::new();
+        for rows in candidates.ranges() {
+            let inside = descents.partition_point(|&row| row as usize <= rows.start)
+                ..descents.partition_point(|&row| (row as usize) < rows.end);
+            let searches = (inside.len() + 1) * set.codes.ranges().len();
+            if searches.saturating_sub(1) * SEEK_COST_ROWS > rows.len() {
+                found.push(rows);
+                continue;
+            }
+            let mut start = rows.start;
+            for end in descents[inside].iter().map(|&row| row as usize).chain([rows.end]) {
+                self.search(set, start..end, &mut found);
+                start = end;
+            }
+        }
+        Intervals::of_sorted(found)
+    }
+
+    fn search(&self, set: &CodeSet, mut ascending: Range<usize>, found: &mut Vec<Range<usize>>) {
+        for codes in set.codes.ranges() {
+            let start = partition_point(ascending.clone(), |row| self.codes.at(row) < codes.start);
+            let end = partition_point(start..ascending.end, |row| self.codes.at(row) < codes.end);
+            found.push(start..end);
+            ascending.start = end;
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The values that a condition on one column accepts.
+
+use std::ops::Range;
+
+use arrow::array::Array;
+use arrow::datatypes::DataType;
+
+use crate::ordinal::Ordinal;
+use crate::{Intervals, Value, Verdict, Zone};
+
+/// The values for which a condition is true, and what it gives for a null. For any other value it
+/// is false.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ValueSet {
+    pub values: Intervals<Value>,
+    pub for_null: Option<bool>,
+}
+
+impl ValueSet {
+    /// A comparison, which is null for a null.
+    pub fn of(values: Intervals<Value>) -> Self {
+        Self { values, for_null: None }
+    }
+
+    /// The values that SQL holds equal to the one in `row`. Zero has two.
+    pub fn equals_of(array: &dyn Array, row: usize) -> Option<Range<Value>> {
+        Some(match Value::at(array, row)? {
+            Value::Ordinal(-1 | 0) if array.data_type().is_floating() => {
+                Value::Ordinal(-1)..Value::Ordinal(1)
+            }
+            Value::Ordinal(ordinal) => {
+                Value::Ordinal(ordinal)..Value::Ordinal(ordinal.checked_add(1)?)
+            }
+            Value::Bytes(bytes) => {
+                let next = [&bytes[..], &[0]].concat();
+                Value::Bytes(bytes)..Value::Bytes(next.into())
+            }
+        })
+    }
+
+    pub fn holds_null(&self) -> bool {
+        self.for_null == Some(true)
+    }
+
+    /// SQL's `NOT`.
+    #[must_use]
+    pub fn negate(self) -> Self {
+        Self { values: self.values.complement(), for_null: self.for_null.map(|result| !result) }
+    }
+
+    /// SQL's `AND`.
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
+        let for_null = self.for_null_with(other, false);
+        Self { values: self.values.intersection(&other.values), for_null }
+    }
+
+    /// SQL's `OR`.
+    #[must_use]
+    pub fn or(&self, other: &Self) -> Self {
+        Self { values: self.values.union(&other.values), for_null: self.for_null_with(other, true) }
+    }
+
+    fn for_null_with(&self, other: &Self, deciding: bool) -> Option<bool> {
+        let results = [self.for_null, other.for_null];
+        if results.contains(&Some(deciding)) { Some(deciding) } else { results[0].and(results[1]) }
+    }
+
+    /// Whether a row in a zone of a column of this type could be in the set.
+    pub fn may_match(&self, zone: &Zone, data_type: &DataType) -> bool {
+        (zone.may_hold_nulls && self.holds_null())
+            || (zone.may_hold_values && self.meets(zone.min.as_ref(), zone.max.as_ref()))
+            || (zone.may_hide_nan && self.holds_nan(data_type))
+    }
+
+    fn meets(&self, min: Option<&Value>, max: Option<&Value>) -> bool {
+        self.values.judge(min, max) != Verdict::None
+    }
+
+    fn holds_nan(&self, data_type: &DataType) -> bool {
+        let (lowest, highest) = match data_type {
+            DataType::Float32 => (f32::NEG_INFINITY.ordinal(), f32::INFINITY.ordinal()),
+            _ => (f64::NEG_INFINITY.ordinal(), f64::INFINITY.ordinal()),
+        };
+        self.meets(None, Some(&Value::Ordinal(lowest - 1)))
+            || self.meets(Some(&Value::Ordinal(highest + 1)), None)
+    }
+}
