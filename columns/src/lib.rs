@@ -23,7 +23,7 @@ pub use encodings::frame::greatest_common_divisor;
 pub use grid::{Axis, Grid};
 pub use intervals::{Intervals, Verdict};
 pub use kernels::summary::Summaries;
-pub use selection::{Rows, Selection};
+pub use selection::{Rows, Selection, truths};
 pub use skipping::BLOCK_ROWS;
 pub use strings::compact;
 pub use value_set::ValueSet;

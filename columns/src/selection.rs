@@ -41,6 +41,15 @@ impl Rows {
         }
     }
 
+    /// The rows at these positions among the others, which ascend.
+    #[must_use]
+    pub fn pick(&self, positions: impl Iterator<Item = usize>) -> Self {
+        Self::Listed(match self {
+            Self::Range(range) => positions.map(|at| (range.start + at) as u32).collect(),
+            Self::Listed(rows) => positions.map(|at| rows[at]).collect(),
+        })
+    }
+
     pub(crate) fn for_each(&self, mut visit: impl FnMut(usize)) {
         match self {
             Self::Range(range) => range.clone().for_each(visit),
@@ -156,7 +165,7 @@ impl Selection {
 }
 
 /// Which verdicts are true, and not false or null.
-pub(crate) fn truths(verdicts: &BooleanArray) -> BooleanBuffer {
+pub fn truths(verdicts: &BooleanArray) -> BooleanBuffer {
     match verdicts.nulls() {
         Some(nulls) => verdicts.values() & nulls.inner(),
         None => verdicts.values().clone(),

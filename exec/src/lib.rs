@@ -1,15 +1,21 @@
 //! Reads tables: segments, the column cache, pruning, and the scan node.
 
+mod aggregate;
 mod cache;
 pub mod files;
+mod filter;
+mod formula;
+mod piece;
+mod pruning;
 mod scan;
 mod segment;
 mod settings;
 mod source;
 
+pub use aggregate::ScanAggregateExec;
 pub use cache::{CacheStatistics, ColumnCache};
 pub use fulmar_columns::Encoding;
-pub use scan::ScanExec;
+pub use scan::{ScanExec, ScanSpec, Shard, SharedSnapshot};
 pub use segment::MemorySegment;
 pub use settings::Settings;
 pub use source::{Segment, SnapshotSource, Storage, TableSnapshots};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::error::ArrowError;
-use fulmar_catalog::{ColumnId, Definition};
+use fulmar_catalog::{ColumnDefinition, ColumnId, Definition};
 use fulmar_columns::{Column, Encoding};
 
 /// Some rows of a memtable.
@@ -31,17 +31,17 @@ impl MemorySegment {
         self.columns.iter().map(|(_, column)| column.memory_bytes()).sum()
     }
 
-    /// `None` if the column was added after these rows, which then hold nulls for it.
-    pub(crate) fn column(&self, id: ColumnId) -> Option<&Arc<Column>> {
-        self.columns.iter().find(|(held, _)| *held == id).map(|(_, column)| column)
+    /// A column that was added after these rows holds nulls.
+    pub(crate) fn column(&self, wanted: &ColumnDefinition) -> Arc<Column> {
+        match self.columns.iter().find(|(id, _)| *id == wanted.id) {
+            Some((_, column)) => column.clone(),
+            None => Arc::new(Column::Plain(new_null_array(wanted.field.data_type(), self.rows))),
+        }
     }
 
     /// All the rows, in `definition`'s schema.
     pub fn decode(&self, definition: &Definition) -> Result<RecordBatch, ArrowError> {
-        let arrays = definition.columns.iter().map(|wanted| match self.column(wanted.id) {
-            Some(column) => column.decode(),
-            None => new_null_array(wanted.field.data_type(), self.rows),
-        });
+        let arrays = definition.columns.iter().map(|wanted| self.column(wanted).decode());
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
         RecordBatch::try_new_with_options(definition.schema(), arrays.collect(), &options)
     }

@@ -17,6 +17,15 @@ pub enum Segment {
     Memory(Arc<MemorySegment>),
 }
 
+impl Segment {
+    pub fn rows(&self) -> u64 {
+        match self {
+            Self::File(file) => file.rows,
+            Self::Memory(segment) => segment.rows() as u64,
+        }
+    }
+}
+
 /// Every table at one version.
 pub trait TableSnapshots: Debug + Send + Sync {
     fn version(&self) -> Version;

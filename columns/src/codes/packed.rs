@@ -44,7 +44,9 @@ impl Packed {
         while codes.len() < rows {
             let row = start + codes.len();
             // SAFETY: `chunk` gives the words of 1024 codes at `bits`, and the output has 1024.
-            unsafe { u32::unchecked_unpack(self.bits, self.chunk(row / CHUNK_ROWS), &mut unpacked) };
+            unsafe {
+                u32::unchecked_unpack(self.bits, self.chunk(row / CHUNK_ROWS), &mut unpacked)
+            };
             let rest = &unpacked[row % CHUNK_ROWS..];
             codes.extend_from_slice(&rest[..rest.len().min(rows - codes.len())]);
         }

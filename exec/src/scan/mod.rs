@@ -1,27 +1,252 @@
 //! The scan node.
+//!
+//! When it runs, it takes a snapshot and prunes its files (`run`), shares the rest among its
+//! partitions (`tasks`), brings their columns into memory (`open`), and filters them (`cursor`).
 
-use std::sync::Arc;
+mod batches;
+mod cursor;
+mod metrics;
+mod open;
+mod run;
+mod spec;
+mod tasks;
 
-use datafusion::common::{Result, not_impl_err};
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
-use fulmar_catalog::Table;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
 
-use crate::Storage;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
+};
+use fulmar_catalog::{Table, Version};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use itertools::Itertools;
+use tokio::sync::OnceCell;
+
+use self::batches::Batches;
+pub(crate) use self::cursor::{Cursor, WINDOW_ROWS};
+pub(crate) use self::run::Run;
+pub use self::spec::{ScanSpec, Shard};
+use crate::{Segment, Settings, Storage, TableSnapshots};
+
+/// The share of rows that a predicate is assumed to keep, as DataFusion's own filter assumes.
+const SELECTIVITY: f64 = 0.2;
+
+/// A snapshot that the first scan to run takes, and the others that share it then read too.
+#[derive(Clone, Debug, Default)]
+pub struct SharedSnapshot(Arc<OnceLock<Arc<dyn TableSnapshots>>>);
 
 /// Reads one table.
-pub struct ScanExec;
+#[derive(Clone, Debug)]
+pub struct ScanExec {
+    storage: Arc<Storage>,
+    spec: Arc<ScanSpec>,
+    snapshot: SharedSnapshot,
+    properties: Arc<PlanProperties>,
+    run: Arc<OnceCell<Arc<Run>>>,
+    metrics: ExecutionPlanMetricsSet,
+}
 
 impl ScanExec {
-    /// Plans a scan of the `projection` columns of the rows that `predicate` keeps. Both refer to
-    /// the table's whole schema. `table` gives only the id, name, definition and a size estimate.
+    /// Plans a scan of the `projection` columns of the rows that `predicate` keeps, in at most
+    /// `partitions`. Both refer to the table's whole schema.
     pub fn plan(
-        _storage: Arc<Storage>,
-        _table: &Table,
-        _projection: Vec<usize>,
-        _predicate: Option<Arc<dyn PhysicalExpr>>,
-        _limit: Option<usize>,
-        _partitions: usize,
+        storage: Arc<Storage>,
+        table: &Table,
+        projection: Vec<usize>,
+        predicate: Option<PhysicalExprRef>,
+        limit: Option<usize>,
+        partitions: usize,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        not_impl_err!("scanning")
+        let snapshot = storage.snapshots.current();
+        let segments = snapshot.segments(table.id).into_iter().flatten();
+        let estimated_rows: u64 = segments.map(|segment| Segment::rows(&segment)).sum();
+        // Each file may have to be fetched, which is worth overlapping however small it is.
+        let useful = table.files.size().max((estimated_rows / tasks::SLICE_ROWS_MIN) as usize);
+        let spec = ScanSpec {
+            table: table.id,
+            name: table.name.clone(),
+            definition: table.definition.clone(),
+            projection,
+            predicate,
+            limit,
+            partitions: partitions.min(useful).max(1),
+            estimated_rows,
+            shard: Shard::WHOLE,
+            version: None,
+            prune: false,
+        };
+        Ok(Arc::new(Self::new(storage, spec)))
+    }
+
+    pub fn new(storage: Arc<Storage>, spec: ScanSpec) -> Self {
+        let fields = spec.projection.iter().map(|&at| spec.definition.columns[at].field.clone());
+        let schema = Arc::new(arrow::datatypes::Schema::new(fields.collect_vec()));
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            Partitioning::UnknownPartitioning(spec.partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self {
+            storage,
+            spec: Arc::new(spec),
+            snapshot: SharedSnapshot::default(),
+            properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
+            run: Arc::default(),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    pub fn storage(&self) -> &Arc<Storage> {
+        &self.storage
+    }
+
+    pub fn spec(&self) -> &ScanSpec {
+        &self.spec
+    }
+
+    /// A scan like this one, of the same snapshot, with its spec changed.
+    #[must_use]
+    pub fn with(&self, change: impl FnOnce(&mut ScanSpec)) -> Self {
+        let mut spec = ScanSpec::clone(&self.spec);
+        change(&mut spec);
+        Self { snapshot: self.snapshot.clone(), ..Self::new(self.storage.clone(), spec) }
+    }
+
+    /// This scan, reading the snapshot that other scans of its database read.
+    #[must_use]
+    pub fn sharing(&self, snapshot: SharedSnapshot) -> Self {
+        Self { snapshot, ..self.fresh() }
+    }
+
+    /// The version that it reads, which is fixed from now on.
+    pub fn pin(&self) -> Version {
+        self.spec.version.unwrap_or_else(|| self.snapshot().version())
+    }
+
+    fn snapshot(&self) -> &Arc<dyn TableSnapshots> {
+        self.snapshot.0.get_or_init(|| self.storage.snapshots.current())
+    }
+
+    fn fresh(&self) -> Self {
+        Self { run: Arc::default(), metrics: ExecutionPlanMetricsSet::new(), ..self.clone() }
+    }
+
+    /// A cursor over each piece of one partition.
+    pub(crate) fn cursors(
+        &self,
+        partition: usize,
+        context: &TaskContext,
+    ) -> BoxStream<'static, Result<Cursor>> {
+        let (scan, settings) = (self.clone(), Settings::of(context.session_config().options()));
+        let cursors = async move {
+            let start = || Run::start(&scan, settings).map_ok(Arc::new);
+            let run = scan.run.get_or_try_init(start).await?.clone();
+            Ok(run.pieces(partition).map_ok(move |piece| Cursor::new(run.clone(), piece)))
+        };
+        cursors.try_flatten_stream().boxed()
+    }
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let (spec, schema) = (&self.spec, self.schema());
+        let columns = schema.fields().iter().map(|field| field.name()).join(", ");
+        let parts = [
+            Some(format!("table={}", spec.name)),
+            Some(format!("columns=[{columns}]")),
+            spec.predicate.as_ref().map(|predicate| format!("filter={predicate}")),
+            spec.prune.then(|| "pruning=zone maps".into()),
+            spec.limit.map(|limit| format!("limit={limit}")),
+            Some(format!("partitions={}", spec.partitions)),
+        ];
+        let mut parts = parts.into_iter().flatten();
+        match format {
+            DisplayFormatType::TreeRender => write!(f, "{}", parts.join("\n")),
+            _ => write!(f, "ScanExec: {}", parts.join(", ")),
+        }
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        "ScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.spec.predicate.as_ref().map_or(Ok(TreeNodeRecursion::Continue), visit)
+    }
+
+    /// The snapshot stays, so that each round of a recursive query sees the same rows.
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(self.fresh()))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let batches = Batches {
+            cursors: self.cursors(partition, &context),
+            current: None,
+            schema: self.schema(),
+            batch_rows: context.session_config().batch_size(),
+            rows_left: self.spec.limit.unwrap_or(usize::MAX),
+            metrics: BaselineMetrics::new(&self.metrics, partition),
+        };
+        let batches = stream::try_unfold(batches, Batches::next).boxed();
+        Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    /// Never exact, or DataFusion would answer from them and not from the snapshot.
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let (spec, schema) = (&self.spec, self.schema());
+        let kept = if spec.predicate.is_some() { SELECTIVITY } else { 1.0 };
+        let shares = spec.shard.count * args.partition().map_or(1, |_| spec.partitions);
+        let rows = (spec.estimated_rows as f64 * kept / shares as f64).ceil() as usize;
+        let rows = rows.min(spec.limit.unwrap_or(usize::MAX));
+        let widths = schema.fields().iter().map(|field| field.data_type().primitive_width());
+        let row_bytes: usize = widths.map(|width| width.unwrap_or(32)).sum();
+        let statistics = Statistics::new_unknown(&schema)
+            .with_num_rows(Precision::Inexact(rows))
+            .with_total_byte_size(Precision::Inexact(rows.saturating_mul(row_bytes)));
+        Ok(Arc::new(statistics))
     }
 }

@@ -1,0 +1,195 @@
+//! Aggregates one piece, with a slot for each cell of the keys' grid.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, UInt64Array};
+use arrow::buffer::NullBuffer;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use fulmar_columns::{Coded, Grid, Summaries};
+use fulmar_functions::exact_sum_state;
+
+use super::call::Accumulating;
+use super::plan::{Aggregation, Call, Shortcut, Statistic};
+use crate::piece::Piece;
+use crate::scan::{Cursor, WINDOW_ROWS};
+
+/// This many slots cost next to nothing to clear and to look through.
+const CELLS_FREE: usize = 4096;
+
+/// Beyond this many slots, they miss the cache as a hash table would.
+const CELLS_MAX: usize = 1 << 19;
+
+/// The partial states of all the cursor's rows. `None` if its keys do not suit a grid, and then
+/// the cursor still has its rows.
+pub(super) fn aggregate(
+    aggregation: &Aggregation,
+    cursor: &mut Cursor,
+    context: &TaskContext,
+) -> Result<Option<RecordBatch>> {
+    if aggregation.only_counts_rows() {
+        let count = cursor.count()?;
+        cursor.run.metrics.rows_aggregated.add(count);
+        let count: ArrayRef = Arc::new(Int64Array::from(vec![count as i64]));
+        return batch(aggregation, vec![count; aggregation.calls.len()], 1).map(Some);
+    }
+    let rows = cursor.estimate_rows()?;
+    if rows == 0 {
+        return Ok(Some(RecordBatch::new_empty(aggregation.schema.clone())));
+    }
+    let cells_max = rows.clamp(CELLS_FREE, CELLS_MAX) as u32;
+    let only = |position| cursor.run.filter.values_of(position);
+    let Some(grid) = aggregation.keys.grid(&cursor.piece, only, cells_max) else { return Ok(None) };
+    let reservation = (grid.cells() > CELLS_FREE)
+        .then(|| MemoryConsumer::new("ScanAggregateExec").register(context.memory_pool()));
+    let bytes = grid.cells() * (aggregation.calls.len() + 1) * Summaries::BYTES_PER_GROUP;
+    if reservation.as_ref().is_some_and(|reservation| reservation.try_grow(bytes).is_err()) {
+        return Ok(None);
+    }
+    let mut slots = Slots::new(aggregation, grid, &cursor.piece)?;
+    while let Some(rows) = cursor.next_rows(WINDOW_ROWS / 4)? {
+        cursor.run.metrics.rows_aggregated.add(rows.len());
+        slots.update(cursor, &rows)?;
+    }
+    slots.finish().map(Some)
+}
+
+fn batch(aggregation: &Aggregation, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(aggregation.schema.clone(), arrays, &options)?)
+}
+
+struct Slots<'a> {
+    aggregation: &'a Aggregation,
+    grid: Grid,
+    /// One for each column, however many calls use it.
+    summaries: Vec<Summaries>,
+    row_counts: RowCounts,
+    states: Vec<State<'a>>,
+}
+
+enum RowCounts {
+    /// The index of a summary of a column without nulls, which counts them anyway.
+    Summary(usize),
+    Own(Vec<u32>),
+}
+
+enum State<'a> {
+    CountRows,
+    /// With an index into the summaries.
+    Summary(Statistic, usize),
+    Accumulating(Box<Accumulating<'a>>),
+}
+
+impl<'a> Slots<'a> {
+    fn new(aggregation: &'a Aggregation, grid: Grid, piece: &Piece) -> Result<Self> {
+        let mut summaries: Vec<Summaries> = Vec::new();
+        let mut state = |call: &'a Call| {
+            if call.shortcut == Some(Shortcut::CountRows) {
+                return Ok(State::CountRows);
+            }
+            let Some((statistic, column)) = summarised(call, piece) else {
+                let accumulating = Accumulating::new(call, aggregation.grouped, piece)?;
+                return Ok(State::Accumulating(Box::new(accumulating)));
+            };
+            let known = summaries.iter().position(|known| Arc::ptr_eq(known.column(), column));
+            let index = known.unwrap_or_else(|| {
+                summaries.push(Summaries::new(column.clone(), grid.cells()));
+                summaries.len() - 1
+            });
+            if matches!(statistic, Statistic::Min | Statistic::Max) {
+                summaries[index].track_extremes();
+            }
+            Ok(State::Summary(statistic, index))
+        };
+        let states = aggregation.calls.iter().map(&mut state).collect::<Result<_>>()?;
+        let row_counts = match summaries.iter().position(|one| !one.column().has_nulls()) {
+            Some(index) => RowCounts::Summary(index),
+            None => RowCounts::Own(vec![0; grid.cells()]),
+        };
+        Ok(Self { aggregation, grid, summaries, row_counts, states })
+    }
+
+    fn update(&mut self, cursor: &Cursor, rows: &fulmar_columns::Rows) -> Result<()> {
+        let cells = self.aggregation.grouped.then(|| self.grid.locate(rows));
+        let cells = cells.as_deref();
+        match (&mut self.row_counts, cells) {
+            (RowCounts::Summary(_), _) => {}
+            (RowCounts::Own(counts), None) => counts[0] += rows.len() as u32,
+            (RowCounts::Own(counts), Some(cells)) => {
+                let counts = &mut counts[..];
+                cells.iter().for_each(|&cell| counts[cell as usize] += 1);
+            }
+        }
+        self.summaries.iter_mut().for_each(|summaries| summaries.update(rows, cells));
+        let mut groups = None;
+        for state in &mut self.states {
+            if let State::Accumulating(accumulating) = state {
+                let widen = || cells.into_iter().flatten().map(|&cell| cell as usize).collect();
+                let groups: &Vec<_> = groups.get_or_insert_with(widen);
+                accumulating.update(cursor, rows, groups, self.grid.cells())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<RecordBatch> {
+        let row_count = |cell: u32| match &self.row_counts {
+            RowCounts::Summary(index) => self.summaries[*index].count(cell),
+            RowCounts::Own(counts) => counts[cell as usize].into(),
+        };
+        let used: Vec<_> = (0..self.grid.cells() as u32).filter(|&at| row_count(at) > 0).collect();
+        // Cells may share a key. The final aggregate merges them, as it does those of other pieces.
+        let mut arrays = self.aggregation.keys.on_cells(&self.grid, &used)?;
+        for (state, call) in self.states.into_iter().zip(&self.aggregation.calls) {
+            match state {
+                State::CountRows => arrays.push(counts(&used, row_count)),
+                State::Summary(statistic, index) => {
+                    arrays.extend(summary_state(call, statistic, &self.summaries[index], &used)?);
+                }
+                State::Accumulating(accumulating) => arrays.extend(accumulating.state(&used)?),
+            }
+        }
+        batch(self.aggregation, arrays, used.len())
+    }
+}
+
+/// What the call needs of which column, if the codes of this piece can give it.
+fn summarised<'a>(call: &Call, piece: &'a Piece) -> Option<(Statistic, &'a Arc<Coded>)> {
+    let Shortcut::Summary(statistic, position) = call.shortcut? else { return None };
+    let column = piece.coded(position)?;
+    let adds = matches!(statistic, Statistic::Sum | Statistic::Average);
+    (!adds || column.sums_on_codes()).then_some((statistic, column))
+}
+
+fn counts(cells: &[u32], count: impl Fn(u32) -> u64) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(cells.iter().map(|&cell| count(cell) as i64)))
+}
+
+fn summary_state(
+    call: &Call,
+    statistic: Statistic,
+    summaries: &Summaries,
+    cells: &[u32],
+) -> Result<Vec<ArrayRef>> {
+    let sums = || summaries.sums(cells).ok_or_else(|| internal_datafusion_err!("no sum on codes"));
+    let nulls = || {
+        let valid = cells.iter().map(|&cell| summaries.count(cell) > 0);
+        summaries.column().has_nulls().then(|| NullBuffer::from_iter(valid))
+    };
+    Ok(match statistic {
+        Statistic::Count => vec![counts(cells, |cell| summaries.count(cell))],
+        Statistic::Min => vec![summaries.mins(cells)],
+        Statistic::Max => vec![summaries.maxes(cells)],
+        Statistic::Sum => exact_sum_state(call.function.field().data_type(), sums()?, nulls()),
+        Statistic::Average => {
+            let counts = cells.iter().map(|&cell| summaries.count(cell)).collect();
+            let sums = sums()?.into_iter().map(|sum| sum as f64).collect();
+            vec![
+                Arc::new(UInt64Array::new(counts, nulls())),
+                Arc::new(Float64Array::new(sums, nulls())),
+            ]
+        }
+    })
+}

@@ -1,0 +1,151 @@
+//! Partial aggregation inside the scan.
+//!
+//! A piece whose group keys fit a grid is aggregated on its codes, into plain arrays, and leaves as
+//! DataFusion's partial states. Any other piece passes through DataFusion's own partial aggregate.
+//! The final aggregate cannot tell the two apart.
+
+mod call;
+mod dense;
+mod plan;
+mod stream;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics, internal_datafusion_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::{
+    ChildStats, ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan,
+    InputOrderMode, PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
+};
+
+use self::plan::Aggregation;
+use crate::ScanExec;
+
+/// Stands in for a partial [`AggregateExec`] whose input is a [`ScanExec`].
+#[derive(Debug)]
+pub struct ScanAggregateExec {
+    aggregate: Arc<AggregateExec>,
+    /// `None` if a later rule has put something between the two, which then run as they are.
+    aggregation: Option<Arc<Aggregation>>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl ScanAggregateExec {
+    /// Whether a scan could do the partial stage of this aggregate.
+    pub fn suits(aggregate: &AggregateExec) -> bool {
+        let keys = aggregate.group_expr();
+        keys.is_single()
+            && !keys.has_grouping_set()
+            && aggregate.input_order_mode() == &InputOrderMode::Linear
+            && aggregate.aggr_expr().iter().all(|call| {
+                call.order_bys().is_empty()
+                    && (keys.is_true_no_grouping() || call.groups_accumulator_supported())
+            })
+    }
+
+    pub fn try_new(aggregate: AggregateExec) -> Result<Self> {
+        let scan = aggregate.input().downcast_ref::<ScanExec>().filter(|scan| {
+            scan.spec().limit.is_none()
+                && aggregate.mode() == &AggregateMode::Partial
+                && Self::suits(&aggregate)
+        });
+        let aggregation = scan.map(|scan| Aggregation::new(&aggregate, scan)).transpose()?;
+        Ok(Self {
+            aggregate: Arc::new(aggregate),
+            aggregation: aggregation.map(Arc::new),
+            metrics: ExecutionPlanMetricsSet::new(),
+        })
+    }
+
+    pub fn aggregate(&self) -> &AggregateExec {
+        &self.aggregate
+    }
+}
+
+fn over(
+    aggregate: &Arc<AggregateExec>,
+    input: Vec<Arc<dyn ExecutionPlan>>,
+) -> Result<AggregateExec> {
+    let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
+    let replaced = aggregate.clone().replace_children(input, options)?;
+    let replaced = replaced.downcast_ref::<AggregateExec>().cloned();
+    replaced.ok_or_else(|| internal_datafusion_err!("an aggregate changed its kind"))
+}
+
+impl DisplayAs for ScanAggregateExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        if format != DisplayFormatType::TreeRender {
+            write!(f, "Scan")?;
+        }
+        self.aggregate.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for ScanAggregateExec {
+    fn name(&self) -> &str {
+        "ScanAggregateExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.aggregate.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.aggregate.children()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::try_new(over(&self.aggregate, children)?)?))
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.aggregate.apply_expressions(visit)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let scan = self.aggregate.input().downcast_ref::<ScanExec>();
+        let Some((scan, aggregation)) = scan.zip(self.aggregation.clone()) else {
+            return self.aggregate.execute(partition, context);
+        };
+        let cursors = scan.cursors(partition, &context);
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        Ok(stream::states(self.aggregate.clone(), aggregation, cursors, context, metrics))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.aggregate.child_stats_requests(partition)
+    }
+
+    /// Never exact: each piece gives states of its own.
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let statistics = self.aggregate.statistics_from_inputs(inputs, args)?;
+        Ok(Arc::new(Arc::unwrap_or_clone(statistics).to_inexact()))
+    }
+}

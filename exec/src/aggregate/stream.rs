@@ -1,0 +1,136 @@
+//! Routes each piece of a partition to the grid, or to DataFusion's partial aggregate.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coop::cooperative;
+use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput, Time};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use futures::channel::mpsc;
+use futures::stream::{self, BoxStream};
+use futures::{SinkExt, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use super::plan::Aggregation;
+use super::{dense, over};
+use crate::scan::Cursor;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+pub(super) fn states(
+    aggregate: Arc<AggregateExec>,
+    aggregation: Arc<Aggregation>,
+    cursors: BoxStream<'static, Result<Cursor>>,
+    context: Arc<TaskContext>,
+    metrics: BaselineMetrics,
+) -> SendableRecordBatchStream {
+    let (schema, time) = (aggregate.schema(), metrics.elapsed_compute().clone());
+    let router = Router { aggregate, aggregation, cursors, context, time };
+    let states = stream::try_unfold(Some(router), Router::next_states)
+        .try_flatten()
+        .try_filter(|states| std::future::ready(states.num_rows() > 0))
+        .map_ok(move |states| states.record_output(&metrics));
+    Box::pin(RecordBatchStreamAdapter::new(schema, states))
+}
+
+struct Router {
+    aggregate: Arc<AggregateExec>,
+    aggregation: Arc<Aggregation>,
+    cursors: BoxStream<'static, Result<Cursor>>,
+    context: Arc<TaskContext>,
+    time: Time,
+}
+
+enum Routed {
+    States(RecordBatch),
+    Rows(Box<Cursor>),
+}
+
+impl Router {
+    async fn next(&mut self) -> Result<Option<Routed>> {
+        let Some(mut cursor) = self.cursors.try_next().await? else { return Ok(None) };
+        let _timer = self.time.timer();
+        let states = dense::aggregate(&self.aggregation, &mut cursor, &self.context)?;
+        Ok(Some(states.map_or_else(|| Routed::Rows(Box::new(cursor)), Routed::States)))
+    }
+
+    /// DataFusion's aggregate is set up only when a piece needs it, and then drives the rest.
+    async fn next_states(router: Option<Self>) -> Result<Option<(Batches, Option<Self>)>> {
+        let Some(mut router) = router else { return Ok(None) };
+        Ok(match router.next().await? {
+            None => None,
+            Some(Routed::States(states)) => {
+                Some((stream::iter([Ok(states)]).boxed(), Some(router)))
+            }
+            Some(Routed::Rows(cursor)) => Some((router.fall_back(cursor)?, None)),
+        })
+    }
+
+    fn fall_back(self, first: Box<Cursor>) -> Result<Batches> {
+        let (aggregate, context) = (self.aggregate.clone(), self.context.clone());
+        let schema = aggregate.input().schema();
+        let (sender, from_grids) = mpsc::channel(1);
+        let rows =
+            stream::try_unfold(Leftovers { router: self, current: first, sender }, Leftovers::next);
+        let input =
+            Arc::new(Input { schema: schema.clone(), rows: Mutex::new(Some(rows.boxed())) });
+        let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
+        let from_rows = over(&aggregate, vec![Arc::new(input)])?.execute(0, context)?;
+        Ok(stream::select(from_grids.map(Ok), from_rows).boxed())
+    }
+}
+
+/// Gives the rows that no grid takes, and sends the states of the others round them.
+struct Leftovers {
+    router: Router,
+    current: Box<Cursor>,
+    sender: mpsc::Sender<RecordBatch>,
+}
+
+impl Leftovers {
+    async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
+        let schema = self.router.aggregate.input().schema();
+        let batch_rows = self.router.context.session_config().batch_size();
+        loop {
+            if let Some(rows) = self.current.next_batch(&schema, batch_rows)? {
+                return Ok(Some((rows, self)));
+            }
+            match self.router.next().await? {
+                None => return Ok(None),
+                Some(Routed::Rows(cursor)) => self.current = cursor,
+                // The receiver is dropped only together with this stream.
+                Some(Routed::States(states)) => drop(self.sender.send(states).await),
+            }
+        }
+    }
+}
+
+/// A stream as the input of a plan that runs once.
+struct Input {
+    schema: SchemaRef,
+    rows: Mutex<Option<Batches>>,
+}
+
+impl PartitionStream for Input {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let rows = stream::iter(self.rows.lock().take()).flatten();
+        Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema.clone(), rows)))
+    }
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Input").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,39 @@
+//! A scan's output.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+
+use super::Cursor;
+
+/// Gives a partition's rows in batches, up to a limit.
+pub(super) struct Batches {
+    pub(super) cursors: BoxStream<'static, Result<Cursor>>,
+    pub(super) current: Option<Cursor>,
+    pub(super) schema: SchemaRef,
+    pub(super) batch_rows: usize,
+    pub(super) rows_left: usize,
+    pub(super) metrics: BaselineMetrics,
+}
+
+impl Batches {
+    pub(super) async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
+        while self.rows_left > 0 {
+            if let Some(cursor) = &mut self.current {
+                let timer = self.metrics.elapsed_compute().timer();
+                let batch = cursor.next_batch(&self.schema, self.batch_rows.min(self.rows_left))?;
+                drop(timer);
+                if let Some(batch) = batch {
+                    self.rows_left -= batch.num_rows();
+                    return Ok(Some((batch.record_output(&self.metrics), self)));
+                }
+            }
+            let Some(cursor) = self.cursors.try_next().await? else { break };
+            self.current = Some(cursor);
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,40 @@
+//! What a scan is asked to do.
+
+use std::sync::Arc;
+
+use datafusion::physical_expr::PhysicalExprRef;
+use fulmar_catalog::{Definition, TableId, Version};
+
+/// All that a scan node holds. It names no file, so it stays right as the table changes, and any
+/// process that has the database open can run it.
+#[derive(Clone, Debug)]
+pub struct ScanSpec {
+    pub table: TableId,
+    pub name: String,
+    pub definition: Arc<Definition>,
+    /// The columns to give, by position in the table.
+    pub projection: Vec<usize>,
+    /// Over the table's whole schema.
+    pub predicate: Option<PhysicalExprRef>,
+    /// Each partition stops after this many rows.
+    pub limit: Option<usize>,
+    pub partitions: usize,
+    /// The table's size when it was planned.
+    pub estimated_rows: u64,
+    pub shard: Shard,
+    /// `None` reads the newest version when the plan starts to run.
+    pub version: Option<Version>,
+    /// Whether zone maps skip files, row groups, pages and blocks.
+    pub prune: bool,
+}
+
+/// One of several shares of a table. Each file belongs to one, and the memtable to the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Shard {
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
+}

@@ -1,0 +1,54 @@
+//! Divides a table among a scan's partitions.
+//!
+//! The shares are fixed beforehand, not taken from a common queue, so that the partitions give each
+//! row once in whatever order, and however often, they are run.
+
+use std::ops::Range;
+
+use fulmar_columns::BLOCK_ROWS;
+
+use crate::Segment;
+
+/// The most rows that are encoded and cached together. Larger files are taken in parts.
+const PART_ROWS: u64 = 1 << 20;
+
+/// Fewer rows than this are not worth a core of their own.
+pub(super) const SLICE_ROWS_MIN: u64 = 1 << 16;
+
+/// Some rows for one partition to scan.
+#[derive(Clone, Debug)]
+pub(super) struct Task {
+    pub(super) segment: Segment,
+    /// Row numbers within the segment.
+    pub(super) part: Range<u64>,
+    /// Row numbers within the part.
+    pub(super) slice: Range<usize>,
+}
+
+/// Gives each partition about as many rows, in the order of the segments.
+pub(super) fn divide(segments: Vec<Segment>, partitions: usize) -> Vec<Vec<Task>> {
+    let total: u64 = segments.iter().map(Segment::rows).sum();
+    // A few slices each even out what filters leave, and each costs little to set up.
+    let slice_rows = (total / (4 * partitions as u64)).max(SLICE_ROWS_MIN);
+    let mut shares = vec![(0, Vec::new()); partitions];
+    for segment in segments {
+        let part_rows = if matches!(segment, Segment::File(_)) { PART_ROWS } else { u64::MAX };
+        for part in cut(segment.rows(), part_rows) {
+            let rows = part.end - part.start;
+            let slices = rows.div_ceil(slice_rows).min(partitions as u64);
+            for slice in cut(rows, rows.div_ceil(slices).next_multiple_of(BLOCK_ROWS as u64)) {
+                let Some((load, tasks)) = shares.iter_mut().min_by_key(|(load, _)| *load) else {
+                    continue;
+                };
+                *load += slice.end - slice.start;
+                let slice = slice.start as usize..slice.end as usize;
+                tasks.push(Task { segment: segment.clone(), part: part.clone(), slice });
+            }
+        }
+    }
+    shares.into_iter().map(|(_, tasks)| tasks).collect()
+}
+
+fn cut(rows: u64, length: u64) -> impl Iterator<Item = Range<u64>> {
+    (0..rows.div_ceil(length)).map(move |n| n * length..rows.min((n + 1).saturating_mul(length)))
+}
