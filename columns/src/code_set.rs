@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use arrow::array::{Array, BooleanArray};
+use arrow::array::BooleanArray;
 
 use crate::Intervals;
 
