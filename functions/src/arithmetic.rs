@@ -100,6 +100,10 @@ impl ScalarUDFImpl for Checked {
         Ok(Arc::new(Field::new(self.name(), self.return_type(&types)?, nullable)))
     }
 
+    fn is_strict(&self) -> bool {
+        true
+    }
+
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let (Some(left), Some(right)) = (args.args.first(), args.args.last()) else {
             return internal_err!("{} was called without arguments", self.name());

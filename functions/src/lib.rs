@@ -1,6 +1,10 @@
-//! SQL functions that fail where DataFusion's would wrap round.
+//! SQL functions that are right where DataFusion's wrap round or lose digits, and those that the
+//! planner's corrections are made of.
 
 mod arithmetic;
+mod as_written;
+mod one_nan;
+mod sliding;
 mod sum;
 
 use std::sync::Arc;
@@ -8,14 +12,17 @@ use std::sync::Arc;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 
 pub use arithmetic::Checked;
+pub use as_written::{as_written, keeps_instant};
+pub use one_nan::{one_nan, with_one_nan};
+pub use sliding::sliding_avg;
 pub use sum::{ExactSum, exact_sum, exact_sum_state};
 
 /// Every scalar function. A session that decodes our plans must have them too.
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
-    Checked::ALL.map(Checked::function).into()
+    Checked::ALL.map(Checked::function).into_iter().chain([as_written(), one_nan()]).collect()
 }
 
-/// Every aggregate function. Each replaces DataFusion's of the same name.
+/// Every aggregate function. Each replaces any of DataFusion's that has its name.
 pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
-    vec![exact_sum()]
+    vec![exact_sum(), sliding_avg()]
 }

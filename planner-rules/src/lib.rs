@@ -1,5 +1,32 @@
-//! Fulmar's planner rules.
+//! Fulmar's planner rules, and where each stands among DataFusion's.
 
+mod corrections;
 mod scan;
 
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+
+use corrections::{BothZeros, Corrections};
 pub use scan::{plan_rules, scan_rules};
+
+/// Adds every rule, and the functions that their rewrites call. [`scan_rules`] are not among them:
+/// a table's provider applies those, so that they act in any session.
+pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    // These come after the builder's own, so they replace those of the same name.
+    builder.scalar_functions().get_or_insert_default().extend(fulmar_functions::scalar_functions());
+    let aggregates = builder.aggregate_functions().get_or_insert_default();
+    aggregates.extend(fulmar_functions::aggregate_functions());
+
+    // These need the plan's final shape, and the sanity check must still see their work.
+    let physical = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    let check = physical.iter().position(|rule| rule.name() == "SanityCheckPlan");
+    let position = check.unwrap_or(physical.len());
+    physical.splice(position..position, plan_rules());
+
+    builder
+        // After coercion, which decides the types, and before anything is simplified or folded.
+        .with_analyzer_rule(Arc::new(Corrections))
+        // After the simplifier, which makes lists out of equalities.
+        .with_optimizer_rule(Arc::new(BothZeros))
+}

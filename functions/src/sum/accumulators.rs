@@ -80,12 +80,8 @@ impl<T: Summand> Accumulator for RunningSum<T> {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let sum = self.total().map(|total| T::narrow(total).ok_or_else(|| overflow(&self.result)));
-        if self.result.is_decimal() {
-            let total = std::iter::once(self.total()).collect();
-            return ScalarValue::try_from_array(&narrow_all::<T>(&total, &self.result)?, 0);
-        }
-        ScalarValue::new_primitive::<T>(sum.transpose()?, &self.result)
+        let total = std::iter::once(self.total()).collect();
+        ScalarValue::try_from_array(&narrow_all::<T>(&total, &self.result)?, 0)
     }
 
     fn size(&self) -> usize {

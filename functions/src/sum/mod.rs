@@ -21,6 +21,7 @@ use datafusion::logical_expr::{
     SetMonotonicity, Signature,
 };
 
+use crate::sliding::FloatWindow;
 use accumulators::{DistinctSum, RunningSum};
 use groups::GroupSums;
 use summand::{state_type, with_summand};
@@ -102,8 +103,11 @@ impl AggregateUDFImpl for ExactSum {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Self::exact_accumulator(&args)
-            .map_or_else(|| self.stock.create_sliding_accumulator(args), Ok)
+        match Self::exact_accumulator(&args) {
+            Some(accumulator) => Ok(accumulator),
+            None if args.is_distinct => self.stock.create_sliding_accumulator(args),
+            None => Ok(Box::new(FloatWindow::sum())),
+        }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {

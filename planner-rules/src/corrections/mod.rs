@@ -1,0 +1,110 @@
+//! Rewrites that keep DataFusion from giving wrong answers. Each file handles one kind.
+//!
+//! They rewrite only the expressions that are at risk, so the rest optimize as usual.
+
+mod arithmetic;
+mod casts;
+mod floats;
+mod guards;
+mod lists;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::AnalyzerRule;
+
+pub(crate) use floats::BothZeros;
+
+/// Corrects one expression, whose operands have been corrected already.
+type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
+
+const CORRECTIONS: [Correction; 7] = [
+    arithmetic::check,
+    casts::keep,
+    lists::keep,
+    floats::equate_zeros,
+    floats::keep_window_exact,
+    floats::unify_nans,
+    guards::keep,
+];
+
+/// Applies every correction in one pass over the plan.
+#[derive(Debug)]
+pub(crate) struct Corrections;
+
+impl AnalyzerRule for Corrections {
+    fn name(&self) -> &str {
+        "corrections"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        // A correction can make an expression nullable, and so change every schema above it.
+        let mut is_changed = false;
+        let corrected = plan.transform_up_with_subqueries(|node| {
+            let node = correct_node(node)?;
+            is_changed |= node.transformed;
+            if is_changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
+        });
+        Ok(corrected?.data)
+    }
+}
+
+fn correct_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let schema = match (&node, node.inputs().as_slice()) {
+        (LogicalPlan::TableScan(scan), _) if !scan.filters.is_empty() => {
+            let table = scan.table_name.clone();
+            DFSchema::try_from_qualified_schema(table, &scan.source.schema())?.into()
+        }
+        (_, [input]) => input.schema().clone(),
+        (_, inputs) => merge_schema(inputs).into(),
+    };
+    rewrite_expressions(node, |expr| {
+        let unchanged = Transformed::no(expr);
+        CORRECTIONS
+            .iter()
+            .try_fold(unchanged, |expr, correct| expr.transform_data(|expr| correct(expr, &schema)))
+    })
+}
+
+/// Rewrites a node's expressions from the leaves up. Its columns keep their names.
+fn rewrite_expressions(
+    node: LogicalPlan,
+    mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let names = NamePreserver::new(&node);
+    let is_values = matches!(node, LogicalPlan::Values(_));
+    let mut rewrite_named = |expr: Expr| {
+        if is_values || matches!(expr, Expr::Column(_)) {
+            return expr.transform_up(&mut rewrite);
+        }
+        let name = names.save(&expr);
+        let expr = expr.transform_up(&mut rewrite)?;
+        Ok(if expr.transformed { expr.update_data(|expr| name.restore(expr)) } else { expr })
+    };
+    node.map_expressions(|expr| match expr {
+        // Each of a grouping set's expressions is a column of its own.
+        Expr::GroupingSet(_) => expr.map_children(&mut rewrite_named),
+        _ => rewrite_named(expr),
+    })
+}
+
+fn as_written(expr: Expr) -> Expr {
+    Expr::ScalarFunction(ScalarFunction::new_udf(fulmar_functions::as_written(), vec![expr]))
+}
+
+/// Whether the simplifier will fold the expression into a literal.
+fn is_constant(expr: &Expr) -> bool {
+    let varies = |expr: &Expr| {
+        Ok(match expr {
+            Expr::Literal(..) | Expr::Cast(_) | Expr::TryCast(_) => false,
+            Expr::BinaryExpr(_) | Expr::Negative(_) => false,
+            Expr::ScalarFunction(_) => expr.is_volatile_node(),
+            _ => true,
+        })
+    };
+    !expr.exists(varies).unwrap_or(true)
+}
