@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Catalog, DataFile, Definition, FileId, Location, Table, TableId, Version};
+use crate::{
+    Catalog, DataFile, Definition, FileId, Location, RetiredFile, Table, TableId, Version,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
@@ -48,6 +50,26 @@ pub enum Change {
     DropView {
         name: String,
     },
+    /// Notes that retired files have been deleted.
+    Forget {
+        files: Vec<FileId>,
+    },
+    /// Gives up on the files with ids up to this one that were written but never committed. They
+    /// can no longer be added, so they are safe to delete.
+    Abandon {
+        through: FileId,
+    },
+}
+
+impl Change {
+    /// The files that it brings.
+    pub fn new_files(&self) -> &[DataFile] {
+        match self {
+            Self::AddFiles { files, .. } | Self::Flush { files, .. } => files,
+            Self::Compact { outputs, .. } => outputs,
+            _ => &[],
+        }
+    }
 }
 
 /// Why a change does not apply.
@@ -66,12 +88,22 @@ pub enum CatalogError {
     FileChanged { table: String, url: String },
     #[error("the files of `{0}` changed while this statement ran; run it again")]
     Conflict(String),
+    #[error(
+        "{0} was written so long before its commit that it was taken for a leftover; \
+         run the statement again"
+    )]
+    Abandoned(String),
 }
 
 impl Catalog {
     /// Applies a change of the record at `version`. A failure may leave it half done, so callers
     /// work on a copy.
     pub fn apply(&mut self, change: &Change, version: Version) -> Result<(), CatalogError> {
+        for file in change.new_files() {
+            if file.is_owned() && Some(file.id) <= self.abandoned_through {
+                return Err(CatalogError::Abandoned(file.name().to_owned()));
+            }
+        }
         match change {
             Change::CreateTable { table, name, definition } => {
                 self.check_name_is_free(name)?;
@@ -88,15 +120,17 @@ impl Catalog {
                 self.tables.insert_mut(*table, created);
             }
             Change::DropTable { table } => {
-                let name = self.table_mut(*table)?.name.clone();
-                self.table_ids.remove_mut(&name);
+                let dropped = self.table_mut(*table)?.clone();
+                dropped.files.values().for_each(|file| self.retire(file, version));
+                self.table_ids.remove_mut(&dropped.name);
                 self.tables.remove_mut(table);
             }
             Change::Truncate { table } => {
                 let table = self.table_mut(*table)?;
-                table.files = Default::default();
+                let files = std::mem::take(&mut table.files);
                 table.registered = Default::default();
                 table.flushed_through = Version(version.0 - 1);
+                files.values().for_each(|file| self.retire(file, version));
             }
             Change::AddFiles { table, files } => {
                 let table = self.table_mut(*table)?;
@@ -107,26 +141,32 @@ impl Catalog {
                 }
             }
             Change::DropFiles { table, files } => {
-                let table = self.table_mut(*table)?;
-                files.iter().try_for_each(|file| table.remove(*file).map(drop))?;
+                for file in files {
+                    let file = self.table_mut(*table)?.remove(*file)?;
+                    self.retire(&file, version);
+                }
             }
             Change::Flush { table, after, through, files } => {
                 let table = self.table_mut(*table)?;
-                if table.flushed_through != *after {
+                if table.flushed_through != *after || !(*after..version).contains(through) {
                     return Err(CatalogError::Conflict(table.name.clone()));
                 }
                 table.flushed_through = *through;
                 files.iter().for_each(|file| table.insert(file, Version(after.0 + 1), *through));
             }
             Change::Compact { table, inputs, outputs } => {
-                let table = self.table_mut(*table)?;
                 let (mut first, mut last) = (version, Version(0));
                 for input in inputs {
-                    let input = table.remove(*input)?;
+                    let input = self.table_mut(*table)?.remove(*input)?;
+                    self.retire(&input, version);
                     first = first.min(*input.versions.start());
                     last = last.max(*input.versions.end());
                 }
-                outputs.iter().for_each(|file| table.insert(file, first, last));
+                let table = self.table_mut(*table)?;
+                for file in outputs {
+                    let (versions, merged_at) = (first..=last, Some(version));
+                    table.hold(DataFile { versions, merged_at, ..file.clone() });
+                }
             }
             Change::CreateView { name, query } => {
                 self.check_name_is_free(name)?;
@@ -137,8 +177,22 @@ impl Catalog {
                     return Err(CatalogError::NoSuchView(name.clone()));
                 }
             }
+            Change::Forget { files } => {
+                for file in files {
+                    self.retired.remove_mut(file);
+                }
+            }
+            Change::Abandon { through } => {
+                self.abandoned_through = self.abandoned_through.max(Some(*through));
+            }
         }
         Ok(())
+    }
+
+    fn retire(&mut self, file: &DataFile, since: Version) {
+        if let Location::Owned(path) = &file.location {
+            self.retired.insert_mut(file.id, RetiredFile { path: path.clone(), since });
+        }
     }
 
     fn check_name_is_free(&self, name: &str) -> Result<(), CatalogError> {
@@ -167,10 +221,13 @@ impl Table {
     }
 
     fn insert(&mut self, file: &DataFile, first: Version, last: Version) {
+        self.hold(DataFile { versions: first..=last, merged_at: None, ..file.clone() });
+    }
+
+    pub(crate) fn hold(&mut self, file: DataFile) {
         if let Location::Registered(registration) = &file.location {
             self.registered.insert_mut(registration.url.clone(), file.id);
         }
-        let file = DataFile { versions: first..=last, ..file.clone() };
         self.files.insert_mut(file.id, Arc::new(file));
     }
 

@@ -21,6 +21,9 @@ pub struct DataFile {
     pub partition: Vec<Option<Value>>,
     /// The log records that brought its rows. The catalog sets it when it takes the file in.
     pub versions: RangeInclusive<Version>,
+    /// The version of the compaction that wrote it, which the catalog sets. Files that share one
+    /// and a partition do not overlap in sort order.
+    pub merged_at: Option<Version>,
     /// How many of the table's compaction transforms its rows have been through.
     pub generation: u32,
 }
@@ -66,6 +69,11 @@ impl DataFile {
     pub fn zone(&self, id: ColumnId) -> &Zone {
         const ABSENT: &Zone = &Zone::NULLS;
         self.column(id).map_or(ABSENT, |column| &column.zone)
+    }
+
+    /// Whether the database wrote it, and so may replace and delete it.
+    pub fn is_owned(&self) -> bool {
+        matches!(self.location, Location::Owned(_))
     }
 
     /// The path or URL by which messages name the file.

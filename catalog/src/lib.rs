@@ -5,10 +5,11 @@ mod definition;
 mod file;
 mod ids;
 mod state;
+pub mod stored;
 
 pub use change::{CatalogError, Change};
 pub use definition::{ColumnDefinition, Definition, Layout, Partitioner, SortKey, Transform};
 pub use file::{ColumnSource, DataFile, FileColumn, Location, Registration};
 pub use fulmar_columns::{Value, Zone};
 pub use ids::{ColumnId, FileId, TableId, Version};
-pub use state::{Catalog, Table};
+pub use state::{Catalog, RetiredFile, Table};

@@ -12,6 +12,17 @@ pub struct Catalog {
     pub(crate) table_ids: Map<String, TableId>,
     /// Each view's query, by name.
     pub(crate) views: Map<String, String>,
+    pub(crate) retired: Map<FileId, RetiredFile>,
+    /// See [`crate::Change::Abandon`].
+    pub(crate) abandoned_through: Option<FileId>,
+}
+
+/// One of the database's own files that has left its table, and that older versions still need.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RetiredFile {
+    pub path: String,
+    /// The first version without it.
+    pub since: Version,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +49,11 @@ impl Catalog {
     /// In order of name.
     pub fn tables(&self) -> impl Iterator<Item = &Table> {
         self.table_ids.values().map(|id| &self.tables[id])
+    }
+
+    /// The files that wait to be deleted.
+    pub fn retired(&self) -> &Map<FileId, RetiredFile> {
+        &self.retired
     }
 
     pub fn view(&self, name: &str) -> Option<&str> {

@@ -1,7 +1,11 @@
 //! What can go wrong, grouped by the caller's next step.
 
+use std::fmt::Display;
+use std::path::Path;
+
 use datafusion::error::DataFusionError;
 use fulmar_catalog::CatalogError;
+use fulmar_catalog::stored::FormatError;
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -33,8 +37,44 @@ pub enum StoreError {
     Closed,
 }
 
+impl StoreError {
+    pub(crate) fn unreadable(file: impl Display, problem: impl Display) -> Self {
+        Self::Unreadable { file: file.to_string(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn damaged(file: impl Display, problem: impl Display) -> Self {
+        Self::unreadable(file, FormatError::damaged(problem))
+    }
+
+    pub(crate) fn io(action: &str, path: &Path, error: std::io::Error) -> Self {
+        Self::Unavailable(format!("cannot {action} {}: {error}", path.display()))
+    }
+
+    /// The same failure, met after a write that may have landed.
+    pub(crate) fn in_doubt(self) -> Self {
+        match self {
+            Self::InDoubt(_) => self,
+            Self::Locked { holder } => Self::InDoubt(format!("{holder} took over the database")),
+            other => Self::InDoubt(other.to_string()),
+        }
+    }
+}
+
+impl From<object_store::Error> for StoreError {
+    fn from(error: object_store::Error) -> Self {
+        Self::Unavailable(format!("a request to the database's storage failed: {error}"))
+    }
+}
+
 impl From<StoreError> for DataFusionError {
     fn from(error: StoreError) -> Self {
         Self::External(Box::new(error))
+    }
+}
+
+/// For failures to encode. A failure to decode names its file.
+impl From<FormatError> for StoreError {
+    fn from(error: FormatError) -> Self {
+        Self::Invalid(error.to_string())
     }
 }

@@ -1,12 +1,24 @@
 //! The log and its back ends, memtables and snapshots.
 
+mod commit;
+mod durable;
 mod error;
+mod history;
+mod log;
+mod memtable;
 mod options;
+mod pressure;
+mod published;
+mod record;
+mod replay;
+mod root;
+mod rows;
 mod snapshot;
 mod store;
 mod transaction;
 
 pub use error::{Result, StoreError};
+pub use memtable::Memtable;
 pub use options::StoreOptions;
 pub use snapshot::Snapshot;
 pub use store::Store;

@@ -1,17 +1,28 @@
 //! A store's limits and timings.
 
+use std::time::Duration;
+
 use fulmar_exec::Encoding;
 
 #[derive(Clone, Debug)]
 pub struct StoreOptions {
     /// Writers wait for a flush while the memtables hold more than this.
     pub memtable_bytes_max: usize,
+    /// How long they wait before they are refused.
+    pub flush_wait: Duration,
     /// How sealed runs are encoded.
     pub encoding: Encoding,
+    /// How long after a leader falls silent another may replace it, in a bucket.
+    pub lease: Duration,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        Self { memtable_bytes_max: 512 << 20, encoding: Encoding::Adaptive }
+        Self {
+            memtable_bytes_max: 512 << 20,
+            flush_wait: Duration::from_secs(60),
+            encoding: Encoding::Adaptive,
+            lease: Duration::from_secs(15),
+        }
     }
 }

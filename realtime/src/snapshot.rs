@@ -1,22 +1,109 @@
-//! The database at one version.
+//! The database at one version, and the step from one version to a later one.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use fulmar_catalog::{Catalog, TableId, Version};
+use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
+use fulmar_catalog::{Catalog, CatalogError, Table, TableId, Version};
 use fulmar_exec::{MemorySegment, Segment, TableSnapshots};
+use rpds::RedBlackTreeMapSync as Map;
+
+use crate::memtable::Run;
+use crate::{Memtable, Result, StoreError, Transaction};
 
 /// The catalog and the memtables at one version. It never changes.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub version: Version,
     pub catalog: Catalog,
-    pub(crate) runs: Vec<(TableId, Version, Arc<MemorySegment>)>,
+    /// The catalog has been the same since this version.
+    pub catalog_version: Version,
+    /// None is empty.
+    memtables: Map<TableId, Memtable>,
+    memtable_bytes: usize,
 }
 
 impl Snapshot {
+    /// A snapshot whose memtables are still empty.
+    pub(crate) fn of(catalog: Catalog, version: Version) -> Self {
+        Self { version, catalog, catalog_version: version, ..Self::default() }
+    }
+
     /// The table's rows that are not yet in files, from old to new.
     pub fn memtable(&self, table: TableId) -> impl Iterator<Item = &Arc<MemorySegment>> {
-        self.runs.iter().filter(move |run| run.0 == table).map(|run| &run.2)
+        self.memtables.get(&table).into_iter().flat_map(Memtable::segments)
+    }
+
+    /// Every table that has rows that are not yet in files.
+    pub fn memtables(&self) -> impl Iterator<Item = (&Table, &Memtable)> {
+        self.memtables.iter().filter_map(|(id, rows)| Some((self.catalog.table(*id)?, rows)))
+    }
+
+    /// The sum of [`Memtable::bytes`].
+    pub fn memtable_bytes(&self) -> usize {
+        self.memtable_bytes
+    }
+
+    pub(crate) fn memtable_of(&self, table: TableId) -> Option<&Memtable> {
+        self.memtables.get(&table)
+    }
+
+    /// Edits the table's memtable, which is dropped if the table is gone.
+    pub(crate) fn edit_memtable<T>(
+        &mut self,
+        id: TableId,
+        edit: impl FnOnce(&Table, &mut Memtable) -> T,
+    ) -> Option<T> {
+        let mut memtable = self.memtables.get_mut(&id).map(std::mem::take).unwrap_or_default();
+        self.memtable_bytes -= memtable.bytes();
+        let outcome = self.catalog.table(id).map(|table| edit(table, &mut memtable));
+        if outcome.is_some() && !memtable.runs().is_empty() {
+            self.memtable_bytes += memtable.bytes();
+            self.memtables.insert_mut(id, memtable);
+        } else {
+            self.memtables.remove_mut(&id);
+        }
+        outcome
+    }
+
+    pub(crate) fn push(&mut self, table: TableId, run: Run) {
+        self.edit_memtable(table, |table, memtable| {
+            if *run.versions.end() > table.flushed_through {
+                memtable.push(&table.definition, run);
+            }
+        });
+    }
+
+    /// Takes a step that began at this snapshot's version.
+    pub(crate) fn advance(&mut self, step: Step) -> Result<()> {
+        (self.version, self.catalog) = (step.to, step.catalog);
+        if let Some(version) = step.catalog_version {
+            self.catalog_version = version;
+            self.keep_rows(|table| Version(table.flushed_through.0 + 1)..=step.to)?;
+        }
+        step.runs.into_iter().for_each(|(table, run)| self.push(table, run));
+        Ok(())
+    }
+
+    /// An earlier version, if only rows have come since.
+    pub(crate) fn rewind(&self, version: Version) -> Result<Option<Self>> {
+        if version < self.catalog_version {
+            return Ok(None);
+        }
+        let mut earlier = Self { version, ..self.clone() };
+        earlier.keep_rows(|_| Version(0)..=version)?;
+        Ok(Some(earlier))
+    }
+
+    fn keep_rows(&mut self, wanted: impl Fn(&Table) -> RangeInclusive<Version>) -> Result<()> {
+        for id in self.memtables.clone().keys() {
+            self.edit_memtable(*id, |table, rows| rows.keep(&table.definition, &wanted(table)))
+                .transpose()
+                .map_err(|error| StoreError::unreadable("a memtable", error))?;
+        }
+        Ok(())
     }
 }
 
@@ -29,4 +116,48 @@ impl TableSnapshots for Snapshot {
         let files = self.catalog.table(table)?.files.values().cloned().map(Segment::File);
         Some(Box::new(files.chain(self.memtable(table).cloned().map(Segment::Memory))))
     }
+}
+
+/// The effect of some consecutive records, checked but not yet visible.
+pub(crate) struct Step {
+    pub from: Version,
+    pub to: Version,
+    catalog: Catalog,
+    /// The last of the records that changed the catalog.
+    pub catalog_version: Option<Version>,
+    pub runs: Vec<(TableId, Run)>,
+}
+
+impl Step {
+    pub fn after(snapshot: &Snapshot) -> Self {
+        let (from, catalog) = (snapshot.version, snapshot.catalog.clone());
+        Self { from, to: from, catalog, catalog_version: None, runs: Vec::new() }
+    }
+
+    /// Takes in the next record and returns its version, or refuses it and stays as it was.
+    pub fn add(&mut self, transaction: &Transaction, committed_at: SystemTime) -> Result<Version> {
+        let version = Version(self.to.0 + 1);
+        let mut catalog = self.catalog.clone();
+        transaction.changes.iter().try_for_each(|change| catalog.apply(change, version))?;
+        let runs = transaction.rows.iter().map(|(id, batch)| {
+            let table = catalog.table(*id).ok_or(CatalogError::TableDropped)?;
+            let run = check_fit(table, batch)
+                .and_then(|()| Run::new(&table.definition, batch, version, committed_at));
+            let run = run.map_err(|error| {
+                StoreError::Invalid(format!("the rows do not fit `{}`: {error}", table.name))
+            })?;
+            Ok((*id, run))
+        });
+        let runs = runs.collect::<Result<Vec<_>>>()?;
+        self.runs.extend(runs);
+        if !transaction.changes.is_empty() {
+            (self.catalog, self.catalog_version) = (catalog, Some(version));
+        }
+        self.to = version;
+        Ok(version)
+    }
+}
+
+fn check_fit(table: &Table, batch: &RecordBatch) -> Result<(), ArrowError> {
+    RecordBatch::try_new(table.definition.schema(), batch.columns().to_vec()).map(drop)
 }

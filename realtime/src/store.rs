@@ -1,30 +1,111 @@
-//! An open database: its snapshots, and commits to it.
+//! An open database. Commits, replay, history and back-pressure each add their part in a file of
+//! their own.
 
-use std::sync::Arc;
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Weak};
+use std::time::SystemTime;
+use std::{fs, io};
 
 use async_trait::async_trait;
-use fulmar_catalog::{CatalogError, Version};
-use fulmar_exec::{Encoding, MemorySegment, SnapshotSource, TableSnapshots};
+use fulmar_catalog::Version;
+use fulmar_exec::{SnapshotSource, TableSnapshots};
 use object_store::ObjectStore;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
 
-use crate::{Result, Snapshot, StoreOptions, Transaction};
+use crate::commit::Leader;
+use crate::durable::{DurableFolder, sync_path};
+use crate::log::{BucketLog, FolderLog, LOG_FOLDER, Log};
+use crate::published::Published;
+use crate::replay::Follower;
+use crate::root::{self, Presence};
+use crate::{Result, Snapshot, StoreError, StoreOptions};
 
+/// A handle on a database. Any number may read; the first to write leads until it closes.
 #[derive(Debug)]
 pub struct Store {
+    this: Weak<Self>,
+    options: StoreOptions,
     objects: Arc<dyn ObjectStore>,
-    state: Mutex<Arc<Snapshot>>,
+    /// The same as `objects`, if the database is local.
+    folder: Option<DurableFolder>,
+    presence: Mutex<Option<Presence>>,
+    is_closed: AtomicBool,
+    pub(crate) is_marked: AtomicBool,
+    pub(crate) runtime: Handle,
+    pub(crate) log: Box<dyn Log>,
+    pub(crate) published: Arc<Published>,
+    pub(crate) leader: Leader,
+    pub(crate) follower: Follower,
+    pub(crate) attention: Notify,
+    pub(crate) flush_failure: Mutex<Option<String>>,
+    /// How much log there is after the last checkpoint.
+    pub(crate) unsaved_log_bytes: AtomicUsize,
+    pub(crate) saved_catalog_bytes: AtomicUsize,
 }
 
 impl Store {
-    /// Opens the database in a folder, which is made if it is missing. Takes no lock.
-    pub async fn open_folder(_: &std::path::Path, options: StoreOptions) -> Result<Arc<Self>> {
-        Self::open_bucket(Arc::new(object_store::memory::InMemory::new()), options).await
+    /// Opens the database in a folder, which becomes one if it is missing or empty. Does not take
+    /// the right to write.
+    pub async fn open_folder(path: &Path, options: StoreOptions) -> Result<Arc<Self>> {
+        let path = &make_folder(path).map_err(|error| {
+            let path = path.display();
+            StoreError::Invalid(format!("cannot use {path} as a database's folder: {error}"))
+        })?;
+        let folder = DurableFolder::new(path)?;
+        let objects: Arc<dyn ObjectStore> = Arc::new(folder.clone());
+        if !root::is_database(&objects, &folder.to_string()).await? {
+            root::mark_as_database(&objects).await?;
+        }
+        let local = Some((folder, Presence::announce(path)?));
+        Self::open(objects, Box::new(FolderLog::new(&path.join(LOG_FOLDER))), local, true, options)
+            .await
     }
 
-    /// Opens the database at the root of `objects`, which must support put-if-absent.
-    pub async fn open_bucket(objects: Arc<dyn ObjectStore>, _: StoreOptions) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { objects, state: Mutex::default() }))
+    /// Opens the database at the root of `objects`, which must support put-if-absent. Writes
+    /// nothing before the first commit.
+    pub async fn open_bucket(
+        objects: Arc<dyn ObjectStore>,
+        options: StoreOptions,
+    ) -> Result<Arc<Self>> {
+        let is_marked = root::is_database(&objects, &objects.to_string()).await?;
+        let log = Box::new(BucketLog::new(objects.clone(), options.lease));
+        Self::open(objects, log, None, is_marked, options).await
+    }
+
+    async fn open(
+        objects: Arc<dyn ObjectStore>,
+        log: Box<dyn Log>,
+        local: Option<(DurableFolder, Presence)>,
+        is_marked: bool,
+        options: StoreOptions,
+    ) -> Result<Arc<Self>> {
+        let (folder, presence) = local.unzip();
+        let store = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            published: Published::new(options.encoding, Handle::current()),
+            options,
+            objects,
+            folder,
+            presence: Mutex::new(presence),
+            is_closed: AtomicBool::new(false),
+            is_marked: AtomicBool::new(is_marked),
+            runtime: Handle::current(),
+            log,
+            leader: Leader::default(),
+            follower: Follower::default(),
+            attention: Notify::new(),
+            flush_failure: Mutex::default(),
+            unsaved_log_bytes: AtomicUsize::new(0),
+            saved_catalog_bytes: AtomicUsize::new(0),
+        });
+        store.restore_checkpoint().await?;
+        store.catch_up().await?;
+        Ok(store)
     }
 
     /// The store rooted at the database, where data files go. A finished put is durable.
@@ -32,49 +113,95 @@ impl Store {
         &self.objects
     }
 
+    pub fn options(&self) -> &StoreOptions {
+        &self.options
+    }
+
     /// The newest version that this handle has seen.
     pub fn current(&self) -> Arc<Snapshot> {
-        self.state.lock().clone()
+        self.published.current()
     }
 
     /// A snapshot with every write that any process has had acknowledged. Free on the leader.
     pub async fn latest(&self) -> Result<Arc<Snapshot>> {
+        self.check_is_open()?;
+        if !self.is_leader() {
+            self.catch_up().await?;
+        }
         Ok(self.current())
     }
 
     /// Exactly this version.
-    pub async fn snapshot_at(&self, _version: Version) -> Result<Arc<Snapshot>> {
-        Ok(self.current())
-    }
-
-    /// Takes the right to write and catches up, so that a large write can fail before its work.
-    pub async fn become_leader(&self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Returns once the transaction is durable and visible.
-    pub async fn commit(&self, transaction: Transaction) -> Result<Version> {
-        let mut state = self.state.lock();
-        let mut next = Snapshot::clone(&state);
-        next.version.0 += 1;
-        for change in &transaction.changes {
-            next.catalog.apply(change, next.version)?;
+    pub async fn snapshot_at(&self, version: Version) -> Result<Arc<Snapshot>> {
+        let mut snapshot = self.current();
+        if snapshot.version < version {
+            self.check_is_open()?;
+            // Even on the leader: a follower may see a record before its commit has returned.
+            self.catch_up().await?;
+            snapshot = self.current();
         }
-        for (id, batch) in &transaction.rows {
-            let table = next.catalog.table(*id).ok_or(CatalogError::TableDropped)?;
-            let segment = MemorySegment::new(&table.definition, batch, Encoding::Plain);
-            next.runs.push((*id, next.version, Arc::new(segment)));
+        if snapshot.version == version {
+            return Ok(snapshot);
         }
-        let catalog = &next.catalog;
-        next.runs.retain(|run| catalog.table(run.0).is_some_and(|t| t.flushed_through < run.1));
-        *state = Arc::new(next);
-        Ok(state.version)
+        if snapshot.version < version {
+            let newest = snapshot.version;
+            let problem = format!("there is no version {version}; the newest is {newest}");
+            return Err(StoreError::Invalid(problem));
+        }
+        match snapshot.rewind(version)? {
+            Some(earlier) => Ok(Arc::new(earlier)),
+            None => self.rebuild(version).await,
+        }
     }
 
-    /// Finishes the commits under way and gives up the right to write.
-    pub async fn close(&self) -> Result<()> {
-        Ok(())
+    /// Whether it is known that no other handle has the database open. Never so in a bucket.
+    pub fn is_alone(&self) -> bool {
+        self.is_leader() && self.presence.lock().as_ref().is_some_and(Presence::is_alone)
     }
+
+    /// Deletes the parts of objects whose writers were killed before `time`. In a bucket that is
+    /// left to its rule for incomplete uploads.
+    pub async fn delete_unfinished_before(&self, time: SystemTime) -> Result<()> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        match folder.delete_staged_before(time).await {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(StoreError::Unavailable(format!("cannot tidy {folder}: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a store is only ever reached through its Arc")
+    }
+
+    /// How messages name one of the database's files.
+    pub(crate) fn name_of(&self, path: impl Display) -> String {
+        format!("{}/{path}", self.objects)
+    }
+
+    pub(crate) fn check_is_open(&self) -> Result<()> {
+        if self.is_closed.load(SeqCst) { Err(StoreError::Closed) } else { Ok(()) }
+    }
+
+    pub(crate) fn refuse_more_work(&self) {
+        self.is_closed.store(true, SeqCst);
+        self.published.catalog_changed.notify_waiters();
+    }
+
+    /// Stops counting as a reader.
+    pub(crate) fn leave(&self) {
+        self.presence.lock().take();
+    }
+}
+
+/// Makes the folder, durably, if it is missing, and returns its one true path.
+fn make_folder(path: &Path) -> io::Result<std::path::PathBuf> {
+    let missing = std::path::absolute(path)?.ancestors().take_while(|path| !path.exists()).count();
+    fs::create_dir_all(path)?;
+    let path = path.canonicalize()?;
+    path.ancestors().skip(1).take(missing).try_for_each(sync_path)?;
+    Ok(path)
 }
 
 #[async_trait]

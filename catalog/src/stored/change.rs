@@ -1,0 +1,91 @@
+//! A change, as stored.
+
+use serde::{Deserialize, Serialize};
+
+use super::definition::StoredDefinition;
+use super::file::StoredFile;
+use super::{FormatError, convert_all};
+use crate::{Change, FileId, TableId, Version};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum StoredChange {
+    CreateTable { table: u64, name: String, definition: StoredDefinition },
+    DropTable { table: u64 },
+    Truncate { table: u64 },
+    AddFiles { table: u64, files: Vec<StoredFile> },
+    DropFiles { table: u64, files: Vec<u128> },
+    Flush { table: u64, after: u64, through: u64, files: Vec<StoredFile> },
+    Compact { table: u64, inputs: Vec<u128>, outputs: Vec<StoredFile> },
+    CreateView { name: String, query: String },
+    DropView { name: String },
+    Forget { files: Vec<u128> },
+    Abandon { through: u128 },
+}
+
+impl StoredChange {
+    pub fn new(change: &Change) -> Result<Self, FormatError> {
+        let ids = |files: &[FileId]| files.iter().map(|id| id.0).collect();
+        Ok(match change {
+            Change::CreateTable { table, name, definition } => Self::CreateTable {
+                table: table.0,
+                name: name.clone(),
+                definition: StoredDefinition::new(definition)?,
+            },
+            Change::DropTable { table } => Self::DropTable { table: table.0 },
+            Change::Truncate { table } => Self::Truncate { table: table.0 },
+            Change::AddFiles { table, files } => {
+                Self::AddFiles { table: table.0, files: convert_all(files) }
+            }
+            Change::DropFiles { table, files } => {
+                Self::DropFiles { table: table.0, files: ids(files) }
+            }
+            Change::Flush { table, after, through, files } => Self::Flush {
+                table: table.0,
+                after: after.0,
+                through: through.0,
+                files: convert_all(files),
+            },
+            Change::Compact { table, inputs, outputs } => {
+                Self::Compact { table: table.0, inputs: ids(inputs), outputs: convert_all(outputs) }
+            }
+            Change::CreateView { name, query } => {
+                Self::CreateView { name: name.clone(), query: query.clone() }
+            }
+            Change::DropView { name } => Self::DropView { name: name.clone() },
+            Change::Forget { files } => Self::Forget { files: ids(files) },
+            Change::Abandon { through } => Self::Abandon { through: through.0 },
+        })
+    }
+
+    pub fn load(self) -> Result<Change, FormatError> {
+        let ids = |files: Vec<u128>| files.into_iter().map(FileId).collect();
+        Ok(match self {
+            Self::CreateTable { table, name, definition } => {
+                Change::CreateTable { table: TableId(table), name, definition: definition.load()? }
+            }
+            Self::DropTable { table } => Change::DropTable { table: TableId(table) },
+            Self::Truncate { table } => Change::Truncate { table: TableId(table) },
+            Self::AddFiles { table, files } => {
+                Change::AddFiles { table: TableId(table), files: convert_all(files) }
+            }
+            Self::DropFiles { table, files } => {
+                Change::DropFiles { table: TableId(table), files: ids(files) }
+            }
+            Self::Flush { table, after, through, files } => Change::Flush {
+                table: TableId(table),
+                after: Version(after),
+                through: Version(through),
+                files: convert_all(files),
+            },
+            Self::Compact { table, inputs, outputs } => Change::Compact {
+                table: TableId(table),
+                inputs: ids(inputs),
+                outputs: convert_all(outputs),
+            },
+            Self::CreateView { name, query } => Change::CreateView { name, query },
+            Self::DropView { name } => Change::DropView { name },
+            Self::Forget { files } => Change::Forget { files: ids(files) },
+            Self::Abandon { through } => Change::Abandon { through: FileId(through) },
+        })
+    }
+}

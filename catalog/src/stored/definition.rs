@@ -1,0 +1,111 @@
+//! A table's columns and layout, as stored.
+
+use std::sync::Arc;
+
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::FormatError;
+use crate::{ColumnDefinition, ColumnId, Definition, Layout, Partitioner, SortKey, Transform};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredDefinition {
+    /// An Arrow IPC stream without batches.
+    schema: Bytes,
+    /// One for each field of the schema.
+    columns: Vec<StoredColumn>,
+    layout: StoredLayout,
+    next_column_id: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredColumn {
+    id: u32,
+    default: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredLayout {
+    /// Column ids, and whether each descends.
+    sort_by: Vec<(u32, bool)>,
+    partition_by: Vec<(u32, StoredTransform)>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum StoredTransform {
+    Identity,
+    Hour,
+    Day,
+    Month,
+    Bucket(u32),
+}
+
+impl StoredDefinition {
+    pub fn new(definition: &Definition) -> Result<Self, FormatError> {
+        let schema = StreamWriter::try_new(Vec::new(), &definition.schema())
+            .and_then(StreamWriter::into_inner)
+            .map_err(FormatError::unstorable)?;
+        let columns = definition.columns.iter();
+        Ok(Self {
+            schema: schema.into(),
+            columns: columns
+                .map(|column| StoredColumn { id: column.id.0, default: column.default.clone() })
+                .collect(),
+            layout: (&definition.layout).into(),
+            next_column_id: definition.next_column_id.0,
+        })
+    }
+
+    pub fn load(self) -> Result<Arc<Definition>, FormatError> {
+        let reader = StreamReader::try_new(&self.schema[..], None).map_err(FormatError::damaged)?;
+        let schema = reader.schema();
+        let columns = self.columns.into_iter().zip(schema.fields()).map(|(column, field)| {
+            let StoredColumn { id, default } = column;
+            ColumnDefinition { id: ColumnId(id), field: field.clone(), default }
+        });
+        Ok(Arc::new(Definition {
+            columns: columns.collect(),
+            layout: self.layout.into(),
+            next_column_id: ColumnId(self.next_column_id),
+        }))
+    }
+}
+
+impl From<&Layout> for StoredLayout {
+    fn from(layout: &Layout) -> Self {
+        let partition_by = layout.partition_by.iter().map(|part| {
+            let transform = match part.transform {
+                Transform::Identity => StoredTransform::Identity,
+                Transform::Hour => StoredTransform::Hour,
+                Transform::Day => StoredTransform::Day,
+                Transform::Month => StoredTransform::Month,
+                Transform::Bucket(count) => StoredTransform::Bucket(count),
+            };
+            (part.column.0, transform)
+        });
+        Self {
+            sort_by: layout.sort_by.iter().map(|key| (key.column.0, key.descending)).collect(),
+            partition_by: partition_by.collect(),
+        }
+    }
+}
+
+impl From<StoredLayout> for Layout {
+    fn from(stored: StoredLayout) -> Self {
+        let sort_by = stored.sort_by.into_iter();
+        let sort_by = sort_by.map(|(id, descending)| SortKey { column: ColumnId(id), descending });
+        let partition_by = stored.partition_by.into_iter().map(|(id, transform)| {
+            let transform = match transform {
+                StoredTransform::Identity => Transform::Identity,
+                StoredTransform::Hour => Transform::Hour,
+                StoredTransform::Day => Transform::Day,
+                StoredTransform::Month => Transform::Month,
+                StoredTransform::Bucket(count) => Transform::Bucket(count),
+            };
+            Partitioner { column: ColumnId(id), transform }
+        });
+        Self { sort_by: sort_by.collect(), partition_by: partition_by.collect() }
+    }
+}

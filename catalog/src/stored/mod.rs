@@ -1,0 +1,41 @@
+//! The stored form of catalogs and changes.
+//!
+//! The types here mirror the ones in memory, so that those can change while these cannot. They are
+//! written as MessagePack: a struct as an array, an enum by its variant's name. So never rename a
+//! variant or reorder fields. Add a field at the end, with `#[serde(default)]`, and raise
+//! [`FORMAT_VERSION`].
+
+mod change;
+mod definition;
+mod envelope;
+mod file;
+mod state;
+
+pub use envelope::{FORMAT_VERSION, FormatError, check_version, seal, unseal};
+
+use crate::{Catalog, Change};
+
+const CHANGES_MAGIC: &[u8; 4] = b"FCHG";
+const CATALOG_MAGIC: &[u8; 4] = b"FCAT";
+
+pub fn encode_changes(changes: &[Change]) -> Result<Vec<u8>, FormatError> {
+    let stored = changes.iter().map(change::StoredChange::new);
+    seal(CHANGES_MAGIC, &stored.collect::<Result<Vec<_>, _>>()?)
+}
+
+pub fn decode_changes(bytes: &[u8]) -> Result<Vec<Change>, FormatError> {
+    let stored: Vec<change::StoredChange> = unseal(CHANGES_MAGIC, bytes)?;
+    stored.into_iter().map(change::StoredChange::load).collect()
+}
+
+pub fn encode_catalog(catalog: &Catalog) -> Result<Vec<u8>, FormatError> {
+    seal(CATALOG_MAGIC, &state::StoredCatalog::new(catalog)?)
+}
+
+pub fn decode_catalog(bytes: &[u8]) -> Result<Catalog, FormatError> {
+    unseal::<state::StoredCatalog>(CATALOG_MAGIC, bytes)?.load()
+}
+
+fn convert_all<A, B: From<A>>(items: impl IntoIterator<Item = A>) -> Vec<B> {
+    items.into_iter().map(B::from).collect()
+}

@@ -1,0 +1,92 @@
+//! A whole catalog, as stored.
+
+use serde::{Deserialize, Serialize};
+
+use super::definition::StoredDefinition;
+use super::file::StoredFile;
+use super::{FormatError, convert_all};
+use crate::{Catalog, FileId, RetiredFile, Table, TableId, Version};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct StoredCatalog {
+    tables: Vec<StoredTable>,
+    views: Vec<StoredView>,
+    retired: Vec<StoredRetiredFile>,
+    abandoned_through: Option<u128>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredTable {
+    id: u64,
+    name: String,
+    definition: StoredDefinition,
+    files: Vec<StoredFile>,
+    flushed_through: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredView {
+    name: String,
+    query: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRetiredFile {
+    id: u128,
+    path: String,
+    since: u64,
+}
+
+impl StoredCatalog {
+    pub fn new(catalog: &Catalog) -> Result<Self, FormatError> {
+        let tables = catalog.tables().map(|table| {
+            Ok(StoredTable {
+                id: table.id.0,
+                name: table.name.clone(),
+                definition: StoredDefinition::new(&table.definition)?,
+                files: convert_all(table.files.values().map(AsRef::as_ref)),
+                flushed_through: table.flushed_through.0,
+            })
+        });
+        let views = catalog.views();
+        let views =
+            views.map(|(name, query)| StoredView { name: name.into(), query: query.into() });
+        let retired = catalog.retired.iter().map(|(id, file)| StoredRetiredFile {
+            id: id.0,
+            path: file.path.clone(),
+            since: file.since.0,
+        });
+        Ok(Self {
+            tables: tables.collect::<Result<_, FormatError>>()?,
+            views: views.collect(),
+            retired: retired.collect(),
+            abandoned_through: catalog.abandoned_through.map(|id| id.0),
+        })
+    }
+
+    pub fn load(self) -> Result<Catalog, FormatError> {
+        let retired = self.retired.into_iter().map(|StoredRetiredFile { id, path, since }| {
+            (FileId(id), RetiredFile { path, since: Version(since) })
+        });
+        let mut catalog = Catalog {
+            views: self.views.into_iter().map(|view| (view.name, view.query)).collect(),
+            retired: retired.collect(),
+            abandoned_through: self.abandoned_through.map(FileId),
+            ..Catalog::default()
+        };
+        for stored in self.tables {
+            let mut table = Table {
+                id: TableId(stored.id),
+                name: stored.name,
+                definition: stored.definition.load()?,
+                files: Default::default(),
+                registered: Default::default(),
+                flushed_through: Version(stored.flushed_through),
+            };
+            stored.files.into_iter().for_each(|file| table.hold(file.into()));
+            catalog.table_ids.insert_mut(table.name.clone(), table.id);
+            catalog.tables.insert_mut(table.id, table);
+        }
+        Ok(catalog)
+    }
+}

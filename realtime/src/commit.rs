@@ -1,0 +1,251 @@
+//! Leading the log: taking the right to write, and committing in groups.
+//!
+//! Callers encode their own records and queue them. One task appends all that is queued with one
+//! sync, while the next group gathers. It runs apart from any caller, so that a cancelled one cannot
+//! leave a record logged but not visible.
+
+use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::SystemTime;
+
+use fulmar_catalog::Version;
+use futures::FutureExt;
+use tokio::sync::{Mutex, oneshot};
+
+use crate::log::{Appended, Group, LogWriter};
+use crate::record::{StoredGroup, StoredRecord};
+use crate::snapshot::Step;
+use crate::{Result, Snapshot, Store, StoreError, Transaction, root};
+
+const RECORD_BYTES_MAX: usize = 1 << 30;
+/// A group takes no more records once it is this large.
+const GROUP_BYTES: usize = 16 << 20;
+/// How often a group is tried when the last leader's late appends take its place.
+const APPEND_ATTEMPTS: u32 = 3;
+
+type Writer = Option<Box<dyn LogWriter>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Leader {
+    queue: parking_lot::Mutex<Queue>,
+    writer: Mutex<Writer>,
+    /// Set while there is a writer and every record in the log has been published.
+    is_caught_up: AtomicBool,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Waiting>,
+    is_draining: bool,
+}
+
+impl std::fmt::Debug for Queue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} waiting", self.waiting.len())
+    }
+}
+
+struct Waiting {
+    record: StoredRecord,
+    transaction: Transaction,
+    reply: oneshot::Sender<Result<Version>>,
+}
+
+impl Store {
+    /// Whether this handle has the right to write, and so has seen every write.
+    pub fn is_leader(&self) -> bool {
+        self.leader.is_caught_up.load(SeqCst) && self.log.is_unrivalled()
+    }
+
+    /// Takes the right to write and catches up, so that a large write can fail before its work.
+    pub async fn become_leader(&self) -> Result<()> {
+        if self.is_leader() {
+            return Ok(());
+        }
+        self.with_writer(|this| async move {
+            this.lead(&mut *this.leader.writer.lock().await).await.map(drop)
+        })
+        .await
+    }
+
+    /// Returns once the transaction is durable and visible.
+    pub async fn commit(&self, transaction: Transaction) -> Result<Version> {
+        if !transaction.rows.is_empty() {
+            self.wait_for_room().await?;
+        }
+        let record = StoredRecord::new(&transaction)?;
+        if record.bytes() > RECORD_BYTES_MAX {
+            return Err(StoreError::Invalid(format!(
+                "one write holds {} bytes, and the limit is {RECORD_BYTES_MAX}; divide it",
+                record.bytes()
+            )));
+        }
+        // What is published is read back from the record. So it is what followers will see, and
+        // shares no memory with a caller who might change it.
+        drop(transaction);
+        let transaction = record.load()?;
+        let (reply, outcome) = oneshot::channel();
+        let was_draining = {
+            let mut queue = self.leader.queue.lock();
+            self.check_is_open()?;
+            queue.waiting.push_back(Waiting { record, transaction, reply });
+            std::mem::replace(&mut queue.is_draining, true)
+        };
+        if !was_draining {
+            self.runtime.spawn(drain(self.shared()));
+        }
+        outcome.await.unwrap_or_else(|_| Err(StoreError::InDoubt("the commit was cut off".into())))
+    }
+
+    /// Finishes the commits under way and gives up the right to write.
+    pub async fn close(&self) -> Result<()> {
+        self.refuse_more_work();
+        self.with_writer(|this| async move {
+            let mut writer = this.leader.writer.lock().await;
+            while let Some(group) = this.next_group() {
+                this.commit_group(&mut writer, group).await;
+            }
+            this.leader.is_caught_up.store(false, SeqCst);
+            this.leave();
+            match writer.take() {
+                Some(writer) => writer.resign().await,
+                None => Ok(()),
+            }
+        })
+        .await
+    }
+
+    /// Cuts the log at its end, and returns the snapshot there.
+    pub(crate) async fn cut_log(&self) -> Result<Arc<Snapshot>> {
+        self.with_writer(|this| async move {
+            let mut writer = this.leader.writer.lock().await;
+            let log = this.lead(&mut writer).await?;
+            let snapshot = this.current();
+            let outcome = log.cut(snapshot.version).await;
+            if outcome.is_err() {
+                this.step_down(&mut writer).await;
+            }
+            outcome.map(|()| snapshot)
+        })
+        .await
+    }
+
+    /// Runs work on the log's writer to its end, even if the caller is cancelled.
+    async fn with_writer<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Arc<Self>) -> F,
+    ) -> Result<T> {
+        let outcome = self.runtime.spawn(work(self.shared())).await;
+        outcome.map_err(|error| StoreError::Unavailable(error.to_string()))?
+    }
+
+    async fn lead<'a>(&self, writer: &'a mut Writer) -> Result<&'a mut Box<dyn LogWriter>> {
+        if !self.is_leader() {
+            self.step_down(writer).await;
+        }
+        if let Some(writer) = writer {
+            return Ok(writer);
+        }
+        self.check_is_open()?;
+        if !self.is_marked.load(SeqCst) {
+            root::mark_as_database(self.objects()).await?;
+            self.is_marked.store(true, SeqCst);
+        }
+        let log = self.log.lead().await?;
+        if let Err(error) = self.catch_up().await {
+            self.step_down(&mut Some(log)).await;
+            return Err(error);
+        }
+        self.leader.is_caught_up.store(true, SeqCst);
+        self.attention.notify_one();
+        Ok(writer.insert(log))
+    }
+
+    /// After a failure, the end of the log is found again as any new leader would find it.
+    async fn step_down(&self, writer: &mut Writer) {
+        self.leader.is_caught_up.store(false, SeqCst);
+        if let Some(writer) = writer.take()
+            && let Err(error) = writer.resign().await
+        {
+            tracing::warn!(%error, "the right to write could not be given up cleanly");
+        }
+    }
+
+    fn next_group(&self) -> Option<Vec<Waiting>> {
+        let mut queue = self.leader.queue.lock();
+        let (mut group, mut bytes) = (Vec::new(), 0);
+        while let Some(next) = queue.waiting.pop_front_if(|_| bytes < GROUP_BYTES) {
+            bytes += next.record.bytes();
+            group.push(next);
+        }
+        queue.is_draining = !group.is_empty();
+        queue.is_draining.then_some(group)
+    }
+
+    async fn commit_group(&self, writer: &mut Writer, group: Vec<Waiting>) {
+        let mut outcomes = Vec::new();
+        for _ in 0..APPEND_ATTEMPTS {
+            outcomes.clear();
+            match self.append(writer, &group, &mut outcomes).await {
+                Ok(Appended::Durably) => break,
+                Ok(Appended::Outrun) => {
+                    let busy = "another process keeps writing to this database; try again";
+                    outcomes.fill(Err(StoreError::Unavailable(busy.into())));
+                    self.step_down(writer).await;
+                }
+                Err(error) => {
+                    // A refusal may have rested on a record before it, which has failed too.
+                    outcomes = vec![Err(error); group.len()];
+                    self.step_down(writer).await;
+                    break;
+                }
+            }
+        }
+        for (waiting, outcome) in group.into_iter().zip(outcomes) {
+            // The caller may have been cancelled.
+            waiting.reply.send(outcome).ok();
+        }
+    }
+
+    /// Appends and publishes the records that apply, and notes each one's version or refusal.
+    async fn append(
+        &self,
+        writer: &mut Writer,
+        group: &[Waiting],
+        outcomes: &mut Vec<Result<Version>>,
+    ) -> Result<Appended> {
+        let log = self.lead(writer).await?;
+        let (mut step, now) = (Step::after(&self.current()), SystemTime::now());
+        outcomes.extend(group.iter().map(|waiting| step.add(&waiting.transaction, now)));
+        let accepted = group.iter().zip(&*outcomes).filter(|(_, outcome)| outcome.is_ok());
+        let records: Vec<_> = accepted.map(|(waiting, _)| waiting.record.clone()).collect();
+        if records.is_empty() {
+            return Ok(Appended::Durably);
+        }
+        let (first, count) = (Version(step.from.0 + 1), records.len() as u32);
+        let payload = StoredGroup { committed_at: now.into(), records }.encode()?;
+        let logged = Group { first, count, payload };
+        let appended = log.append(logged.clone()).await?;
+        if appended == Appended::Durably {
+            self.count_unsaved(&logged);
+            self.publish_own(step).map_err(StoreError::in_doubt)?;
+        }
+        Ok(appended)
+    }
+}
+
+/// Commits groups until the queue is empty.
+async fn drain(store: Arc<Store>) {
+    loop {
+        // One group for each turn at the lock, so that a checkpoint gets its turn too.
+        let mut writer = store.leader.writer.lock().await;
+        let Some(group) = store.next_group() else { return };
+        // A panic fails its own group's callers, and leaves no later ones waiting for ever.
+        if AssertUnwindSafe(store.commit_group(&mut writer, group)).catch_unwind().await.is_err() {
+            store.step_down(&mut writer).await;
+        }
+    }
+}

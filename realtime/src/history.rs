@@ -1,0 +1,166 @@
+//! Checkpoints, and letting go of the history before them.
+//!
+//! A checkpoint is a whole snapshot, memtables included. So the log before it can go even while a
+//! quiet table has a few rows that are not worth a file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use fulmar_catalog::stored::{FormatError, decode_catalog, encode_catalog, seal, unseal};
+use fulmar_catalog::{FileId, TableId, Version};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
+
+use crate::log::numbered_name;
+use crate::memtable::Run;
+use crate::record::StoredTime;
+use crate::root::{delete_all, list_numbered};
+use crate::{Result, Snapshot, Store, StoreError, rows};
+
+const FOLDER: &str = "checkpoints";
+const SUFFIX: &str = ".checkpoint";
+const MAGIC: &[u8; 4] = b"FCKP";
+
+/// Replaying this much of the log takes a few tens of milliseconds.
+const LOG_BYTES_MIN: usize = 4 << 20;
+
+/// A stored format: see [`fulmar_catalog::stored`] before changing it.
+#[derive(Serialize, Deserialize)]
+struct StoredCheckpoint {
+    version: u64,
+    catalog: Bytes,
+    runs: Vec<StoredRun>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRun {
+    table: u64,
+    since: StoredTime,
+    /// With each row's version as a last column.
+    rows: Bytes,
+}
+
+/// The checkpoint, and how much of it is the catalog.
+fn encode(snapshot: &Snapshot) -> Result<(Vec<u8>, usize), FormatError> {
+    let mut runs = Vec::new();
+    for (table, memtable) in snapshot.memtables() {
+        for run in memtable.runs() {
+            let rows = run.to_batch(&table.definition).and_then(|batch| rows::encode(&batch));
+            let rows = rows.map_err(FormatError::unstorable)?;
+            runs.push(StoredRun { table: table.id.0, since: run.since.into(), rows });
+        }
+    }
+    let catalog = Bytes::from(encode_catalog(&snapshot.catalog)?);
+    let stored = StoredCheckpoint { version: snapshot.version.0, catalog, runs };
+    Ok((seal(MAGIC, &stored)?, stored.catalog.len()))
+}
+
+fn decode(bytes: &[u8], version: Version) -> Result<Snapshot, FormatError> {
+    let stored: StoredCheckpoint = unseal(MAGIC, bytes)?;
+    if stored.version != version.0 {
+        return Err(FormatError::damaged(format!("it holds version {}", stored.version)));
+    }
+    let mut snapshot = Snapshot::of(decode_catalog(&stored.catalog)?, version);
+    for StoredRun { table, since, rows } in stored.runs {
+        let table = snapshot.catalog.table(TableId(table));
+        let table = table.ok_or_else(|| FormatError::damaged("it holds rows of no table"))?;
+        let run = rows::decode(&rows)
+            .and_then(|batch| Run::from_batch(&table.definition, &batch, since.into(), None));
+        snapshot.push(table.id, run.map_err(FormatError::damaged)?);
+    }
+    Ok(snapshot)
+}
+
+fn path(version: Version) -> Path {
+    Path::from(FOLDER).join(numbered_name(version.0, SUFFIX))
+}
+
+impl Store {
+    /// Saves the current snapshot, so that opening need not replay the log before it.
+    pub async fn save_checkpoint(&self) -> Result<Version> {
+        let log_bytes = self.unsaved_log_bytes.load(Relaxed);
+        let snapshot = self.cut_log().await?;
+        let version = snapshot.version;
+        if version > Version(0) && !self.checkpoints().await?.contains_key(&version.0) {
+            let encoded = tokio::task::spawn_blocking(move || encode(&snapshot)).await;
+            let (bytes, catalog_bytes) = encoded.map_err(FormatError::unstorable)??;
+            self.objects().put(&path(version), bytes.into()).await?;
+            self.saved_catalog_bytes.store(catalog_bytes, Relaxed);
+        }
+        self.unsaved_log_bytes.update(Relaxed, Relaxed, |bytes| bytes.saturating_sub(log_bytes));
+        Ok(version)
+    }
+
+    /// The version of the newest checkpoint, or zero.
+    pub async fn last_checkpoint(&self) -> Result<Version> {
+        Ok(Version(self.checkpoints().await?.into_keys().next_back().unwrap_or_default()))
+    }
+
+    /// Whether the log since the last checkpoint is twice what a new one would hold. That keeps
+    /// both the cost of checkpoints and the time to open in proportion.
+    pub fn is_checkpoint_due(&self) -> bool {
+        let size = self.current().memtable_bytes() + self.saved_catalog_bytes.load(Relaxed);
+        self.unsaved_log_bytes.load(Relaxed) > LOG_BYTES_MIN.max(2 * size)
+    }
+
+    /// Deletes the checkpoints and the log that only versions more than `grace` old need, and
+    /// returns the oldest version that is kept. No grace is given when no other handle is open.
+    pub async fn trim(&self, grace: Duration) -> Result<Version> {
+        self.become_leader().await?;
+        let checkpoints = self.checkpoints().await?;
+        // Asked after the listing, since a handle that opens later starts from what was listed.
+        let grace = if self.is_alone() { Duration::ZERO } else { grace };
+        let is_old = |object: &ObjectMeta| {
+            SystemTime::from(object.last_modified).elapsed().unwrap_or_default() >= grace
+        };
+        let Some((&oldest, _)) = checkpoints.iter().rfind(|(_, object)| is_old(object)) else {
+            return Ok(Version(0));
+        };
+        let earlier = checkpoints.range(..oldest).map(|(_, object)| object.location.clone());
+        delete_all(self.objects(), earlier.collect::<Vec<_>>()).await?;
+        self.log.trim(Version(oldest)).await?;
+        Ok(Version(oldest))
+    }
+
+    /// The retired files that a snapshot or a scan in this process still holds.
+    pub fn retired_in_use(&self) -> BTreeSet<FileId> {
+        self.published.retired_in_use()
+    }
+
+    /// Deletes objects of the database, of which some may be gone already.
+    pub async fn delete(&self, paths: Vec<Path>) -> Result<()> {
+        delete_all(self.objects(), paths).await
+    }
+
+    /// The newest checkpoint that is later than `after` and no later than `through`.
+    pub(crate) async fn load_checkpoint(
+        &self,
+        after: Version,
+        through: Version,
+    ) -> Result<Option<Snapshot>> {
+        let mut missing = None;
+        loop {
+            let mut versions = self.checkpoints().await?.into_keys().map(Version);
+            let Some(version) = versions.rfind(|found| *found > after && *found <= through) else {
+                return Ok(None);
+            };
+            let bytes = match self.objects().get(&path(version)).await {
+                // A newer one has replaced it since the listing.
+                Err(object_store::Error::NotFound { .. }) if missing != Some(version) => {
+                    missing = Some(version);
+                    continue;
+                }
+                found => found?.bytes().await?,
+            };
+            let unreadable = |error| StoreError::unreadable(self.name_of(path(version)), error);
+            return decode(&bytes, version).map(Some).map_err(unreadable);
+        }
+    }
+
+    async fn checkpoints(&self) -> Result<BTreeMap<u64, ObjectMeta>> {
+        list_numbered(self.objects(), FOLDER, SUFFIX).await
+    }
+}

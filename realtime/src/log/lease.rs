@@ -1,0 +1,134 @@
+//! Who leads a log in a bucket.
+//!
+//! Each leader creates `leases/<epoch>`, one above the last, and keeps rewriting it with a later
+//! expiry. The highest epoch leads. Clocks decide only when a silent leader may be replaced, and how
+//! long a leader may answer queries without asking; no write's safety rests on them.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use fulmar_catalog::stored::{seal, unseal};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{numbered_name, this_process};
+use crate::record::StoredTime;
+use crate::root::{delete_all, list_numbered};
+use crate::{Result, StoreError};
+
+const LEASE_FOLDER: &str = "leases";
+const SUFFIX: &str = ".lease";
+const MAGIC: &[u8; 4] = b"FLEA";
+
+#[derive(Serialize, Deserialize)]
+struct StoredLease {
+    candidate: u128,
+    holder: String,
+    expires_at: StoredTime,
+}
+
+/// One handle's dealings with the leases of a database.
+#[derive(Debug)]
+pub(super) struct Candidate {
+    objects: Arc<dyn ObjectStore>,
+    id: u128,
+    pub duration: Duration,
+    /// When the last renewal that proved this handle the leader began.
+    renewed_at: Mutex<Option<SystemTime>>,
+}
+
+impl Candidate {
+    pub fn new(objects: Arc<dyn ObjectStore>, duration: Duration) -> Self {
+        Self { objects, id: Uuid::new_v4().as_u128(), duration, renewed_at: Mutex::default() }
+    }
+
+    /// Leaves a third of the lease for differences between clocks. This is the wall clock, because
+    /// the monotonic one stands still while a machine sleeps.
+    pub fn holds_lease(&self) -> bool {
+        let age = self.renewed_at.lock().and_then(|renewed_at| renewed_at.elapsed().ok());
+        age.is_some_and(|age| age < self.duration * 2 / 3)
+    }
+
+    /// Takes the next epoch, unless someone else's lease is running.
+    pub async fn acquire(&self) -> Result<u64> {
+        let earlier = self.epochs().await?;
+        if let Some(&last) = earlier.last() {
+            let lease = self.read(last).await?;
+            if lease.candidate != self.id && SystemTime::from(lease.expires_at) > SystemTime::now()
+            {
+                return Err(StoreError::Locked { holder: lease.holder });
+            }
+        }
+        let (epoch, now) = (earlier.last().map_or(1, |last| last + 1), SystemTime::now());
+        if let Err(error) = self.write(epoch, now + self.duration, PutMode::Create).await {
+            // Either a rival was first, or only the reply was lost.
+            let lease = self.read(epoch).await.map_err(|_| error)?;
+            if lease.candidate != self.id {
+                return Err(StoreError::Locked { holder: lease.holder });
+            }
+        }
+        // The name may have been free only because later leaders had tidied it away.
+        self.check(epoch).await?;
+        *self.renewed_at.lock() = Some(now);
+        if let Err(error) = delete_all(&self.objects, earlier.into_iter().map(path)).await {
+            tracing::warn!(%error, "old leases could not be deleted");
+        }
+        Ok(epoch)
+    }
+
+    /// Fails if a later epoch has begun.
+    pub async fn check(&self, epoch: u64) -> Result<()> {
+        match self.epochs().await?.last() {
+            Some(&last) if last == epoch => Ok(()),
+            Some(&last) => {
+                *self.renewed_at.lock() = None;
+                Err(StoreError::Locked { holder: self.read(last).await?.holder })
+            }
+            None => Err(StoreError::unreadable(path(epoch), "it has been deleted")),
+        }
+    }
+
+    /// After a lapse, a rival may have seen the old expiry and be about to take over. So a lapsed
+    /// lease stays lapsed, and its holder competes for the next epoch like anyone else.
+    pub async fn renew(&self, epoch: u64) -> Result<()> {
+        let now = SystemTime::now();
+        self.write(epoch, now + self.duration, PutMode::Overwrite).await?;
+        self.check(epoch).await?;
+        if self.holds_lease() {
+            *self.renewed_at.lock() = Some(now);
+        }
+        Ok(())
+    }
+
+    pub async fn release(&self, epoch: u64) -> Result<()> {
+        *self.renewed_at.lock() = None;
+        self.write(epoch, SystemTime::UNIX_EPOCH, PutMode::Overwrite).await
+    }
+
+    async fn epochs(&self) -> Result<Vec<u64>> {
+        let leases = list_numbered(&self.objects, LEASE_FOLDER, SUFFIX).await?;
+        Ok(leases.into_keys().collect())
+    }
+
+    async fn read(&self, epoch: u64) -> Result<StoredLease> {
+        let bytes = self.objects.get(&path(epoch)).await?.bytes().await?;
+        unseal(MAGIC, &bytes).map_err(|error| StoreError::unreadable(path(epoch), error))
+    }
+
+    async fn write(&self, epoch: u64, expires_at: SystemTime, mode: PutMode) -> Result<()> {
+        let lease = StoredLease {
+            candidate: self.id,
+            holder: this_process(),
+            expires_at: expires_at.into(),
+        };
+        self.objects.put_opts(&path(epoch), seal(MAGIC, &lease)?.into(), mode.into()).await?;
+        Ok(())
+    }
+}
+
+fn path(epoch: u64) -> Path {
+    Path::from(LEASE_FOLDER).join(numbered_name(epoch, SUFFIX))
+}

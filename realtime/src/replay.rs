@@ -1,0 +1,124 @@
+//! Following the log: catching up with its end, and rebuilding earlier versions.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use fulmar_catalog::Version;
+use tokio::sync::Mutex;
+
+use crate::log::{Group, LOG_FOLDER, LogReader, Read};
+use crate::record::StoredGroup;
+use crate::snapshot::Step;
+use crate::{Result, Snapshot, Store, StoreError};
+
+/// A handle's place in the log.
+#[derive(Debug, Default)]
+pub(crate) struct Follower {
+    place: Mutex<Place>,
+    /// How many catch-ups have begun.
+    begun: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct Place {
+    /// With the version that it has read up to.
+    reader: Option<(Version, Box<dyn LogReader>)>,
+    /// The number of the last catch-up that succeeded.
+    finished: u64,
+}
+
+impl Store {
+    /// Publishes every record that was acknowledged before the call.
+    pub(crate) async fn catch_up(&self) -> Result<()> {
+        let begun_before = self.follower.begun.load(SeqCst);
+        let mut place = self.follower.place.lock().await;
+        // Callers that queue behind one request share the next.
+        if place.finished > begun_before {
+            return Ok(());
+        }
+        let number = self.follower.begun.fetch_add(1, SeqCst) + 1;
+        let mut gone_after = None;
+        loop {
+            let snapshot = self.current();
+            let version = snapshot.version;
+            // Taken out, so that a failure or a cancellation leaves no reader that is ahead.
+            let mut reader = match place.reader.take() {
+                Some((read_through, reader)) if read_through == version => reader,
+                _ => self.log.read_after(version),
+            };
+            match reader.read().await? {
+                Read::End => {
+                    *place = Place { reader: Some((version, reader)), finished: number };
+                    return Ok(());
+                }
+                Read::Groups(groups) => {
+                    let step = self.replay(&snapshot, &groups, Version(u64::MAX))?;
+                    let read_through = step.to;
+                    self.published.advance(step)?;
+                    groups.iter().for_each(|group| self.count_unsaved(group));
+                    place.reader = Some((read_through, reader));
+                }
+                Read::Gone if gone_after == Some(version) => {
+                    let problem = format!("the records after version {version} are missing");
+                    return Err(StoreError::damaged(self.name_of(LOG_FOLDER), problem));
+                }
+                Read::Gone => {
+                    gone_after = Some(version);
+                    self.restore_checkpoint().await?;
+                }
+            }
+        }
+    }
+
+    /// Jumps to the newest checkpoint, if that is ahead.
+    pub(crate) async fn restore_checkpoint(&self) -> Result<()> {
+        let after = self.current().version;
+        if let Some(snapshot) = self.load_checkpoint(after, Version(u64::MAX)).await? {
+            self.published.restore(snapshot);
+            self.unsaved_log_bytes.store(0, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn count_unsaved(&self, group: &Group) {
+        let bytes = group.payload.len() + self.log.group_overhead_bytes();
+        self.unsaved_log_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    /// Builds a version from the checkpoint before it and the log.
+    pub(crate) async fn rebuild(&self, version: Version) -> Result<Arc<Snapshot>> {
+        let mut snapshot = self.load_checkpoint(Version(0), version).await?.unwrap_or_default();
+        let mut reader = self.log.read_after(snapshot.version);
+        while snapshot.version < version {
+            let Read::Groups(groups) = reader.read().await? else {
+                return Err(StoreError::Invalid(format!(
+                    "version {version} is no longer kept; use a later one"
+                )));
+            };
+            snapshot.advance(self.replay(&snapshot, &groups, version)?)?;
+        }
+        Ok(Arc::new(snapshot))
+    }
+
+    /// The step over the records of `groups`, as far as `through`.
+    fn replay(&self, snapshot: &Snapshot, groups: &[Group], through: Version) -> Result<Step> {
+        let mut step = Step::after(snapshot);
+        let name =
+            |step: &Step| format!("record {} of {}", step.to.0 + 1, self.name_of(LOG_FOLDER));
+        for group in groups {
+            let group = StoredGroup::decode(&group.payload)
+                .map_err(|error| StoreError::unreadable(name(&step), error))?;
+            for record in &group.records {
+                if step.to == through {
+                    return Ok(step);
+                }
+                let transaction =
+                    record.load().map_err(|error| StoreError::unreadable(name(&step), error))?;
+                step.add(&transaction, group.committed_at.into())
+                    .map_err(|error| StoreError::damaged(name(&step), error))?;
+            }
+        }
+        Ok(step)
+    }
+}

@@ -1,0 +1,101 @@
+//! The root of a database: telling it from other folders, and chores on the objects in it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::Arc;
+
+use fulmar_catalog::stored::{FORMAT_VERSION, check_version};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+
+use crate::log::number_in_name;
+use crate::{Result, StoreError};
+
+/// The file that makes a folder a database.
+const MARKER: &str = "FULMAR";
+const MARKER_TEXT: &str = "Fulmar database, format ";
+
+/// Makes sure that `objects` holds a database that this release can read, or nothing yet. Returns
+/// which.
+pub(crate) async fn is_database(objects: &Arc<dyn ObjectStore>, place: &str) -> Result<bool> {
+    let listing = objects.list_with_delimiter(None).await?;
+    let files = listing.objects.iter().map(|object| &object.location);
+    let mut names = files.chain(&listing.common_prefixes).filter_map(Path::filename);
+    // Read after the listing, since a database that is being created gets its marker first.
+    let marker = match objects.get(&MARKER.into()).await {
+        Err(object_store::Error::NotFound { .. }) => {
+            let is_litter = |name: &str| name.starts_with('.') || name == "lost+found";
+            return match names.find(|name| !is_litter(name)) {
+                None => Ok(false),
+                Some(name) => Err(StoreError::Invalid(format!(
+                    "{place} is not a Fulmar database, and holds other things (such as `{name}`); \
+                     name a database, or a folder that is new or empty"
+                ))),
+            };
+        }
+        marker => marker?.bytes().await?,
+    };
+    let text = str::from_utf8(&marker).unwrap_or_default();
+    let version = text.strip_prefix(MARKER_TEXT).and_then(|number| number.trim().parse().ok());
+    let file = format!("{MARKER} in {place}");
+    let version = version.ok_or_else(|| StoreError::damaged(&file, "it names no format"))?;
+    check_version(version).map_err(|error| StoreError::unreadable(&file, error))?;
+    Ok(true)
+}
+
+pub(crate) async fn mark_as_database(objects: &Arc<dyn ObjectStore>) -> Result<()> {
+    let text = format!("{MARKER_TEXT}{FORMAT_VERSION}\n");
+    match objects.put_opts(&MARKER.into(), text.into(), PutMode::Create.into()).await {
+        Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Shows a local database's leader that this handle has it open, by a shared lock on the folder's
+/// marker. That needs no right to write, and ends with the process.
+#[derive(Debug)]
+pub(crate) struct Presence(File);
+
+impl Presence {
+    pub fn announce(folder: &std::path::Path) -> Result<Self> {
+        let path = folder.join(MARKER);
+        let file = File::open(&path).and_then(|file| file.lock_shared().map(|()| file));
+        Ok(Self(file.map_err(|error| StoreError::io("lock", &path, error))?))
+    }
+
+    /// Whether no other handle has the database open. Only the leader may ask.
+    pub fn is_alone(&self) -> bool {
+        let is_alone = self.0.try_lock().is_ok();
+        // Even a failed attempt gives up the shared lock.
+        self.0.lock_shared().is_ok() && is_alone
+    }
+}
+
+/// The objects in `folder` whose names are a number and `suffix`.
+pub(crate) async fn list_numbered(
+    objects: &Arc<dyn ObjectStore>,
+    folder: &str,
+    suffix: &str,
+) -> Result<BTreeMap<u64, ObjectMeta>> {
+    let found: Vec<_> = objects.list(Some(&folder.into())).try_collect().await?;
+    let numbered =
+        |object: ObjectMeta| Some((number_in_name(object.location.filename()?, suffix)?, object));
+    Ok(found.into_iter().filter_map(numbered).collect())
+}
+
+/// Deletes objects, of which some may be gone already.
+pub(crate) async fn delete_all(
+    objects: &Arc<dyn ObjectStore>,
+    paths: impl IntoIterator<Item = Path>,
+) -> Result<()> {
+    let paths: Vec<_> = paths.into_iter().map(Ok).collect();
+    let mut outcomes = objects.delete_stream(stream::iter(paths).boxed());
+    while let Some(outcome) = outcomes.next().await {
+        match outcome {
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
