@@ -63,7 +63,7 @@ impl Store {
     /// Takes the right to write and catches up, so that a large write can fail before its work.
     pub async fn become_leader(&self) -> Result<()> {
         if self.is_leader() {
-            return Ok(());
+            return self.check_is_in_place();
         }
         self.with_writer(|this| async move {
             this.lead(&mut *this.leader.writer.lock().await).await.map(drop)
@@ -150,6 +150,7 @@ impl Store {
             return Ok(writer);
         }
         self.check_is_open()?;
+        self.check_is_in_place()?;
         if !self.is_marked.load(SeqCst) {
             root::mark_as_database(self.objects()).await?;
             self.is_marked.store(true, SeqCst);

@@ -47,7 +47,11 @@ impl Store {
                 Some((read_through, reader)) if read_through == version => reader,
                 _ => self.log.read_after(version),
             };
-            match reader.read().await? {
+            let read = reader.read().await?;
+            if !matches!(read, Read::End) {
+                self.check_is_in_place()?;
+            }
+            match read {
                 Read::End => {
                     *place = Place { reader: Some((version, reader)), finished: number };
                     return Ok(());

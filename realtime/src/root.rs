@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use fulmar_catalog::stored::{FORMAT_VERSION, check_version};
@@ -62,6 +63,11 @@ impl Presence {
         let path = folder.join(MARKER);
         let file = File::open(&path).and_then(|file| file.lock_shared().map(|()| file));
         Ok(Self(file.map_err(|error| StoreError::io("lock", &path, error))?))
+    }
+
+    /// Whether the database has been deleted. Another may have taken its place.
+    pub fn is_deleted(&self) -> bool {
+        self.0.metadata().is_ok_and(|marker| marker.nlink() == 0)
     }
 
     /// Whether no other handle has the database open. Only the leader may ask.

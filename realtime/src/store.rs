@@ -184,6 +184,15 @@ impl Store {
         if self.is_closed.load(SeqCst) { Err(StoreError::Closed) } else { Ok(()) }
     }
 
+    /// Keeps a handle that outlived its folder from mixing its history with another database's.
+    pub(crate) fn check_is_in_place(&self) -> Result<()> {
+        if self.presence.lock().as_ref().is_some_and(Presence::is_deleted) {
+            let problem = "it has been deleted since it was opened; open the database again";
+            return Err(StoreError::unreadable(&self.objects, problem));
+        }
+        Ok(())
+    }
+
     pub(crate) fn refuse_more_work(&self) {
         self.is_closed.store(true, SeqCst);
         self.published.catalog_changed.notify_waiters();

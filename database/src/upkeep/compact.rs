@@ -36,6 +36,7 @@ impl Chores {
         let Some((writer, merges)) = snapshot.catalog.table(id).map(plan) else { return Ok(()) };
         drop(snapshot);
         for mut files in merges {
+            self.store.become_leader().await?;
             files.sort_by_key(|file| file.id);
             let outputs = writer.merge(&self.storage.files, &files).await?;
             let inputs = files.into_iter().map(|file| file.id).collect();

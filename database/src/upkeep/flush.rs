@@ -36,6 +36,7 @@ impl Chores {
         let (after, through) = (table.flushed_through, snapshot.version);
         let (writer, definition) = (self.writer(table), table.definition.clone());
         drop(snapshot);
+        self.store.become_leader().await?;
         let batches = stream::iter(segments).map(move |segment| Ok(segment.decode(&definition)?));
         let files = writer.write(batches.boxed()).await?;
         let flush = |files| vec![Change::Flush { table: id, after, through, files }];

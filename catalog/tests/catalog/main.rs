@@ -1,0 +1,158 @@
+//! Changes, and their stored form.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use fulmar_catalog::stored::{
+    FormatError, decode_catalog, decode_changes, encode_catalog, encode_changes,
+};
+use fulmar_catalog::*;
+
+const TABLE: TableId = TableId(u64::MAX);
+
+fn definition() -> Definition {
+    let pair = [Field::new("k", DataType::Utf8, false), Field::new("v", DataType::Float32, true)];
+    let fields = [
+        Field::new(
+            "at",
+            DataType::Timestamp(TimeUnit::Microsecond, Some("Asia/Tokyo".into())),
+            false,
+        ),
+        Field::new("price", DataType::Decimal128(38, 2), true)
+            .with_metadata(HashMap::from([("unit".into(), "yen".into())])),
+        Field::new_dictionary("tag", DataType::Int8, DataType::Utf8, true),
+        Field::new_map("extra", "entries", pair[0].clone(), pair[1].clone(), false, true),
+    ];
+    let mut definition = Definition::new(fields.map(Arc::new));
+    definition.columns[0].default = Some("now()".into());
+    definition.layout.sort_by = vec![SortKey { column: ColumnId(2), descending: true }];
+    use Transform::*;
+    definition.layout.partition_by = [Identity, Hour, Day, Month, Bucket(16)]
+        .map(|transform| Partitioner { column: ColumnId(1), transform })
+        .into();
+    definition
+}
+
+fn owned(id: u128) -> DataFile {
+    let column = |id, source, zone| FileColumn { id: ColumnId(id), source, zone };
+    let (low, high) = (Value::Ordinal(-5), Value::Ordinal(i128::MAX));
+    let text = Value::Bytes(b"\xff\0"[..].into());
+    DataFile {
+        id: FileId(id),
+        location: Location::Owned(format!("data/{id}.parquet")),
+        rows: 1,
+        bytes: 2,
+        decoded_bytes: 3,
+        columns: vec![
+            column(1, ColumnSource::Field(4), Zone { may_hide_nan: true, ..Zone::UNKNOWN }),
+            column(2, ColumnSource::Field(0), Zone::between(Some(low.clone()), Some(high), false)),
+            column(3, ColumnSource::Folder("a".into()), Zone::between(Some(text), None, true)),
+            column(4, ColumnSource::Field(1), Zone::NULLS),
+        ],
+        layout: definition().layout,
+        partition: vec![Some(low), None],
+        versions: Version(5)..=Version(6),
+        merged_at: Some(Version(7)),
+        generation: 8,
+    }
+}
+
+fn registered(id: u128) -> DataFile {
+    let (url, etag) = (format!("s3://bucket/{id}.parquet"), Some("tag".into()));
+    DataFile {
+        location: Location::Registered(Registration { url, etag, modified_ns: -1 }),
+        ..owned(id)
+    }
+}
+
+/// One of every kind, in an order that applies. Stored in `format-1.changes`, so only add to the
+/// end.
+fn changes() -> Vec<Change> {
+    let create = |table, name: &str| Change::CreateTable {
+        table,
+        name: name.into(),
+        definition: Arc::new(definition()),
+    };
+    let (table, other) = (TABLE, TableId(1));
+    vec![
+        create(table, "t"),
+        Change::AddFiles { table, files: vec![owned(1), registered(2), registered(3)] },
+        Change::Flush { table, after: Version(0), through: Version(2), files: vec![owned(4)] },
+        Change::Compact { table, inputs: vec![FileId(1), FileId(4)], outputs: vec![owned(5)] },
+        Change::DropFiles { table, files: vec![FileId(2)] },
+        Change::Forget { files: vec![FileId(1)] },
+        create(other, "u"),
+        Change::AddFiles { table: other, files: vec![owned(6), registered(7)] },
+        Change::Truncate { table: other },
+        Change::AddFiles { table: other, files: vec![owned(8)] },
+        Change::DropTable { table: other },
+        Change::CreateView { name: "v".into(), query: "SELECT 1".into() },
+        Change::CreateView { name: "w".into(), query: "SELECT 2".into() },
+        Change::DropView { name: "v".into() },
+        Change::Abandon { through: FileId(20) },
+    ]
+}
+
+fn catalog() -> Catalog {
+    let mut catalog = Catalog::default();
+    for (version, change) in (1..).zip(changes()) {
+        catalog.apply(&change, Version(version)).unwrap();
+    }
+    catalog
+}
+
+#[test]
+fn changes_and_catalogs_come_back_as_they_were() {
+    assert_eq!(decode_changes(&encode_changes(&changes()).unwrap()).unwrap(), changes());
+    assert_eq!(decode_catalog(&encode_catalog(&catalog()).unwrap()).unwrap(), catalog());
+}
+
+/// Never write these files again: they stand for users' data.
+#[test]
+fn the_first_format_still_reads() {
+    assert_eq!(decode_changes(include_bytes!("format-1.changes")).unwrap(), changes());
+    assert_eq!(decode_catalog(include_bytes!("format-1.catalog")).unwrap(), catalog());
+}
+
+#[test]
+fn any_damage_is_noticed() {
+    let bytes = encode_catalog(&catalog()).unwrap();
+    for position in 0..bytes.len() {
+        let mut flipped = bytes.clone();
+        flipped[position] ^= 1;
+        for damaged in [&flipped, &bytes[..position]] {
+            assert!(matches!(decode_catalog(damaged), Err(FormatError::Damaged(_))));
+        }
+    }
+    assert!(matches!(decode_changes(&bytes), Err(FormatError::Damaged(_))));
+}
+
+#[test]
+fn a_newer_format_is_told_from_damage() {
+    let mut bytes = b"FCAT\x02\0anything".to_vec();
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    assert_eq!(decode_catalog(&bytes), Err(FormatError::Newer(2)));
+}
+
+#[test]
+fn only_our_own_files_are_retired() {
+    let catalog = catalog();
+    let retired: Vec<_> = catalog.retired().iter().map(|(id, file)| (id.0, file.since.0)).collect();
+    assert_eq!(retired, [(4, 4), (6, 9), (8, 11)]);
+}
+
+#[test]
+fn a_compaction_spans_the_versions_of_its_inputs() {
+    let catalog = catalog();
+    let file = &catalog.table(TABLE).unwrap().files[&FileId(5)];
+    assert_eq!((&file.versions, file.merged_at), (&(Version(1)..=Version(2)), Some(Version(4))));
+}
+
+#[test]
+fn an_abandoned_file_cannot_be_committed() {
+    let add =
+        |file| catalog().apply(&Change::AddFiles { table: TABLE, files: vec![file] }, Version(99));
+    assert!(matches!(add(owned(20)), Err(CatalogError::Abandoned(_))));
+    assert_eq!((add(owned(21)), add(registered(19))), (Ok(()), Ok(())));
+}

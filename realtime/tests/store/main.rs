@@ -1,0 +1,8 @@
+//! The store, over both kinds of log.
+
+mod bucket;
+mod common;
+mod faults;
+mod folder;
+mod memtable;
+mod suite;
