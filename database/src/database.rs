@@ -4,36 +4,34 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, TableProvider};
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProviderList, TableProvider};
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
+use fulmar_exec::files::{Address, FileReader, ObjectStores};
+use fulmar_exec::{ColumnCache, Settings, Storage};
+use fulmar_provider::{Batches, Matching, Tables};
+use fulmar_realtime::Store;
+use futures::{StreamExt, stream};
 
-use crate::{Error, Options, ParamValues, Result, Rows};
-
-fn missing<T>() -> Result<T> {
-    Err(Error::unsupported("this call", "it is being written"))
-}
+use crate::catalog::{CATALOG, Catalog, StoredSql};
+use crate::planning::{Planner, no_such_table};
+use crate::settings::{self, Context};
+use crate::upkeep::Upkeep;
+use crate::{Error, LoadOptions, Options, Result, Session};
 
 /// An open database. Clones share it. It needs a multi-threaded Tokio runtime.
 #[derive(Clone, Debug)]
-pub struct Database {}
+pub struct Database(pub(crate) Arc<Shared>);
 
-/// How far a load has come.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LoadProgress {
-    pub rows: u64,
-    pub bytes_read: u64,
-    pub bytes_total: u64,
-}
-
-/// How to load files.
-#[derive(Clone, Default)]
-pub struct LoadOptions {
-    /// The options of `COPY … FROM`, such as `("null", "NA")` or `("format", "parquet")`.
-    pub format: Vec<(String, String)>,
-    /// `sort_by` and `partition_by`, for a table that the load creates.
-    pub table: Vec<(String, String)>,
-    /// Called after every batch.
-    pub on_progress: Option<Arc<dyn Fn(LoadProgress) + Send + Sync>>,
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub address: Address,
+    pub options: Options,
+    pub tables: Tables,
+    pub upkeep: Upkeep,
+    /// What a new session starts with.
+    pub context: Arc<Context>,
 }
 
 impl Database {
@@ -42,79 +40,133 @@ impl Database {
         Self::open_with(location, Options::default()).await
     }
 
-    pub async fn open_with(_location: impl AsRef<Path>, _options: Options) -> Result<Self> {
-        missing()
+    pub async fn open_with(location: impl AsRef<Path>, mut options: Options) -> Result<Self> {
+        let mut config = settings::defaults();
+        for (name, value) in &options.settings {
+            settings::set(&mut config, name, value)?;
+        }
+        let memory = Arc::new(FairSpillPool::new(options.memory_limit_bytes as usize));
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(memory).build_arc()?;
+
+        let location = location.as_ref();
+        let address = Address::parse(location.to_str().ok_or_else(|| {
+            Error::invalid(format!("the path {} is not UTF-8; rename it", location.display()))
+        })?)?;
+        options.store.encoding = options.encoding;
+        options.upkeep.write = options.write.clone();
+        let store = open_store(&address, &options).await?;
+        let storage = Arc::new(Storage {
+            snapshots: store.clone(),
+            files: Arc::new(FileReader::new(store.objects().clone(), Some(address.clone()))),
+            cache: ColumnCache::new(options.cache_bytes, options.encoding),
+        });
+        let upkeep = Upkeep::start(store.clone(), storage.clone(), options.upkeep.clone());
+
+        Ok(Self(Arc::new_cyclic(|shared| {
+            let tables = Tables {
+                store,
+                storage,
+                scan_rules: fulmar_planner_rules::scan_rules().into(),
+                planner: Arc::new(StoredSql(shared.clone())),
+                write_options: options.write.clone(),
+            };
+            let builder = SessionStateBuilder::new_with_default_features()
+                .with_config(config.into())
+                .with_runtime_env(runtime);
+            let state = install(builder, Catalog::new(&tables, &address, None)).build();
+            Shared { address, options, tables, upkeep, context: Context::new(state) }
+        })))
     }
 
-    /// A new session, with its own settings.
+    /// A new session, with its own settings. It costs next to nothing.
     pub fn session(&self) -> Session {
-        Session {}
+        Session::new(self.clone())
     }
 
     /// Adds rows, all or none, matching columns by name. Returns their number once durable.
     pub async fn insert(
         &self,
-        _table: &str,
-        _batches: impl IntoIterator<Item = RecordBatch>,
+        table: &str,
+        batches: impl IntoIterator<Item = RecordBatch>,
     ) -> Result<u64> {
-        missing()
+        let batches: Vec<_> = batches.into_iter().map(Ok).collect();
+        self.insert_batches(table, stream::iter(batches).boxed()).await
     }
 
     /// As [`Self::insert`], in bounded memory.
-    pub async fn insert_stream(&self, _: &str, _: SendableRecordBatchStream) -> Result<u64> {
-        missing()
+    pub async fn insert_stream(&self, table: &str, rows: SendableRecordBatchStream) -> Result<u64> {
+        self.insert_batches(table, rows.boxed()).await
+    }
+
+    async fn insert_batches(&self, table: &str, rows: Batches) -> Result<u64> {
+        let planner = self.planner().await?;
+        Ok(self.0.tables.insert(planner.table(table)?, rows, Matching::ByName).await?)
     }
 
     /// Copies files (paths, globs, folders or URLs) into a table, which is created if it is
     /// missing. Adds all their rows or none, and returns their number.
-    pub async fn load(&self, _table: &str, _sources: &[String], _: LoadOptions) -> Result<u64> {
-        missing()
+    pub async fn load(&self, table: &str, sources: &[String], options: LoadOptions) -> Result<u64> {
+        crate::load::load(&self.planner().await?, table, sources, options).await
     }
 
-    /// One table, to register in another DataFusion context.
-    pub async fn table(&self, _name: &str) -> Result<Arc<dyn TableProvider>> {
-        missing()
+    /// One table or view, to register in another DataFusion context.
+    pub async fn table(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
+        let found = self.0.tables.schema_provider().table(name).await?;
+        found.ok_or_else(|| no_such_table(name))
     }
 
-    /// Every table and view, under the schema `public`, to register in another context.
+    /// The schemas `public`, with every table and view, and `system`, to register in another
+    /// DataFusion context.
     pub fn catalog(&self) -> Arc<dyn CatalogProvider> {
-        Arc::new(MemoryCatalogProvider::new())
+        Catalog::new(&self.0.tables, &self.0.address, Some(self.clone()))
     }
 
-    /// Adds the catalog `fulmar`, the planner rules and the functions to the user's own session.
+    /// Adds the catalog `fulmar`, the planner rules, the functions and the `fulmar.*` settings to
+    /// the user's own session. Call it last, just before `build`.
     pub fn install(&self, builder: SessionStateBuilder) -> SessionStateBuilder {
-        builder
+        install(builder, self.catalog())
     }
 
     /// Stops background work and gives up the right to write. Later calls fail.
+    ///
+    /// Every acknowledged write is durable without this.
     pub async fn close(&self) -> Result<()> {
-        missing()
+        self.0.upkeep.close().await;
+        Ok(self.0.tables.store.close().await?)
+    }
+
+    /// Plans against the newest version, with the settings that sessions start with.
+    pub(crate) async fn planner(&self) -> Result<Planner<'_>> {
+        Planner::new(&self.0, self.0.context.clone()).await
     }
 }
 
-/// Runs statements, and holds what `SET` has set. It may be shared between threads.
-#[derive(Debug)]
-pub struct Session {}
-
-impl Session {
-    /// Runs one statement. A change has been made by the time this returns; a query runs as its
-    /// rows are read. Dropping the future or the rows cancels it.
-    pub async fn sql(&self, _text: &str) -> Result<Rows> {
-        missing()
-    }
-
-    /// Runs one statement with values for `$1`, `$2`, … (or `?`), or for `$name`.
-    pub async fn sql_with(&self, _text: &str, _: impl Into<ParamValues>) -> Result<Rows> {
-        missing()
-    }
+async fn open_store(address: &Address, options: &Options) -> Result<Arc<Store>> {
+    let options = options.store.clone();
+    Ok(match address {
+        Address::Local(folder) => Store::open_folder(folder, options).await?,
+        Address::Bucket { .. } => {
+            Store::open_bucket(ObjectStores::default().rooted_at(address)?, options).await?
+        }
+        Address::Web(_) => {
+            let remedy = "use a folder, or an s3://, gs:// or az:// URL";
+            return Err(Error::unsupported(format!("a database at {address}"), remedy));
+        }
+    })
 }
 
-/// Cuts a script into its statements, without their semicolons.
-pub fn split_statements(_script: &str) -> Result<Vec<&str>> {
-    missing()
-}
-
-/// Whether the text ends with a semicolon that is outside any string or comment.
-pub fn is_complete(_text: &str) -> bool {
-    true
+fn install(
+    mut builder: SessionStateBuilder,
+    catalog: Arc<dyn CatalogProvider>,
+) -> SessionStateBuilder {
+    let options = builder.config().get_or_insert_default().options_mut();
+    options.extensions.insert(Settings::of(options));
+    if options.catalog.default_catalog == CATALOG {
+        // `build` would put an empty catalog in the place of ours.
+        options.catalog.create_default_catalog_and_schema = false;
+    }
+    let catalogs =
+        builder.catalog_list().get_or_insert_with(|| Arc::new(MemoryCatalogProviderList::new()));
+    catalogs.register_catalog(CATALOG.to_owned(), catalog);
+    fulmar_planner_rules::install(builder)
 }

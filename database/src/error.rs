@@ -1,11 +1,16 @@
 //! What can go wrong, grouped by the caller's next step.
 
+use std::any::Any;
 use std::error::Error as StdError;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
 use fulmar_catalog::CatalogError;
+use fulmar_formats::TextError;
 use fulmar_realtime::StoreError;
+
+use crate::limits::BRACKET_DEPTH;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -53,6 +58,12 @@ impl Error {
     /// Says that `feature` is not supported, and what to do instead.
     pub(crate) fn unsupported(feature: impl std::fmt::Display, remedy: &str) -> Self {
         Self::new(ErrorKind::Unsupported, format!("{feature} is not supported; {remedy}"))
+    }
+
+    pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let cause = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Self::new(ErrorKind::Internal, format!("internal error, please report it: {cause}"))
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -138,14 +149,19 @@ impl From<ArrowError> for Error {
     }
 }
 
-impl From<datafusion::sql::sqlparser::parser::ParserError> for Error {
-    fn from(error: datafusion::sql::sqlparser::parser::ParserError) -> Self {
-        use datafusion::sql::sqlparser::parser::ParserError::*;
+impl From<TextError> for Error {
+    fn from(error: TextError) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
         match error {
-            TokenizerError(cause) | ParserError(cause) => {
+            ParserError::TokenizerError(cause) | ParserError::ParserError(cause) => {
                 Self::invalid(format!("syntax error: {cause}"))
             }
-            RecursionLimitExceeded => Self::invalid("the statement is nested too deeply"),
+            ParserError::RecursionLimitExceeded => BRACKET_DEPTH.exceeded(),
         }
     }
 }

@@ -1,6 +1,12 @@
 //! How a database is opened.
 
-use crate::{Encoding, Result, StoreOptions, UpkeepOptions};
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use bytesize::ByteSize;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use crate::{Encoding, Error, Result, StoreOptions, UpkeepOptions, WriteOptions, settings};
 
 /// How a database is opened. The defaults suit the memory of the machine or its container.
 #[derive(Clone, Debug)]
@@ -13,27 +19,76 @@ pub struct Options {
     pub encoding: Encoding,
     pub store: StoreOptions,
     pub upkeep: UpkeepOptions,
+    /// How rows are written to files. It overrides `upkeep.write`.
+    pub write: WriteOptions,
     /// What every session starts with, as `SET name = value` would set it.
     pub settings: Vec<(String, String)>,
 }
 
+/// For a system that does not tell.
+const ASSUMED_MEMORY_BYTES: u64 = 4 << 30;
+
+/// The memory of the machine, or the limit of this process's control group if that is lower.
+static MEMORY_BYTES: LazyLock<u64> = LazyLock::new(|| {
+    let memory = MemoryRefreshKind::nothing().with_ram();
+    let system = System::new_with_specifics(RefreshKind::nothing().with_memory(memory));
+    system.map_or(ASSUMED_MEMORY_BYTES, |system| {
+        system.cgroup_limits().map_or(system.total_memory(), |group| group.total_memory)
+    })
+});
+
 impl Default for Options {
     fn default() -> Self {
+        // Together these leave about a fifth for what is not counted.
+        let share = |percent: u64| *MEMORY_BYTES / 100 * percent;
+        let (mut store, mut write) = (StoreOptions::default(), WriteOptions::default());
+        store.memtable_bytes_max = store.memtable_bytes_max.min(share(10) as usize);
+        write.buffer_bytes_max = write.buffer_bytes_max.min(share(5) as usize);
         Self {
-            cache_bytes: 1 << 30,
-            memory_limit_bytes: 1 << 30,
+            cache_bytes: share(30),
+            memory_limit_bytes: share(35),
             encoding: Encoding::Adaptive,
-            store: StoreOptions::default(),
+            store,
             upkeep: UpkeepOptions::default(),
+            write,
             settings: Vec::new(),
         }
     }
 }
 
 impl Options {
-    /// Sets an option (`fulmar.cache_size`, `fulmar.memory_limit`, …) or a session's setting.
+    /// Sets `fulmar.cache_size`, `fulmar.memory_limit`, `fulmar.memtable_size` or
+    /// `fulmar.flush_size` to a size such as `2GB`; `fulmar.encoding`; or else a session's setting.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        self.settings.push((name.to_owned(), value.to_owned()));
+        let bytes = || {
+            ByteSize::from_str(value).map(|size| size.as_u64()).map_err(|_| {
+                Error::invalid(format!(
+                    "`{name}` takes a size such as 512MB or 2GiB, not `{value}`"
+                ))
+            })
+        };
+        match name.to_ascii_lowercase().as_str() {
+            "fulmar.cache_size" => self.cache_bytes = bytes()?,
+            "fulmar.memory_limit" => self.memory_limit_bytes = bytes()?,
+            "fulmar.memtable_size" => self.store.memtable_bytes_max = bytes()? as usize,
+            "fulmar.flush_size" => self.upkeep.flush_bytes = bytes()? as usize,
+            "fulmar.encoding" => self.encoding = value.parse().map_err(Error::invalid)?,
+            _ => {
+                settings::set(&mut settings::defaults(), name, value)?;
+                self.settings.push((name.to_owned(), value.to_owned()));
+            }
+        }
         Ok(())
+    }
+
+    /// The sizes that [`Self::set`] takes: each one's name, bytes and meaning.
+    pub(crate) fn sizes(&self) -> [(&'static str, u64, &'static str); 4] {
+        let (memtable, flush) = (self.store.memtable_bytes_max, self.upkeep.flush_bytes);
+        [
+            ("fulmar.cache_size", self.cache_bytes, "The most that the column cache holds"),
+            ("fulmar.memory_limit", self.memory_limit_bytes, "The most that queries hold together"),
+            ("fulmar.memtable_size", memtable as u64, "Writers wait while memtables hold more"),
+            ("fulmar.flush_size", flush as u64, "A memtable is flushed once it holds this much"),
+        ]
     }
 }

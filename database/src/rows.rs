@@ -1,6 +1,7 @@
 //! The result of a statement.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -19,7 +20,7 @@ use crate::{Error, Result};
 pub enum Outcome {
     /// It is a query, and the rows are its answer.
     Rows,
-    /// It added, removed or copied this many rows. They are one row, with the column `count`.
+    /// It added or copied this many rows. The result is one row, with the column `count`.
     Count(u64),
     /// It has nothing to report: there are no columns and no rows.
     Done,
@@ -42,13 +43,13 @@ impl Rows {
     }
 
     pub(crate) fn counted(rows: u64) -> Result<Self> {
-        let count = Self::single("count", Arc::new(UInt64Array::from(vec![rows])))?;
-        Ok(Self { outcome: Outcome::Count(rows), ..count })
+        Ok(Self { outcome: Outcome::Count(rows), ..Self::number("count", rows)? })
     }
 
-    /// A result of one column.
-    pub(crate) fn single(name: &str, values: ArrayRef) -> Result<Self> {
-        Ok(Self::from_batch(RecordBatch::try_from_iter([(name, values)])?))
+    /// A result of one row and one column.
+    pub(crate) fn number(name: &str, value: u64) -> Result<Self> {
+        let column: ArrayRef = Arc::new(UInt64Array::from(vec![value]));
+        Ok(Self::from_batch(RecordBatch::try_from_iter([(name, column)])?))
     }
 
     pub(crate) fn from_batch(batch: RecordBatch) -> Self {
@@ -79,7 +80,13 @@ impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.batches.poll_next_unpin(context).map_err(Error::from)
+        match catch_unwind(AssertUnwindSafe(|| self.batches.poll_next_unpin(context))) {
+            Ok(poll) => poll.map_err(Error::from),
+            Err(panic) => {
+                self.batches = Box::pin(EmptyRecordBatchStream::new(self.schema()));
+                Poll::Ready(Some(Err(Error::panicked(panic.as_ref()))))
+            }
+        }
     }
 }
 

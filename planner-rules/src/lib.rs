@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 
+pub use corrections::correct;
 use corrections::{BothZeros, Corrections};
 pub use scan::{plan_rules, scan_rules};
 

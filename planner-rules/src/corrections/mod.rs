@@ -62,11 +62,17 @@ fn correct_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         (_, [input]) => input.schema().clone(),
         (_, inputs) => merge_schema(inputs).into(),
     };
-    rewrite_expressions(node, |expr| {
-        let unchanged = Transformed::no(expr);
-        CORRECTIONS
-            .iter()
-            .try_fold(unchanged, |expr, correct| expr.transform_data(|expr| correct(expr, &schema)))
+    rewrite_expressions(node, |expr| correct_root(expr, &schema))
+}
+
+/// Corrects an expression that is outside any plan. Its types must have been coerced.
+pub fn correct(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(expr.transform_up(|expr| correct_root(expr, schema))?.data)
+}
+
+fn correct_root(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    CORRECTIONS.iter().try_fold(Transformed::no(expr), |expr, correct| {
+        expr.transform_data(|expr| correct(expr, schema))
     })
 }
 

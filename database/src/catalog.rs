@@ -1,0 +1,69 @@
+//! The database as a DataFusion catalog.
+
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use datafusion::catalog::{CatalogProvider, SchemaProvider};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use fulmar_exec::files::Address;
+use fulmar_provider::{SqlPlanner, Tables};
+use fulmar_realtime::StoreError;
+
+use crate::database::Shared;
+use crate::planning::plan_constant;
+use crate::system::SystemSchema;
+use crate::{Database, Result};
+
+pub(crate) const CATALOG: &str = "fulmar";
+pub(crate) const PUBLIC: &str = "public";
+const SYSTEM: &str = "system";
+
+#[derive(Debug)]
+pub(crate) struct Catalog {
+    public: Arc<dyn SchemaProvider>,
+    system: Arc<dyn SchemaProvider>,
+    /// Keeps the database open for a foreign session. The database's own catalog must not.
+    _owner: Option<Database>,
+}
+
+impl Catalog {
+    pub fn new(tables: &Tables, address: &Address, owner: Option<Database>) -> Arc<Self> {
+        let system = Arc::new(SystemSchema { tables: tables.clone(), address: address.clone() });
+        Arc::new(Self { public: tables.schema_provider(), system, _owner: owner })
+    }
+}
+
+impl CatalogProvider for Catalog {
+    fn schema_names(&self) -> Vec<String> {
+        vec![PUBLIC.to_owned(), SYSTEM.to_owned()]
+    }
+
+    fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
+        match name {
+            PUBLIC => Some(self.public.clone()),
+            SYSTEM => Some(self.system.clone()),
+            _ => None,
+        }
+    }
+}
+
+/// Plans views and defaults for the providers, which the database owns in turn.
+#[derive(Debug)]
+pub(crate) struct StoredSql(pub Weak<Shared>);
+
+impl StoredSql {
+    fn database(&self) -> Result<Database> {
+        Ok(Database(self.0.upgrade().ok_or(StoreError::Closed)?))
+    }
+}
+
+#[async_trait]
+impl SqlPlanner for StoredSql {
+    async fn plan_view(&self, query: &str) -> datafusion::common::Result<LogicalPlan> {
+        Ok(self.database()?.planner().await?.plan_view(query, &[]).await?)
+    }
+
+    fn plan_default(&self, expression: &str) -> datafusion::common::Result<Expr> {
+        Ok(plan_constant(&self.database()?.0.context, expression)?)
+    }
+}

@@ -1,0 +1,165 @@
+//! Files that a statement reads where they lie: Parquet, CSV or JSON lines.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::runtime::SpawnedTask;
+
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::streaming::PartitionStream;
+use fulmar_exec::files::Address;
+use fulmar_formats::{TextFile, TextFormat, TextOptions};
+use fulmar_provider::{FoundFile, ParquetFiles};
+use fulmar_realtime::StoreError;
+
+use crate::planning::Planner;
+use crate::syntax::NamedOptions;
+use crate::{Error, Result};
+
+/// How many batches the reader of text may be ahead of their user.
+const READ_AHEAD_BATCHES: usize = 2;
+
+pub(crate) struct Files {
+    pub bytes: u64,
+    pub contents: Contents,
+}
+
+pub(crate) enum Contents {
+    Parquet(Arc<ParquetFiles>),
+    Text(TextFiles),
+}
+
+impl Files {
+    pub async fn find(
+        planner: &Planner<'_>,
+        patterns: &[String],
+        options: &NamedOptions,
+    ) -> Result<Self> {
+        let tables = &planner.database.tables;
+        let found = tables.find_files(patterns).await?;
+        let bytes = found.iter().map(|file| file.bytes).sum();
+        if are_parquet(&found, options)? {
+            if let Some((name, _)) = options.iter().find(|(name, _)| name != "format") {
+                return Err(Error::invalid(format!("Parquet files take no option `{name}`")));
+            }
+            return Ok(Self {
+                bytes,
+                contents: Contents::Parquet(tables.parquet_files(found).await?),
+            });
+        }
+        let mut text = TextFiles::default();
+        let zone = planner.context.options().execution.time_zone.as_ref();
+        text.options.time_zone = zone.and_then(|zone| zone.parse().ok());
+        for (name, value) in options {
+            text.options.set(name, value)?;
+        }
+        for file in &found {
+            text.add(tables.text_file(file)?, file.bytes);
+        }
+        Ok(Self { bytes, contents: Contents::Text(text) })
+    }
+
+    pub fn has_known_extension(name: &str) -> bool {
+        is_parquet_name(name) || TextFormat::from_file_name(name).is_some()
+    }
+
+    pub async fn provider(self) -> Result<Arc<dyn TableProvider>> {
+        let files = match self.contents {
+            Contents::Parquet(files) => return Ok(files.provider()),
+            Contents::Text(files) => files,
+        };
+        let schema = files.infer_schema().await?;
+        let partition = Arc::new(TextPartition { files, schema: schema.clone() });
+        Ok(Arc::new(StreamingTable::try_new(schema, vec![partition])?))
+    }
+}
+
+pub(crate) fn is_parquet_name(name: &str) -> bool {
+    let extension = name.rsplit_once('.').unwrap_or_default().1.to_ascii_lowercase();
+    matches!(extension.as_str(), "parquet" | "parq" | "pq")
+}
+
+/// Whether the files are Parquet rather than text, by the `format` option or else their names.
+fn are_parquet(files: &[FoundFile], options: &NamedOptions) -> Result<bool> {
+    if let Some((_, format)) = options.iter().rfind(|(name, _)| name == "format") {
+        return Ok(format.eq_ignore_ascii_case("parquet"));
+    }
+    let name = |file: &&FoundFile| match &file.address {
+        Address::Web(url) => url.path().to_owned(),
+        other => other.to_string(),
+    };
+    match files.iter().partition::<Vec<_>, _>(|file| is_parquet_name(&name(file))) {
+        (parquet, others) if parquet.is_empty() || others.is_empty() => Ok(others.is_empty()),
+        (parquet, others) => Err(Error::invalid(format!(
+            "{} is Parquet but {} is not; match one kind, as in '*.parquet'",
+            parquet[0].address, others[0].address
+        ))),
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TextFiles {
+    files: Vec<TextFile>,
+    options: TextOptions,
+    bytes: u64,
+    /// How far into the files, laid end to end, the latest read came.
+    pub position: Arc<AtomicU64>,
+}
+
+impl TextFiles {
+    fn add(&mut self, file: TextFile, bytes: u64) {
+        self.bytes += bytes;
+        self.files.push(file);
+    }
+
+    pub async fn infer_schema(&self) -> Result<SchemaRef> {
+        let Self { files, options, .. } = self.clone();
+        let task =
+            SpawnedTask::spawn_blocking(move || fulmar_formats::infer_schema(&files, &options));
+        Ok(task.join_unwind().await.map_err(|_| StoreError::Closed)??)
+    }
+
+    /// The rows, file after file. `schema_of` blocks, and says which columns to read from a file.
+    pub fn read(
+        &self,
+        schema: SchemaRef,
+        schema_of: impl Fn(&TextFile, &TextOptions) -> Result<SchemaRef> + Send + 'static,
+    ) -> SendableRecordBatchStream {
+        let Self { files, options, .. } = self.clone();
+        let mut stream = RecordBatchReceiverStreamBuilder::new(schema, READ_AHEAD_BATCHES);
+        let sender = stream.tx();
+        stream.spawn_blocking(move || {
+            for file in &files {
+                let batches = fulmar_formats::read(file, schema_of(file, &options)?, &options);
+                for batch in batches.map_err(Error::from)? {
+                    if sender.blocking_send(Ok(batch.map_err(Error::from)?)).is_err() {
+                        return Ok(());
+                    }
+                }
+            }
+            Ok(())
+        });
+        stream.build()
+    }
+}
+
+#[derive(Debug)]
+struct TextPartition {
+    files: TextFiles,
+    schema: SchemaRef,
+}
+
+impl PartitionStream for TextPartition {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let schema = self.schema.clone();
+        self.files.read(schema.clone(), move |_, _| Ok(schema.clone()))
+    }
+}

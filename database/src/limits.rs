@@ -1,0 +1,68 @@
+//! How large a statement may be. Parsing, planning and running it all recurse, and some of
+//! DataFusion's rewrites copy their operands, so these bound both the stack and the time.
+
+use crate::{Error, Result};
+
+/// The most of something that a statement may have.
+pub(crate) struct Limit {
+    pub most: usize,
+    what: &'static str,
+    remedy: &'static str,
+}
+
+const IN_STEPS: &str = "compute it in steps, with CREATE TABLE … AS";
+
+pub(crate) const STATEMENT_BYTES: Limit = Limit {
+    most: 4 << 20,
+    what: "bytes",
+    remedy: "split it, or load the rows from a file with COPY",
+};
+
+/// Checked before parsing, because `1 + 1 + …` parses to a tree that is as deep as it is long.
+pub(crate) const OPERATORS_IN_A_ROW: Limit = Limit {
+    most: 4096,
+    what: "operators and keywords in one expression",
+    remedy: "use an IN list or a join",
+};
+
+pub(crate) const BRACKET_DEPTH: Limit =
+    Limit { most: 64, what: "levels of nesting", remedy: IN_STEPS };
+
+/// A chain of `AND` or `OR` is balanced first, so it counts for little.
+pub(crate) const EXPRESSION_DEPTH: Limit =
+    Limit { most: 256, what: "operators applied one to the result of another", remedy: IN_STEPS };
+
+/// Each level doubles the size of the expression.
+pub(crate) const DOUBLING_DEPTH: Limit = Limit {
+    most: 8,
+    what: "levels of coalesce, nvl or BETWEEN within each other's first argument",
+    remedy: "give one coalesce all the values",
+};
+
+pub(crate) const TABLE_REFERENCES: Limit = Limit {
+    most: 512,
+    what: "SELECTs and tables, counting a WITH query each time it is used",
+    remedy: IN_STEPS,
+};
+
+pub(crate) const JOINED_TABLES: Limit =
+    Limit { most: 64, what: "tables in one FROM clause", remedy: IN_STEPS };
+
+pub(crate) const PLAN_DEPTH: Limit =
+    Limit { most: 256, what: "steps that feed one another, counting its views", remedy: IN_STEPS };
+
+pub(crate) const PLAN_STEPS: Limit =
+    Limit { most: 8192, what: "steps, counting its views", remedy: IN_STEPS };
+
+pub(crate) const VIEW_DEPTH: Limit = Limit { most: 32, what: "levels of views", remedy: IN_STEPS };
+
+impl Limit {
+    pub fn check(&self, amount: usize) -> Result<()> {
+        if amount > self.most { Err(self.exceeded()) } else { Ok(()) }
+    }
+
+    pub fn exceeded(&self) -> Error {
+        let Self { most, what, remedy } = self;
+        Error::invalid(format!("the statement has more than {most} {what}; {remedy}"))
+    }
+}

@@ -1,0 +1,133 @@
+//! Copies files into a table: `COPY … FROM`, and [`Database::load`](crate::Database::load).
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use fulmar_catalog::{ColumnDefinition, Table};
+use fulmar_provider::{Batches, Matching};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::files::{Contents, Files};
+use crate::planning::Planner;
+use crate::statements::{insert, tables};
+use crate::syntax::{Columns, CopyFrom};
+use crate::{Error, Result};
+
+/// How far a load has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LoadProgress {
+    pub rows: u64,
+    pub bytes_read: u64,
+    pub bytes_total: u64,
+}
+
+type OnProgress = Arc<dyn Fn(LoadProgress) + Send + Sync>;
+
+/// How to load files.
+#[derive(Clone, Default)]
+pub struct LoadOptions {
+    /// The options of `COPY … FROM`, such as `("null", "NA")` or `("format", "parquet")`.
+    pub format: Vec<(String, String)>,
+    /// `sort_by` and `partition_by`. A table that exists must already have these.
+    pub table: Vec<(String, String)>,
+    /// Called after every batch.
+    pub on_progress: Option<OnProgress>,
+}
+
+impl fmt::Debug for LoadOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut options = f.debug_struct("LoadOptions");
+        options.field("format", &self.format).field("table", &self.table).finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn copy_from(planner: &Planner<'_>, copy: CopyFrom) -> Result<u64> {
+    let table = planner.table(&copy.table)?;
+    let files = Files::find(planner, &copy.patterns, &copy.options).await?;
+    append(planner, table, &copy.columns, files, None).await
+}
+
+pub(crate) async fn load(
+    planner: &Planner<'_>,
+    name: &str,
+    sources: &[String],
+    options: LoadOptions,
+) -> Result<u64> {
+    let files = Files::find(planner, sources, &options.format).await?;
+    if planner.catalog().table_named(name).is_some() || planner.catalog().view(name).is_some() {
+        let table = planner.table(name)?;
+        let wanted = tables::infer(&table.definition.schema(), &options.table)?.layout;
+        if !options.table.is_empty() && wanted != table.definition.layout {
+            return Err(Error::invalid(format!(
+                "`{name}` exists with another sort_by or partition_by; leave those options out"
+            )));
+        }
+        return append(planner, table, &Columns::All, files, options.on_progress).await;
+    }
+    // Inferring reads every file, which is wasted if another process is the writer.
+    planner.database.tables.store.become_leader().await?;
+    let schema = match &files.contents {
+        Contents::Parquet(parquet) => parquet.schema(),
+        Contents::Text(text) => text.infer_schema().await?,
+    };
+    let definition = tables::infer(&schema, &options.table)?;
+    let rows = read(&files, &definition.columns, options.on_progress);
+    Ok(planner.database.tables.create_table(name, definition, Some(rows), None).await?)
+}
+
+async fn append(
+    planner: &Planner<'_>,
+    table: &Table,
+    listed: &Columns,
+    files: Files,
+    on_progress: Option<OnProgress>,
+) -> Result<u64> {
+    if matches!((listed, &files.contents), (Columns::Listed(_), Contents::Parquet(_))) {
+        let remedy = "use INSERT INTO … (columns) SELECT … FROM 'path'";
+        return Err(Error::unsupported("a list of columns with Parquet files", remedy));
+    }
+    let rows = read(&files, &insert::select(&table.definition, listed)?, on_progress);
+    Ok(planner.database.tables.insert(table, rows, Matching::ByName).await?)
+}
+
+/// Text is read in the types of `columns`. Parquet has its own, which the table converts.
+fn read(files: &Files, columns: &[ColumnDefinition], on_progress: Option<OnProgress>) -> Batches {
+    let bytes_total = files.bytes;
+    let (batches, bytes_after): (_, Box<dyn Fn(u64) -> u64 + Send>) = match &files.contents {
+        Contents::Parquet(parquet) => {
+            let bytes_per_row = bytes_total as f64 / parquet.rows() as f64;
+            (parquet.batches(), Box::new(move |rows| (rows as f64 * bytes_per_row).round() as u64))
+        }
+        Contents::Text(text) => {
+            let fields: Vec<_> = columns.iter().map(|column| column.field.clone()).collect();
+            let schema: SchemaRef = Schema::new(fields).into();
+            let has_defaults = columns.iter().any(|column| column.default.is_some());
+            let batches = text.read(schema.clone(), move |file, options| {
+                if !has_defaults {
+                    return Ok(schema.clone());
+                }
+                // What the file lacks is left out, for the table to fill.
+                let present = {
+                    let _ = (file, options);
+                    Vec::from_iter(0..schema.fields().len())
+                };
+                Ok(schema.project(&present)?.into())
+            });
+            let position = text.position.clone();
+            (batches.boxed(), Box::new(move |_| position.load(Ordering::Relaxed)))
+        }
+    };
+    let Some(on_progress) = on_progress else { return batches };
+    let mut rows = 0;
+    let report = move |batch: &arrow::array::RecordBatch| {
+        rows += batch.num_rows() as u64;
+        on_progress(LoadProgress {
+            rows,
+            bytes_read: bytes_after(rows).min(bytes_total),
+            bytes_total,
+        });
+    };
+    batches.inspect_ok(report).boxed()
+}

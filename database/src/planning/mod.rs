@@ -1,0 +1,240 @@
+//! Turns queries into running plans.
+
+mod names;
+mod types;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::catalog::TableProvider;
+use datafusion::common::alias::AliasGenerator;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue, TableReference};
+use datafusion::datasource::{ViewTable, provider_as_source};
+use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
+use datafusion::logical_expr::{Expr, LogicalPlan, PlanType, ToStringifiedPlan};
+use datafusion::optimizer::OptimizerConfig;
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::parser::{ExplainStatement, Statement as Parsed};
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use datafusion::sql::sqlparser::ast;
+use fulmar_catalog::{Catalog, Change, Table};
+use fulmar_realtime::{Snapshot, Transaction};
+
+use crate::catalog::{CATALOG, PUBLIC};
+use crate::database::Shared;
+use crate::files::Files;
+use crate::limits::{PLAN_DEPTH, PLAN_STEPS, VIEW_DEPTH};
+use crate::settings::Context;
+use crate::syntax::{self, Explain, Query, Relation};
+use crate::{Error, Result};
+use names::Names;
+pub(crate) use types::{column_type, type_text};
+
+/// All that one statement sees: one version of the database, its session's settings, and its
+/// parameters.
+pub(crate) struct Planner<'a> {
+    pub database: &'a Shared,
+    pub context: Arc<Context>,
+    snapshot: Arc<Snapshot>,
+    parameters: Vec<ScalarValue>,
+    started: DateTime<Utc>,
+    aliases: Arc<AliasGenerator>,
+}
+
+impl<'a> Planner<'a> {
+    pub async fn new(database: &'a Shared, context: Arc<Context>) -> Result<Self> {
+        let snapshot = database.tables.store.latest().await?;
+        let (started, aliases) = (Utc::now(), Arc::default());
+        Ok(Self { database, context, snapshot, parameters: Vec::new(), started, aliases })
+    }
+
+    pub fn with_parameters(self, parameters: Vec<ScalarValue>) -> Self {
+        Self { parameters, ..self }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.snapshot.catalog
+    }
+
+    /// A table that is to be changed.
+    pub fn table(&self, name: &str) -> Result<&Table> {
+        self.catalog().table_named(name).ok_or_else(|| match self.catalog().view(name) {
+            Some(_) => Error::invalid(format!("`{name}` is a view, and this needs a table")),
+            None => no_such_table(name),
+        })
+    }
+
+    /// Makes all the changes or none.
+    pub async fn commit(&self, changes: Vec<Change>) -> Result<()> {
+        if !changes.is_empty() {
+            let transaction = Transaction { changes, ..Transaction::default() };
+            self.database.tables.store.commit(transaction).await?;
+        }
+        Ok(())
+    }
+
+    /// `values_schema` gives the types of a query that is a `VALUES` list.
+    pub async fn plan_query(
+        &self,
+        query: Query,
+        values_schema: Option<DFSchemaRef>,
+    ) -> Result<LogicalPlan> {
+        let plan = self.plan_within(query, values_schema, &[]).await?;
+        match self.parameters.is_empty() {
+            true => Ok(plan),
+            false => Ok(plan.with_param_values(self.parameters.clone())?),
+        }
+    }
+
+    /// `views` names the views that this query is part of, outermost first.
+    pub async fn plan_view(&self, query: &str, views: &[&str]) -> Result<LogicalPlan> {
+        VIEW_DEPTH.check(views.len())?;
+        Box::pin(self.plan_within(syntax::parse_query(query)?, None, views)).await
+    }
+
+    async fn plan_within(
+        &self,
+        query: Query,
+        values_schema: Option<DFSchemaRef>,
+        views: &[&str],
+    ) -> Result<LogicalPlan> {
+        // A name that fails to resolve may be that of a WITH query, so its error waits for its use.
+        let mut sources = HashMap::with_capacity(query.relations.len());
+        for (name, relation) in query.relations {
+            let provider = self.resolve(&name, &relation, views).await;
+            sources.insert(name, provider.map(provider_as_source));
+        }
+        let names = Names {
+            context: &self.context,
+            sources,
+            parameters: &self.parameters,
+            now: self.started,
+        };
+        let types = self
+            .parameters
+            .iter()
+            .map(|value| Some(Arc::new(arrow::datatypes::Field::new("", value.data_type(), true))));
+        let mut scope = PlannerContext::new().with_prepare_param_data_types(types.collect());
+        scope.set_table_schema(values_schema);
+        let statement = ast::Statement::Query(query.syntax);
+        let plan =
+            SqlToRel::new(&names).sql_statement_to_plan_with_context(statement, &mut scope)?;
+        check_size(&plan, 1, &mut 0)?;
+        Ok(plan)
+    }
+
+    async fn resolve(
+        &self,
+        reference: &TableReference,
+        relation: &Relation,
+        views: &[&str],
+    ) -> Result<Arc<dyn TableProvider>> {
+        let name = reference.table();
+        if let Relation::Files(options) = relation {
+            let patterns = [name.to_owned()];
+            return Box::pin(async {
+                Files::find(self, &patterns, options).await?.provider().await
+            })
+            .await;
+        }
+        let is_ours = reference.catalog().is_none_or(|catalog| catalog == CATALOG)
+            && reference.schema().is_none_or(|schema| schema == PUBLIC);
+        if !is_ours {
+            let missing = || no_such_table(&reference.to_string());
+            let schema =
+                self.context.state.schema_for_ref(reference.clone()).map_err(|_| missing())?;
+            return schema.table(name).await?.ok_or_else(missing);
+        }
+        let Some(query) = self.catalog().view(name) else {
+            return Ok(self.database.tables.table_provider(self.table(name)?)?);
+        };
+        if views.contains(&name) {
+            return Err(Error::invalid(format!("the view `{name}` would read itself")));
+        }
+        let plan = self
+            .plan_view(query, &[views, &[name]].concat())
+            .await
+            .map_err(|cause| Error::new(cause.kind(), format!("in the view `{name}`: {cause}")))?;
+        Ok(Arc::new(ViewTable::new(plan, None)))
+    }
+
+    /// Optimizes a plan and starts it. Every query passes through here.
+    pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        let Context { state, task } = self.context.as_ref();
+        let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+        let plan = state.optimizer().optimize(plan, self, |_, _| {})?;
+        let plan = state.query_planner().create_physical_plan(&plan, state).await?;
+        Ok(execute_stream(plan, task.clone())?)
+    }
+
+    pub async fn explain(&self, explain: Explain) -> Result<SendableRecordBatchStream> {
+        let query = Arc::new(self.plan_query(explain.query, None).await?);
+        // DataFusion checks the options while it plans a statement, so it is given a stand-in.
+        let stand_in = ast::Statement::Query(syntax::parse_query("SELECT 1")?.syntax);
+        let statement = Box::new(Parsed::Statement(Box::new(stand_in)));
+        let statement = Parsed::Explain(ExplainStatement { options: explain.options, statement });
+        let mut plan =
+            SqlToRel::new(&Names::without_tables(&self.context)).statement_to_plan(statement)?;
+        match &mut plan {
+            LogicalPlan::Explain(explain) => {
+                explain.stringified_plans =
+                    vec![query.to_stringified(PlanType::InitialLogicalPlan)];
+                explain.plan = query;
+            }
+            LogicalPlan::Analyze(analyze) => analyze.input = query,
+            _ => unreachable!("EXPLAIN plans to one of those"),
+        }
+        let mut state = self.context.state.clone();
+        state.mark_start_execution();
+        Ok(execute_stream(state.create_physical_plan(&plan).await?, self.context.task.clone())?)
+    }
+}
+
+/// Gives the optimizer this statement's own time and aliases, which would otherwise take a copy of
+/// the whole session.
+impl OptimizerConfig for Planner<'_> {
+    fn query_execution_start_time(&self) -> Option<DateTime<Utc>> {
+        Some(self.started)
+    }
+
+    fn alias_generator(&self) -> &Arc<AliasGenerator> {
+        &self.aliases
+    }
+
+    fn options(&self) -> Arc<ConfigOptions> {
+        self.context.options().clone()
+    }
+
+    fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
+        Some(&self.context.state)
+    }
+}
+
+/// Plans an expression that refers to no column, such as a default.
+pub(crate) fn plan_constant(context: &Arc<Context>, text: &str) -> Result<Expr> {
+    let (expression, schema) = (syntax::parse_expression(text)?, DFSchema::empty());
+    let names = Names::without_tables(context);
+    Ok(SqlToRel::new(&names).sql_to_expr(expression, &schema, &mut PlannerContext::new())?)
+}
+
+pub(crate) fn no_such_table(name: &str) -> Error {
+    let remedy = match name.contains('/') || Files::has_known_extension(name) {
+        true => "to read a file, put its path in single quotes",
+        false => "SHOW TABLES lists those there are",
+    };
+    Error::invalid(format!("there is no table or view named `{name}`; {remedy}"))
+}
+
+fn check_size(plan: &LogicalPlan, depth: usize, steps: &mut usize) -> Result<()> {
+    *steps += 1;
+    PLAN_STEPS.check(*steps)?;
+    PLAN_DEPTH.check(depth)?;
+    plan.apply_subqueries(|subquery| {
+        check_size(subquery, depth + 1, steps)?;
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    plan.inputs().into_iter().try_for_each(|input| check_size(input, depth + 1, steps))
+}

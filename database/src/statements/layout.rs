@@ -1,0 +1,143 @@
+//! A table's `sort_by` and `partition_by`, to and from text.
+
+use arrow::datatypes::DataType;
+use datafusion::sql::planner::IdentNormalizer;
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, OrderByExpr,
+};
+use fulmar_catalog::{
+    ColumnDefinition, ColumnId, Definition, Layout, Partitioner, SortKey, Transform,
+};
+
+use crate::syntax::{NamedOptions, parse_list, quote};
+use crate::{Error, Result};
+
+const OPTIONS: &str = "a table's options are sort_by and partition_by";
+const PARTITIONERS: &str = "write a column, hour(t), day(t), month(t) or bucket(16, column)";
+
+pub(super) fn from_options(definition: &Definition, options: &NamedOptions) -> Result<Layout> {
+    let mut layout = Layout::default();
+    for (name, text) in options {
+        let within = |cause: Error| Error::new(cause.kind(), format!("in {name}: {cause}"));
+        match name.as_str() {
+            "sort_by" if layout.sort_by.is_empty() => {
+                layout.sort_by = read(text, |item| sort_key(definition, item)).map_err(within)?;
+            }
+            "partition_by" if layout.partition_by.is_empty() => {
+                layout.partition_by =
+                    read(text, |item| partitioner(definition, item)).map_err(within)?;
+            }
+            "sort_by" | "partition_by" => {
+                return Err(Error::invalid(format!("{name} is given twice")));
+            }
+            _ => return Err(Error::unsupported(format!("the option `{name}`"), OPTIONS)),
+        }
+    }
+    Ok(layout)
+}
+
+fn read<T>(text: &str, item: impl Fn(&OrderByExpr) -> Result<T>) -> Result<Vec<T>> {
+    parse_list(text)?.iter().map(item).collect()
+}
+
+fn sort_key(definition: &Definition, item: &OrderByExpr) -> Result<SortKey> {
+    if item.options.nulls_first == Some(false) || item.with_fill.is_some() {
+        return Err(Error::unsupported("that order", "in files, nulls come first"));
+    }
+    let column = column(definition, &item.expr, "write columns, each perhaps with DESC")?.id;
+    Ok(SortKey { column, descending: item.options.asc == Some(false) })
+}
+
+fn partitioner(definition: &Definition, item: &OrderByExpr) -> Result<Partitioner> {
+    let unknown = || Error::invalid(PARTITIONERS);
+    if item.options != Default::default() {
+        return Err(unknown());
+    }
+    let (transform, argument) = match as_call(&item.expr) {
+        None => (Transform::Identity, &item.expr),
+        Some((name, arguments)) => match (name.as_str(), &arguments[..]) {
+            ("hour", [time]) => (Transform::Hour, *time),
+            ("day", [time]) => (Transform::Day, *time),
+            ("month", [time]) => (Transform::Month, *time),
+            ("bucket", [Expr::Value(count), key]) => {
+                let count = count.to_string().parse().ok().filter(|count| *count > 0);
+                (Transform::Bucket(count.ok_or_else(unknown)?), *key)
+            }
+            _ => return Err(unknown()),
+        },
+    };
+    let ColumnDefinition { id, field, .. } = column(definition, argument, PARTITIONERS)?;
+    let is_time =
+        matches!(field.data_type(), DataType::Timestamp(..) | DataType::Date32 | DataType::Date64);
+    if matches!(transform, Transform::Hour | Transform::Day | Transform::Month) && !is_time {
+        let name = field.name();
+        return Err(Error::invalid(format!("`{name}` is neither a date nor a timestamp")));
+    }
+    Ok(Partitioner { column: *id, transform })
+}
+
+/// The name and arguments of a function call that has nothing else to it.
+fn as_call(expression: &Expr) -> Option<(String, Vec<&Expr>)> {
+    let Expr::Function(call) = expression else { return None };
+    let FunctionArguments::List(list) = &call.args else { return None };
+    let arguments = list.args.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) => Some(argument),
+        _ => None,
+    });
+    let is_plain =
+        list.duplicate_treatment.is_none() && call.filter.is_none() && call.over.is_none();
+    is_plain
+        .then_some((call.name.to_string().to_ascii_lowercase(), arguments.collect::<Option<_>>()?))
+}
+
+fn column<'a>(
+    definition: &'a Definition,
+    expression: &Expr,
+    remedy: &str,
+) -> Result<&'a ColumnDefinition> {
+    let Expr::Identifier(written) = expression else { return Err(Error::invalid(remedy)) };
+    // Within a string, quotes are easily forgotten, so a name in mixed case is also taken as it is.
+    let name = IdentNormalizer::default().normalize(written.clone());
+    let column = definition.column_named(&name).or(definition.column_named(&written.value));
+    let column = column.ok_or_else(|| super::insert::no_such_column(definition, &name))?;
+    if column.field.data_type().is_nested() {
+        return Err(Error::invalid(format!(
+            "`{name}` is a list, struct or map; use a plain column"
+        )));
+    }
+    Ok(column)
+}
+
+/// The sort order of `layout`, which is the table's or that of one of its files.
+pub(crate) fn sort_by_text(definition: &Definition, layout: &Layout) -> Option<String> {
+    join(layout.sort_by.iter().map(|key| {
+        format!("{}{}", name(definition, key.column), if key.descending { " DESC" } else { "" })
+    }))
+}
+
+pub(crate) fn partition_by_text(definition: &Definition) -> Option<String> {
+    join(definition.layout.partition_by.iter().map(|partitioner| {
+        let column = name(definition, partitioner.column);
+        match partitioner.transform {
+            Transform::Identity => column,
+            Transform::Hour => format!("hour({column})"),
+            Transform::Day => format!("day({column})"),
+            Transform::Month => format!("month({column})"),
+            Transform::Bucket(count) => format!("bucket({count}, {column})"),
+        }
+    }))
+}
+
+fn join(items: impl Iterator<Item = String>) -> Option<String> {
+    items.reduce(|list, item| format!("{list}, {item}"))
+}
+
+/// The column's name, in quotes only if it would not be read back without.
+fn name(definition: &Definition, id: ColumnId) -> String {
+    let name = definition.position(id).map_or("", |at| definition.columns[at].field.name());
+    let is_plain = name == name.to_lowercase()
+        && parse_list(name).is_ok_and(
+            |items| matches!(&items[0].expr, Expr::Identifier(read) if read.value == name),
+        );
+    if is_plain { name.to_owned() } else { quote(name) }
+}

@@ -1,0 +1,41 @@
+//! Carries out the statements that are not queries.
+
+pub(crate) mod export;
+pub(crate) mod insert;
+pub(crate) mod layout;
+pub(crate) mod show;
+pub(crate) mod tables;
+pub(crate) mod views;
+
+use fulmar_catalog::{Catalog, CatalogError};
+
+use crate::planning::Planner;
+use crate::syntax::IfTaken;
+use crate::{ErrorKind, Result, Rows};
+
+fn is_taken(catalog: &Catalog, name: &str) -> bool {
+    catalog.table_named(name).is_some() || catalog.view(name).is_some()
+}
+
+/// Runs `create` unless the name is taken by something that must stay.
+async fn create_unless_taken(
+    planner: &Planner<'_>,
+    name: &str,
+    if_taken: IfTaken,
+    create: impl Future<Output = Result<Rows>>,
+) -> Result<Rows> {
+    match (if_taken, is_taken(planner.catalog(), name)) {
+        (IfTaken::Keep, true) => return Ok(Rows::done()),
+        (IfTaken::Fail, true) => return Err(CatalogError::NameTaken(name.to_owned()).into()),
+        _ => {}
+    }
+    let is_kept = || {
+        if_taken == IfTaken::Keep
+            && is_taken(&planner.database.tables.store.current().catalog, name)
+    };
+    match create.await {
+        // Another session created it meanwhile.
+        Err(error) if error.kind() == ErrorKind::Invalid && is_kept() => Ok(Rows::done()),
+        outcome => outcome,
+    }
+}

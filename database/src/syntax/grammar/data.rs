@@ -1,0 +1,83 @@
+//! Statements that move rows.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::{Grammar, parse_query};
+use crate::Result;
+use crate::syntax::{Columns, CopyFrom, CopyTo, Insert, NamedOptions, Statement, quote};
+
+impl Grammar<'_> {
+    pub(super) fn insert(&mut self) -> Result<Statement> {
+        let remedy = "INSERT only adds rows; to replace them, use CREATE OR REPLACE TABLE";
+        self.refuse(&["OVERWRITE", "OR REPLACE", "OR IGNORE", "IGNORE"], remedy)?;
+        self.expect_words("INTO")?;
+        let table = self.table_name()?;
+        let columns = if self.words("BY NAME") { Columns::ByName } else { self.columns()? };
+        let query = self.query()?;
+        self.refuse(&["ON CONFLICT", "ON DUPLICATE KEY"], "tables have no keys")?;
+        self.refuse(&["RETURNING"], "INSERT returns the number of rows")?;
+        Ok(Statement::Insert(Insert { table, columns, query }))
+    }
+
+    fn columns(&mut self) -> Result<Columns> {
+        if *self.peek() != Token::LParen || self.sees_query() {
+            return Ok(Columns::All);
+        }
+        Ok(Columns::Listed(self.bracketed(Self::name)?))
+    }
+
+    pub(super) fn copy(&mut self) -> Result<Statement> {
+        let query = if self.symbol(Token::LParen) {
+            let query = self.query()?;
+            self.expect_symbol(Token::RParen)?;
+            query
+        } else {
+            let (table, columns) = (self.table_name()?, self.columns()?);
+            if self.words("FROM") {
+                self.refuse(&["STDIN", "PROGRAM"], "name a file")?;
+                let (patterns, options) = (self.list(Self::string)?, self.copy_options()?);
+                return Ok(Statement::CopyFrom(CopyFrom { table, columns, patterns, options }));
+            }
+            let columns = match columns {
+                Columns::Listed(names) => names.iter().map(|name| quote(name)).collect(),
+                _ => vec!["*".to_owned()],
+            };
+            parse_query(&format!("SELECT {} FROM {}", columns.join(", "), quote(&table)))?
+        };
+        self.expect_words("TO")?;
+        self.refuse(&["STDOUT", "PROGRAM"], "name a file")?;
+        Ok(Statement::CopyTo(CopyTo {
+            query,
+            target: self.string()?,
+            options: self.copy_options()?,
+        }))
+    }
+
+    /// PostgreSQL's `WITH (format csv)`, or DataFusion's `STORED AS csv OPTIONS (…)`.
+    fn copy_options(&mut self) -> Result<NamedOptions> {
+        let mut options = Vec::new();
+        if self.words("STORED AS") {
+            options.push(("format".to_owned(), self.value()?));
+        }
+        self.refuse(&["PARTITIONED BY"], "copy each part with a query of its own")?;
+        let _ = self.words("WITH") || self.words("OPTIONS");
+        for (name, value) in self.options()? {
+            let name = match name.trim_start_matches("format.") {
+                "has_header" => "header",
+                other => other,
+            };
+            options.push((name.to_owned(), value));
+        }
+        Ok(options)
+    }
+
+    pub(super) fn truncate(&mut self) -> Result<Statement> {
+        self.words("TABLE");
+        Ok(Statement::Truncate(self.list(Self::table_name)?))
+    }
+
+    pub(super) fn optimize(&mut self) -> Result<Statement> {
+        self.expect_words("TABLE")?;
+        Ok(Statement::Optimize(self.table_name()?))
+    }
+}

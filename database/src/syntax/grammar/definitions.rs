@@ -1,0 +1,114 @@
+//! `CREATE`, `DROP` and `ALTER`.
+
+use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::Grammar;
+use crate::syntax::tokens::DIALECT;
+use crate::syntax::{Column, CreateTable, CreateView, Drop, IfTaken, Statement, quote};
+use crate::{Error, Result};
+
+const CONSTRAINTS: [&str; 6] =
+    ["PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "REFERENCES"];
+const CONSTRAINT_REMEDY: &str = "a column takes only NOT NULL and DEFAULT";
+
+impl Grammar<'_> {
+    pub(super) fn create(&mut self) -> Result<Statement> {
+        let or_replace = self.words("OR REPLACE");
+        if self.words("TABLE") {
+            return self.create_table(or_replace);
+        }
+        if self.words("VIEW") {
+            return self.create_view(or_replace);
+        }
+        self.refuse(&["MATERIALIZED VIEW"], "use CREATE VIEW, or CREATE TABLE … AS SELECT")?;
+        self.refuse(&["EXTERNAL TABLE"], "use ALTER TABLE … ADD FILES, or SELECT … FROM 'path'")?;
+        self.refuse(&["INDEX", "UNIQUE INDEX"], "none is needed, though `sort_by` helps look-ups")?;
+        self.refuse_next("CREATE", "only tables and views can be created")
+    }
+
+    fn if_taken(&mut self, or_replace: bool) -> Result<IfTaken> {
+        match (or_replace, self.words("IF NOT EXISTS")) {
+            (false, false) => Ok(IfTaken::Fail),
+            (false, true) => Ok(IfTaken::Keep),
+            (true, false) => Ok(IfTaken::Replace),
+            (true, true) => Err(Error::invalid("give OR REPLACE or IF NOT EXISTS, not both")),
+        }
+    }
+
+    fn create_table(&mut self, or_replace: bool) -> Result<Statement> {
+        let (if_taken, name) = (self.if_taken(or_replace)?, self.table_name()?);
+        let columns = self.bracketed(Self::column)?;
+        let options = if self.words("WITH") { self.options()? } else { Vec::new() };
+        self.refuse(&["ORDER BY", "CLUSTER BY"], "write WITH (sort_by = 'a, b')")?;
+        self.refuse(&["PARTITION BY", "PARTITIONED BY"], "write WITH (partition_by = 'day(t)')")?;
+        let query = if self.words("AS") { Some(self.query()?) } else { None };
+        if columns.is_empty() && query.is_none() {
+            return self.expected("columns in brackets, or AS SELECT");
+        }
+        Ok(Statement::CreateTable(CreateTable { name, if_taken, columns, options, query }))
+    }
+
+    fn column(&mut self) -> Result<Column> {
+        self.refuse(&CONSTRAINTS, CONSTRAINT_REMEDY)?;
+        let (name, data_type) = (self.name()?, self.sql().parse_data_type()?);
+        let mut column = Column { name, data_type, is_nullable: true, default: None };
+        loop {
+            if self.words("NOT NULL") {
+                column.is_nullable = false;
+            } else if column.default.is_none() && self.words("DEFAULT") {
+                // This precedence stops before a NOT NULL, which could also be an operator.
+                let precedence = DIALECT.prec_value(Precedence::Is);
+                let text =
+                    self.text_of(|grammar| Ok(grammar.sql().parse_subexpr(precedence)?))?;
+                column.default = Some(text.to_owned());
+            } else if !(column.is_nullable && self.words("NULL")) {
+                self.refuse(&CONSTRAINTS, CONSTRAINT_REMEDY)?;
+                return match self.peek() {
+                    Token::Word(_) => self.refuse_next("the column option", CONSTRAINT_REMEDY),
+                    _ => Ok(column),
+                };
+            }
+        }
+    }
+
+    fn create_view(&mut self, or_replace: bool) -> Result<Statement> {
+        let (if_taken, name) = (self.if_taken(or_replace)?, self.table_name()?);
+        let columns = self.bracketed(|grammar| Ok(quote(&grammar.name()?)))?;
+        self.expect_words("AS")?;
+        let mut query = self.text_of(Self::query)?.to_owned();
+        if !columns.is_empty() {
+            query = format!("SELECT * FROM ({query}) AS {} ({})", quote(&name), columns.join(", "));
+        }
+        Ok(Statement::CreateView(CreateView { name, if_taken, query }))
+    }
+
+    pub(super) fn drop(&mut self) -> Result<Statement> {
+        let statement = if self.words("TABLE") {
+            Statement::DropTables
+        } else if self.words("VIEW") {
+            Statement::DropViews
+        } else {
+            return self.refuse_next("DROP", "there are only tables and views");
+        };
+        let (if_exists, names) = (self.words("IF EXISTS"), self.list(Self::table_name)?);
+        self.refuse(&["CASCADE", "RESTRICT"], "drop the views that use it by name")?;
+        Ok(statement(Drop { names, if_exists }))
+    }
+
+    pub(super) fn alter(&mut self) -> Result<Statement> {
+        if !self.words("TABLE") {
+            return self.refuse_next("ALTER", "use CREATE OR REPLACE");
+        }
+        let table = self.table_name()?;
+        if self.words("ADD FILES") {
+            Ok(Statement::AddFiles { table, patterns: self.list(Self::string)? })
+        } else if self.words("DROP FILES") {
+            Ok(Statement::DropFiles { table, patterns: self.list(Self::string)? })
+        } else {
+            let remedy = "ALTER TABLE takes ADD FILES and DROP FILES; to change columns or \
+                          options, use CREATE OR REPLACE TABLE … AS SELECT";
+            self.refuse_next("this form of ALTER TABLE …", remedy)
+        }
+    }
+}

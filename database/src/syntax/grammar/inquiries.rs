@@ -1,0 +1,70 @@
+//! `EXPLAIN`, `SHOW`, `DESCRIBE`, and settings.
+
+use datafusion::sql::parser::Statement as Parsed;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::Grammar;
+use crate::syntax::{Explain, Query, Show, Statement};
+use crate::{Error, Result};
+
+impl Grammar<'_> {
+    pub(super) fn explain(&mut self) -> Result<Statement> {
+        if let Parsed::Explain(explain) = self.parser.parse_explain()?
+            && let Parsed::Statement(statement) = *explain.statement
+            && let ast::Statement::Query(query) = *statement
+        {
+            let query = Query::survey(query)?;
+            return Ok(Statement::Explain(Explain { options: explain.options, query }));
+        }
+        Err(Error::unsupported("EXPLAIN of this statement", "explain a query"))
+    }
+
+    pub(super) fn show(&mut self) -> Result<Statement> {
+        Ok(Statement::Show(if self.words("TABLES") {
+            Show::Tables
+        } else if self.words("FUNCTIONS") {
+            Show::Functions
+        } else if self.words("COLUMNS FROM") || self.words("COLUMNS IN") {
+            Show::Columns(self.whole_relation()?)
+        } else if self.words("CREATE TABLE") || self.words("CREATE VIEW") {
+            Show::Create(self.table_name()?)
+        } else if self.words("ALL") {
+            Show::Settings
+        } else {
+            Show::Setting(self.setting_name()?)
+        }))
+    }
+
+    pub(super) fn describe(&mut self) -> Result<Statement> {
+        let query = if self.sees_query() {
+            self.query()?
+        } else {
+            self.words("TABLE");
+            self.whole_relation()?
+        };
+        Ok(Statement::Show(Show::Columns(query)))
+    }
+
+    pub(super) fn set(&mut self) -> Result<Statement> {
+        self.refuse(&["LOCAL", "GLOBAL", "TRANSACTION"], "a setting lasts for its session")?;
+        self.words("SESSION");
+        let name = self.setting_name()?;
+        if !(self.symbol(Token::Eq) || self.words("TO") || name == "timezone") {
+            return self.expected("= or TO");
+        }
+        let value = if self.words("DEFAULT") { None } else { Some(self.value()?) };
+        Ok(Statement::Set { name, value })
+    }
+
+    pub(super) fn reset(&mut self) -> Result<Statement> {
+        Ok(Statement::Set { name: self.setting_name()?, value: None })
+    }
+
+    fn setting_name(&mut self) -> Result<String> {
+        if self.words("TIME ZONE") {
+            return Ok("timezone".to_owned());
+        }
+        Ok(self.dotted_name()?.join("."))
+    }
+}

@@ -1,0 +1,298 @@
+//! Picks the statement by its first words, and holds the phrases that statements share.
+
+mod data;
+mod definitions;
+mod inquiries;
+
+use datafusion::common::{ParamValues, ScalarValue};
+use datafusion::sql::parser::{DFParser, DFParserBuilder};
+use datafusion::sql::planner::IdentNormalizer;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::tokens::{Offsets, bind, tokenize};
+use super::{NamedOptions, Query, Statement, survey};
+use crate::catalog::{CATALOG, PUBLIC};
+use crate::limits::BRACKET_DEPTH;
+use crate::{Error, Result};
+
+/// Parses one statement. Its parameters become `$1`, `$2`, …, whose values are returned.
+pub(crate) fn parse(text: &str, given: ParamValues) -> Result<(Statement, Vec<ScalarValue>)> {
+    let mut tokens = tokenize(text)?;
+    let values = bind(&mut tokens, &given)?;
+    Ok((Grammar::read(text, tokens, Grammar::statement)?, values))
+}
+
+pub(crate) fn parse_query(text: &str) -> Result<Query> {
+    Grammar::read(text, tokenize(text)?, Grammar::query)
+}
+
+/// An expression that reads no table.
+pub(crate) fn parse_expression(text: &str) -> Result<ast::Expr> {
+    Grammar::read(text, tokenize(text)?, |grammar| survey::expression(grammar.sql().parse_expr()?))
+}
+
+/// Expressions between commas, each perhaps with a direction.
+pub(crate) fn parse_list(text: &str) -> Result<Vec<ast::OrderByExpr>> {
+    Grammar::read(text, tokenize(text)?, |grammar| {
+        grammar.list(|grammar| Ok(grammar.sql().parse_order_by_expr()?))
+    })
+}
+
+struct Grammar<'a> {
+    text: &'a str,
+    offsets: Offsets<'a>,
+    parser: DFParser<'static>,
+}
+
+impl<'a> Grammar<'a> {
+    /// Reads all of the text with `rule`.
+    fn read<T>(
+        text: &'a str,
+        tokens: Vec<TokenWithSpan>,
+        rule: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        // The parser takes a few steps for each bracket.
+        let builder = DFParserBuilder::new(tokens).with_recursion_limit(3 * BRACKET_DEPTH.most);
+        let mut grammar = Self { text, offsets: Offsets::new(text), parser: builder.build()? };
+        let parsed = rule(&mut grammar)?;
+        if !grammar.is_at_end() {
+            return grammar.expected("the end of the statement");
+        }
+        while grammar.symbol(Token::SemiColon) {}
+        if !grammar.is_at_end() {
+            return Err(Error::invalid("this is more than one statement; run them one at a time"));
+        }
+        Ok(parsed)
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        let first = match self.peek() {
+            Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_uppercase(),
+            Token::EOF | Token::SemiColon => return Err(Error::invalid("the statement is empty")),
+            _ => return Ok(Statement::Query(self.query()?)),
+        };
+        let rule = match first.as_str() {
+            "SELECT" | "WITH" | "VALUES" | "FROM" => return Ok(Statement::Query(self.query()?)),
+            "EXPLAIN" => Self::explain,
+            "SHOW" => Self::show,
+            "DESCRIBE" | "DESC" => Self::describe,
+            "SET" => Self::set,
+            "RESET" => Self::reset,
+            "CREATE" => Self::create,
+            "DROP" => Self::drop,
+            "ALTER" => Self::alter,
+            "INSERT" => Self::insert,
+            "COPY" => Self::copy,
+            "TRUNCATE" => Self::truncate,
+            "OPTIMIZE" => Self::optimize,
+            "CHECKPOINT" => |_: &mut Self| Ok(Statement::Checkpoint),
+            other => {
+                return match alternative_to(other) {
+                    Some(remedy) => Err(Error::unsupported(other, remedy)),
+                    None => self.expected("a statement"),
+                };
+            }
+        };
+        self.sql().advance_token();
+        rule(self)
+    }
+
+    fn sql(&mut self) -> &mut Parser<'static> {
+        &mut self.parser.parser
+    }
+
+    fn peek(&self) -> &Token {
+        &self.parser.parser.peek_token_ref().token
+    }
+
+    fn is_at_end(&self) -> bool {
+        matches!(self.peek(), Token::EOF | Token::SemiColon)
+    }
+
+    fn expected<T>(&self, what: &str) -> Result<T> {
+        let parser = &self.parser.parser;
+        Ok(parser.expected_ref(what, parser.peek_token_ref())?)
+    }
+
+    fn symbol(&mut self, symbol: Token) -> bool {
+        self.sql().consume_token(&symbol)
+    }
+
+    fn expect_symbol(&mut self, symbol: Token) -> Result<()> {
+        Ok(self.sql().expect_token(&symbol).map(drop)?)
+    }
+
+    /// Whether these words, in any case, come next.
+    fn sees(&self, phrase: &str) -> bool {
+        phrase.split(' ').enumerate().all(|(ahead, wanted)| {
+            matches!(&self.parser.parser.peek_nth_token_ref(ahead).token, Token::Word(word)
+                if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
+        })
+    }
+
+    /// Takes these words if they come next.
+    fn words(&mut self, phrase: &str) -> bool {
+        let is_next = self.sees(phrase);
+        if is_next {
+            phrase.split(' ').for_each(|_| self.sql().advance_token());
+        }
+        is_next
+    }
+
+    fn expect_words(&mut self, phrase: &str) -> Result<()> {
+        if self.words(phrase) { Ok(()) } else { self.expected(phrase) }
+    }
+
+    /// Refuses whichever of these phrases comes next.
+    fn refuse(&self, phrases: &[&str], remedy: &str) -> Result<()> {
+        match phrases.iter().find(|phrase| self.sees(phrase)) {
+            Some(phrase) => Err(Error::unsupported(phrase, remedy)),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses the statement that starts with `start` and the next word.
+    fn refuse_next<T>(&self, start: &str, remedy: &str) -> Result<T> {
+        let Token::Word(word) = self.peek() else { return self.expected("a keyword") };
+        Err(Error::unsupported(format!("{start} {}", word.value.to_ascii_uppercase()), remedy))
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.symbol(Token::Comma) && *self.peek() != Token::RParen {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// A list in brackets, or an empty one if no bracket comes next.
+    fn bracketed<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if !self.symbol(Token::LParen) {
+            return Ok(Vec::new());
+        }
+        let items = self.list(item)?;
+        self.expect_symbol(Token::RParen)?;
+        Ok(items)
+    }
+
+    /// The text that `rule` reads. It is stored, so it cannot have parameters.
+    fn text_of<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<&'a str> {
+        let first = self.sql().index();
+        rule(self)?;
+        let parser = &self.parser.parser;
+        let tokens = (first..parser.index()).map(|index| parser.token_at(index));
+        let tokens: Vec<_> =
+            tokens.filter(|at| !matches!(at.token, Token::Whitespace(_) | Token::EOF)).collect();
+        if tokens.iter().any(|at| matches!(at.token, Token::Placeholder(_))) {
+            return Err(Error::invalid("a view or a default cannot have parameters"));
+        }
+        let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else { return Ok("") };
+        Ok(&self.text[self.offsets.of(first.span.start)..self.offsets.of(last.span.end)])
+    }
+
+    fn name(&mut self) -> Result<String> {
+        match self.peek() {
+            Token::Word(word) if !word.value.is_empty() => {
+                Ok(IdentNormalizer::default().normalize(self.sql().parse_identifier()?))
+            }
+            _ => self.expected("a name"),
+        }
+    }
+
+    fn dotted_name(&mut self) -> Result<Vec<String>> {
+        let mut parts = vec![self.name()?];
+        while self.symbol(Token::Period) {
+            parts.push(self.name()?);
+        }
+        Ok(parts)
+    }
+
+    /// The name of a table or view that can be changed.
+    fn table_name(&mut self) -> Result<String> {
+        let parts = self.dotted_name()?;
+        match parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            [name] | [PUBLIC, name] | [CATALOG, PUBLIC, name] => Ok(name.to_owned()),
+            _ => Err(Error::invalid(format!(
+                "`{}` cannot be changed: only the schema `{PUBLIC}` can",
+                parts.join(".")
+            ))),
+        }
+    }
+
+    fn string(&mut self) -> Result<String> {
+        match self.peek() {
+            Token::SingleQuotedString(_) | Token::EscapedStringLiteral(_) => self.value(),
+            _ => self.expected("a string in single quotes"),
+        }
+    }
+
+    /// A string, a number or a word, as text.
+    fn value(&mut self) -> Result<String> {
+        let sign = if self.symbol(Token::Minus) { "-" } else { "" };
+        let value = match self.peek() {
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) => text,
+            Token::Number(text, _) => text,
+            Token::Word(word) => &word.value,
+            _ => return self.expected("a value"),
+        };
+        let value = format!("{sign}{value}");
+        self.sql().advance_token();
+        Ok(value)
+    }
+
+    /// `(name = 'value', name value, flag)`, if a bracket comes next.
+    fn options(&mut self) -> Result<NamedOptions> {
+        self.bracketed(|grammar| {
+            let name = grammar.value()?.to_ascii_lowercase();
+            if matches!(grammar.peek(), Token::Comma | Token::RParen) {
+                return Ok((name, "true".to_owned()));
+            }
+            grammar.symbol(Token::Eq);
+            Ok((name, grammar.value()?))
+        })
+    }
+
+    fn query(&mut self) -> Result<Query> {
+        let query = self.sql().parse_query()?;
+        // The parser takes the first of these words for an alias.
+        self.refuse(&["AS OF", "FOR SYSTEM_TIME"], "queries read the newest version")?;
+        Query::survey(query)
+    }
+
+    /// Whether a query comes next, perhaps in brackets.
+    fn sees_query(&self) -> bool {
+        let parser = &self.parser.parser;
+        let mut ahead = (0..).map(|ahead| &parser.peek_nth_token_ref(ahead).token);
+        let starts = ["SELECT", "WITH", "VALUES", "FROM"];
+        matches!(ahead.find(|token| **token != Token::LParen), Some(Token::Word(word))
+            if word.quote_style.is_none()
+                && starts.iter().any(|start| word.value.eq_ignore_ascii_case(start)))
+    }
+
+    /// All of a table, a view or a file, as a query.
+    fn whole_relation(&mut self) -> Result<Query> {
+        let relation = self.text_of(|grammar| Ok(grammar.sql().parse_table_factor()?))?;
+        parse_query(&format!("SELECT * FROM {relation}"))
+    }
+}
+
+/// What to do instead of a statement that Fulmar does not have.
+fn alternative_to(keyword: &str) -> Option<&'static str> {
+    Some(match keyword {
+        "DELETE" | "UPDATE" | "MERGE" | "REPLACE" => {
+            "use TRUNCATE, or rewrite the table with CREATE OR REPLACE TABLE … AS SELECT"
+        }
+        "BEGIN" | "START" | "COMMIT" | "END" | "ROLLBACK" | "SAVEPOINT" | "RELEASE" => {
+            "each statement is a transaction of its own"
+        }
+        "PREPARE" | "EXECUTE" | "DEALLOCATE" => "pass parameters with the statement",
+        "GRANT" | "REVOKE" => "access is that of the database's folder or bucket",
+        "VACUUM" | "ANALYZE" => "files and statistics are looked after in the background",
+        "USE" | "ATTACH" | "DETACH" => "a database has the one schema `public`",
+        "KILL" => "cancel the query from the program that runs it",
+        "CALL" | "COMMENT" | "PRAGMA" => "leave it out",
+        _ => return None,
+    })
+}

@@ -1,0 +1,133 @@
+//! Turns text into a [`Statement`].
+//!
+//! Queries are parsed by DataFusion's parser. The grammar of every other statement is written out
+//! here, because that parser accepts the clauses of a dozen dialects, and none may be ignored.
+
+mod expressions;
+mod grammar;
+mod script;
+mod survey;
+mod tokens;
+
+use datafusion::common::format::ExplainStatementOptions;
+use datafusion::sql::sqlparser::ast;
+
+pub(crate) use expressions::keep_digits;
+pub(crate) use grammar::{parse, parse_expression, parse_list, parse_query};
+pub use script::{is_complete, split_statements};
+pub(crate) use survey::{Query, Relation};
+
+/// Options by name, in lower case, with their values as text.
+pub(crate) type NamedOptions = Vec<(String, String)>;
+
+/// Names of tables, views and columns are as the catalog holds them: in lower case unless quoted.
+pub(crate) enum Statement {
+    Query(Query),
+    Explain(Explain),
+    Show(Show),
+    CreateTable(CreateTable),
+    DropTables(Drop),
+    Truncate(Vec<String>),
+    CreateView(CreateView),
+    DropViews(Drop),
+    Insert(Insert),
+    CopyFrom(CopyFrom),
+    CopyTo(CopyTo),
+    AddFiles {
+        table: String,
+        patterns: Vec<String>,
+    },
+    DropFiles {
+        table: String,
+        patterns: Vec<String>,
+    },
+    Checkpoint,
+    Optimize(String),
+    /// Without a value, it resets the setting.
+    Set {
+        name: String,
+        value: Option<String>,
+    },
+}
+
+pub(crate) struct Explain {
+    pub options: ExplainStatementOptions,
+    pub query: Query,
+}
+
+pub(crate) enum Show {
+    Tables,
+    Functions,
+    Columns(Query),
+    Create(String),
+    Settings,
+    Setting(String),
+}
+
+/// What `CREATE` does when the name is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfTaken {
+    Fail,
+    Keep,
+    Replace,
+}
+
+pub(crate) struct CreateTable {
+    pub name: String,
+    pub if_taken: IfTaken,
+    pub columns: Vec<Column>,
+    pub options: NamedOptions,
+    pub query: Option<Query>,
+}
+
+pub(crate) struct Column {
+    pub name: String,
+    pub data_type: ast::DataType,
+    pub is_nullable: bool,
+    /// As the user wrote it.
+    pub default: Option<String>,
+}
+
+pub(crate) struct CreateView {
+    pub name: String,
+    pub if_taken: IfTaken,
+    /// As the user wrote it.
+    pub query: String,
+}
+
+pub(crate) struct Drop {
+    pub names: Vec<String>,
+    pub if_exists: bool,
+}
+
+pub(crate) struct Insert {
+    pub table: String,
+    pub columns: Columns,
+    pub query: Query,
+}
+
+/// Which of a table's columns are given.
+pub(crate) enum Columns {
+    All,
+    Listed(Vec<String>),
+    /// Those that the query's columns are named after.
+    ByName,
+}
+
+pub(crate) struct CopyFrom {
+    pub table: String,
+    pub columns: Columns,
+    pub patterns: Vec<String>,
+    pub options: NamedOptions,
+}
+
+pub(crate) struct CopyTo {
+    pub query: Query,
+    pub target: String,
+    pub options: NamedOptions,
+}
+
+/// A name as SQL text that stands for exactly that name.
+pub(crate) fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

@@ -1,0 +1,249 @@
+//! One walk over a query, which finds what it reads, holds it to the limits, and refuses the
+//! clauses that DataFusion would pass over in silence.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use datafusion::common::TableReference;
+use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, DataType, Expr, FunctionArguments, ObjectName, Select, TableFactor,
+    VisitMut, VisitorMut,
+};
+
+use super::NamedOptions;
+use super::expressions::{balance, doubled_operands, keep_digits};
+use crate::limits::{DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES};
+use crate::{Error, Result};
+
+/// A query that is fit to be planned.
+pub(crate) struct Query {
+    pub syntax: Box<ast::Query>,
+    /// Some of these may turn out to be the names of its `WITH` queries.
+    pub relations: HashMap<TableReference, Relation>,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Relation {
+    Named,
+    /// A path, glob or URL in single quotes.
+    Files(NamedOptions),
+}
+
+impl Query {
+    pub(super) fn survey(mut syntax: Box<ast::Query>) -> Result<Self> {
+        let relations = Survey::of(&mut syntax)?.relations;
+        Ok(Self { syntax, relations })
+    }
+}
+
+pub(super) fn expression(mut expression: Expr) -> Result<Expr> {
+    match Survey::of(&mut expression)?.size {
+        0 => Ok(expression),
+        _ => Err(Error::invalid("a default cannot hold a query")),
+    }
+}
+
+#[derive(Default)]
+struct Survey {
+    relations: HashMap<TableReference, Relation>,
+    /// The `SELECT`s and tables so far, with every `WITH` query written out where it is used.
+    size: usize,
+    /// The size of each `WITH` query.
+    sizes: HashMap<String, usize>,
+    /// For each enclosing query, the names of its `WITH` queries that are still to be walked.
+    pending_names: Vec<Vec<String>>,
+    /// For each enclosing query, its name if it is a `WITH` query, and the size before it.
+    enclosing: Vec<(Option<String>, usize)>,
+    /// For each enclosing expression, how often each of its operands so far is doubled.
+    doublings: Vec<Vec<usize>>,
+}
+
+impl Survey {
+    fn of(syntax: &mut impl VisitMut) -> Result<Self> {
+        let mut survey = Self::default();
+        syntax.visit(&mut survey).break_value().map_or(Ok(survey), Err)
+    }
+
+    fn grow(&mut self, size: usize) -> Result<()> {
+        self.size += size;
+        TABLE_REFERENCES.check(self.size)
+    }
+
+    fn enter_query(&mut self, query: &ast::Query) -> Result<()> {
+        refuse([
+            (!query.locks.is_empty(), "FOR UPDATE"),
+            (query.for_clause.is_some(), "FOR JSON or FOR XML"),
+            (query.settings.is_some(), "SETTINGS"),
+            (query.format_clause.is_some(), "FORMAT"),
+        ])?;
+        // A query's WITH queries are the first that are walked within it.
+        let name = self.pending_names.last_mut().and_then(Vec::pop);
+        self.enclosing.push((name, self.size));
+        let named = query.with.iter().flat_map(|with| with.cte_tables.iter().rev());
+        let names =
+            named.map(|named| IdentNormalizer::default().normalize(named.alias.name.clone()));
+        self.pending_names.push(names.collect());
+        self.grow(query.pipe_operators.len())
+    }
+
+    fn leave_query(&mut self) {
+        self.pending_names.pop();
+        if let Some((Some(name), size_before)) = self.enclosing.pop() {
+            let size = self.sizes.entry(name).or_default();
+            *size = (self.size - size_before).max(*size);
+            self.size = size_before;
+        }
+    }
+
+    fn select(&mut self, select: &Select) -> Result<()> {
+        if select.into.is_some() {
+            return Err(Error::unsupported("SELECT … INTO", "use CREATE TABLE … AS SELECT"));
+        }
+        refuse([
+            (select.prewhere.is_some(), "PREWHERE"),
+            (!select.connect_by.is_empty(), "CONNECT BY"),
+            (select.exclude.is_some(), "EXCLUDE after a column"),
+            (select.value_table_mode.is_some(), "SELECT AS"),
+        ])?;
+        JOINED_TABLES.check(select.from.iter().map(|from| 1 + from.joins.len()).sum())?;
+        self.grow(1)
+    }
+
+    fn table(&mut self, factor: &TableFactor) -> Result<()> {
+        match factor {
+            TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
+            TableFactor::Table {
+                name,
+                args,
+                with_hints,
+                version,
+                sample,
+                with_ordinality,
+                partitions,
+                json_path,
+                ..
+            } => {
+                refuse([
+                    (version.is_some(), "AS OF"),
+                    (sample.is_some(), "TABLESAMPLE"),
+                    (*with_ordinality, "WITH ORDINALITY"),
+                    (!partitions.is_empty(), "PARTITION"),
+                    (json_path.is_some(), "a path after a table's name"),
+                    (!with_hints.is_empty() && !is_path(name), "WITH after a table's name"),
+                ])?;
+                if args.is_some() { self.grow(1) } else { self.relation(name, with_hints) }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn relation(&mut self, name: &ObjectName, options: &[Expr]) -> Result<()> {
+        let relation = match is_path(name) {
+            true => Relation::Files(options.iter().map(file_option).collect::<Result<_>>()?),
+            false => Relation::Named,
+        };
+        let reference = object_name_to_table_reference(name.clone(), true)?;
+        self.grow(self.sizes.get(reference.table()).copied().unwrap_or(1))?;
+        if self.relations.get(&reference).is_some_and(|known| *known != relation) {
+            return Err(Error::invalid(format!(
+                "{name} is read in two ways; give it the same options"
+            )));
+        }
+        self.relations.insert(reference, relation);
+        Ok(())
+    }
+
+    fn enter_expression(&mut self, expression: &mut Expr) -> Result<()> {
+        self.doublings.push(Vec::new());
+        EXPRESSION_DEPTH.check(self.doublings.len())?;
+        match expression {
+            Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => {
+                balance(expression)
+            }
+            Expr::Cast { expr, data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } => {
+                keep_digits(expr);
+            }
+            Expr::Function(call) if call.parameters != FunctionArguments::None => {
+                return refuse([(true, "a function with two lists of arguments")]);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn leave_expression(&mut self, expression: &Expr) -> Result<()> {
+        let operands = self.doublings.pop().unwrap_or_default();
+        let doubled = doubled_operands(expression, operands.len());
+        let depths =
+            operands.iter().enumerate().map(|(at, depth)| depth + usize::from(at < doubled));
+        let depth = depths.max().unwrap_or(0);
+        if let Some(siblings) = self.doublings.last_mut() {
+            siblings.push(depth);
+        }
+        DOUBLING_DEPTH.check(depth)
+    }
+}
+
+fn flow(outcome: Result<()>) -> ControlFlow<Error> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+impl VisitorMut for Survey {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        flow(self.enter_query(query))
+    }
+
+    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
+        self.leave_query();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        flow(self.select(select))
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        flow(self.table(factor))
+    }
+
+    fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
+        flow(self.enter_expression(expression))
+    }
+
+    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Error> {
+        flow(self.leave_expression(expression))
+    }
+
+    fn pre_visit_statement(&mut self, _: &mut ast::Statement) -> ControlFlow<Error> {
+        let remedy = "write INSERT INTO … WITH … SELECT";
+        ControlFlow::Break(Error::unsupported("a change within a query", remedy))
+    }
+}
+
+fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
+    match clauses.into_iter().find(|(is_present, _)| *is_present) {
+        Some((_, clause)) => Err(Error::unsupported(clause, "write the query without it")),
+        None => Ok(()),
+    }
+}
+
+fn is_path(name: &ObjectName) -> bool {
+    matches!(&name.0[..], [part] if part.as_ident().is_some_and(|it| it.quote_style == Some('\'')))
+}
+
+/// One of the options in `FROM 'flights.csv' WITH (null = 'NA')`.
+fn file_option(option: &Expr) -> Result<(String, String)> {
+    let text = |expression: &Expr| match expression {
+        Expr::Value(value) => value.clone().into_string().unwrap_or_else(|| value.to_string()),
+        other => other.to_string(),
+    };
+    match option {
+        Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
+            Ok((text(left).to_ascii_lowercase(), text(right)))
+        }
+        _ => Err(Error::invalid("write a file's options as WITH (name = 'value', …)")),
+    }
+}

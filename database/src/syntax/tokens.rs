@@ -1,0 +1,134 @@
+//! What is done to a statement before it is parsed.
+
+use datafusion::common::{ParamValues, ScalarValue};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use crate::limits::{BRACKET_DEPTH, OPERATORS_IN_A_ROW, STATEMENT_BYTES};
+use crate::{Error, Result};
+
+pub(super) const DIALECT: &GenericDialect = &GenericDialect;
+
+/// The tokens of a statement that is small enough to parse.
+pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+    STATEMENT_BYTES.check(text.len())?;
+    let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
+    let tokens = tokens.map_err(ParserError::from)?;
+    check_depth(&tokens)?;
+    Ok(tokens)
+}
+
+/// Bounds the depth of what is between one pair of brackets.
+#[derive(Default)]
+struct Level {
+    /// Set operations, which chain across commas.
+    set_operations: usize,
+    /// The operators since the last comma, and the deepest brackets among their operands.
+    operators: usize,
+    operand_depth: usize,
+    deepest_item: usize,
+}
+
+impl Level {
+    fn depth(&self) -> usize {
+        self.set_operations + self.deepest_item.max(self.operators + self.operand_depth)
+    }
+}
+
+/// Any token that is not a plain name or a value is taken to add a level to the syntax tree.
+fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
+    let (mut level, mut outer, mut explains) = (Level::default(), Vec::new(), 0);
+    for token in tokens {
+        match &token.token {
+            Token::LParen | Token::LBracket | Token::LBrace => {
+                level.operators += 1;
+                outer.push(std::mem::take(&mut level));
+                BRACKET_DEPTH.check(outer.len())?;
+            }
+            Token::RParen | Token::RBracket | Token::RBrace => {
+                let depth = level.depth();
+                level = outer.pop().unwrap_or_default();
+                level.operand_depth = level.operand_depth.max(depth);
+            }
+            Token::Comma => {
+                let deepest_item = level.depth() - level.set_operations;
+                level = Level { deepest_item, operators: 0, operand_depth: 0, ..level };
+            }
+            Token::Word(word) => match word.keyword {
+                Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS => {
+                    level.set_operations += 1;
+                }
+                // DataFusion's parser recurses on this without counting.
+                Keyword::EXPLAIN => {
+                    explains += 1;
+                    BRACKET_DEPTH.check(explains)?;
+                }
+                Keyword::NoKeyword | Keyword::WHEN | Keyword::THEN => {}
+                _ => level.operators += 1,
+            },
+            Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) => {}
+            Token::Period | Token::Placeholder(_) => {}
+            _ => level.operators += 1,
+        }
+        OPERATORS_IN_A_ROW.check(level.depth())?;
+    }
+    Ok(())
+}
+
+/// Renames every parameter to `$1`, `$2`, … in order of appearance, and returns their values.
+pub(super) fn bind(tokens: &mut [TokenWithSpan], given: &ParamValues) -> Result<Vec<ScalarValue>> {
+    let (mut values, mut marks, mut highest) = (Vec::new(), 0, 0);
+    let mut numbers = std::collections::HashMap::new();
+    for token in tokens {
+        let Token::Placeholder(name) = &mut token.token else { continue };
+        if name == "?" {
+            marks += 1;
+            *name = format!("${marks}");
+        }
+        highest = highest.max(name[1..].parse().unwrap_or(0));
+        if !numbers.contains_key(name) {
+            let value = given.get_placeholders_with_values(name).map_err(|_| {
+                Error::invalid(format!("no value was given for the parameter {name}"))
+            })?;
+            values.push(value.into_inner().0);
+            numbers.insert(name.clone(), values.len());
+        }
+        *name = format!("${}", numbers[name]);
+    }
+    match given {
+        ParamValues::List(list) if list.len() > highest => Err(Error::invalid(format!(
+            "the statement has {highest} parameters, but {} values were given",
+            list.len()
+        ))),
+        _ => Ok(values),
+    }
+}
+
+/// Finds the bytes at the tokenizer's lines and columns. It only moves forward.
+pub(super) struct Offsets<'a> {
+    text: &'a str,
+    offset: usize,
+    location: Location,
+}
+
+impl<'a> Offsets<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, offset: 0, location: Location::new(1, 1) }
+    }
+
+    pub fn of(&mut self, wanted: Location) -> usize {
+        for character in self.text[self.offset..].chars() {
+            if self.location >= wanted {
+                break;
+            }
+            self.offset += character.len_utf8();
+            self.location = match character {
+                '\n' => Location::new(self.location.line + 1, 1),
+                _ => Location::new(self.location.line, self.location.column + 1),
+            };
+        }
+        self.offset
+    }
+}
