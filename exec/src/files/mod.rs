@@ -1,19 +1,32 @@
 //! Reads Parquet files in the types and column order of their table.
+//!
+//! ```text
+//! address ─► object ─► footer ─► zones ─► selection ─► decode ─► convert ─► batches
+//! ```
 
 mod address;
+mod convert;
+mod decode;
+mod footer;
+mod object;
+mod reader;
+mod selection;
 mod sort;
+mod types;
+mod zones;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use datafusion::common::{Result, not_impl_err};
-use fulmar_catalog::{ColumnDefinition, ColumnId, DataFile, Zone};
-use futures::stream::BoxStream;
-use object_store::ObjectStore;
+use fulmar_catalog::{ColumnDefinition, ColumnId, Zone};
 
 pub use address::{Address, ObjectStores};
-pub use sort::sort_batch;
+pub use convert::{Misfit, convert, folder_value};
+pub use footer::Footer;
+pub use object::Stamp;
+pub use reader::FileReader;
+pub use sort::{sort_batch, sort_order};
+pub use types::{map_leaves, position_of, stored_type, widens};
 
 /// Decides from zone maps whether some rows can be skipped.
 pub trait ZoneTest: Send + Sync {
@@ -27,43 +40,12 @@ pub trait ZoneTest: Send + Sync {
 /// Which part of a file to read.
 #[derive(Clone)]
 pub struct ReadRequest {
-    /// The batches' columns, in order. With none, the batches hold only a row count.
+    /// The batches' columns, in order. With none, the batches hold only a row count. A string
+    /// column may be asked for as any string type, or as a dictionary of one.
     pub columns: Vec<ColumnDefinition>,
     /// Row numbers within the file.
     pub rows: Range<u64>,
     /// Skips the row groups and pages that this rules out. Its columns are among `columns`.
     pub pruning: Option<Arc<dyn ZoneTest>>,
     pub batch_rows: usize,
-}
-
-/// Reads the files of one database, its own and registered ones.
-#[derive(Debug)]
-pub struct FileReader {
-    stores: ObjectStores,
-}
-
-impl FileReader {
-    /// `objects` is rooted at the database, and `root` says where that is, unless in memory.
-    pub fn new(_objects: Arc<dyn ObjectStore>, _root: Option<Address>) -> Self {
-        Self { stores: ObjectStores::default() }
-    }
-
-    /// The clients through which it reaches registered files.
-    pub fn stores(&self) -> &ObjectStores {
-        &self.stores
-    }
-
-    /// Fails, naming the file, if it is a registered one that has changed or gone.
-    pub async fn check_unchanged(&self, _file: &DataFile) -> Result<()> {
-        Ok(())
-    }
-
-    /// The requested rows in file order, less those that pruning skips.
-    pub async fn read(
-        &self,
-        _file: &Arc<DataFile>,
-        _request: ReadRequest,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        not_impl_err!("reading files")
-    }
 }

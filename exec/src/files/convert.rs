@@ -1,0 +1,261 @@
+//! Converts arrays to a column's type exactly, or says which row does not fit.
+//!
+//! Arrow's casts round, truncate and pair struct fields by position. Here nested types are taken
+//! apart by name, and a cast that could lose something is checked by casting back.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, Int32Array, Int64Array,
+    IntervalMonthDayNanoArray, MapArray, OffsetSizeTrait, StringArray, StructArray, UInt64Array,
+    new_null_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{CastOptions, can_cast_types, cast_with_options, nullif, take};
+use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::{
+    FieldRef, Fields, Float32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano,
+    IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+};
+use arrow::error::ArrowError;
+use arrow::util::display::array_value_to_string;
+
+use super::types::{digits, interval_fields, item_of, pair_fields, widens};
+
+/// A value is quoted in a message up to this length.
+const QUOTE_CHARACTERS_MAX: usize = 80;
+
+/// Why an array does not convert.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}")]
+pub struct Misfit {
+    /// The first row at fault, unless the type itself is.
+    pub row: Option<usize>,
+    pub problem: String,
+}
+
+/// The same values in the type `to`. The only rounding is to the nearest 32-bit float.
+pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
+    convert_all(array, to).map_err(|_| {
+        let from = array.data_type();
+        if let Err(cause) = convert_all(&array.slice(0, 0), to) {
+            let detail = match cause {
+                ArrowError::SchemaError(detail) => format!(": {detail}"),
+                _ => String::new(),
+            };
+            return Misfit { row: None, problem: format!("{from} does not fit {to}{detail}") };
+        }
+        let (mut row, mut rows) = (0, array.len());
+        while rows > 1 {
+            let half = rows / 2;
+            let fits = convert_all(&array.slice(row, half), to).is_ok();
+            (row, rows) = if fits { (row + half, rows - half) } else { (row, half) };
+        }
+        let value = array_value_to_string(array, row).unwrap_or_else(|_| from.to_string());
+        let value: String = value.chars().take(QUOTE_CHARACTERS_MAX).collect();
+        Misfit { row: Some(row), problem: format!("the value `{value}` does not fit {to}") }
+    })
+}
+
+/// The value that a Hive-style folder's text stands for, as an array of one row.
+pub fn folder_value(text: &str, to: &DataType) -> Result<ArrayRef, Misfit> {
+    convert(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), to)
+}
+
+type Converted = Result<ArrayRef, ArrowError>;
+
+fn convert_all(array: &ArrayRef, to: &DataType) -> Converted {
+    let from = array.data_type();
+    match (from, to) {
+        _ if from == to => Ok(array.clone()),
+        (Null, _) => Ok(new_null_array(to, array.len())),
+        (Dictionary(_, values), _) => convert_all(&cast(array, values)?, to),
+        (RunEndEncoded(_, values), _) => convert_all(&cast(array, values.data_type())?, to),
+        (_, Dictionary(_, values)) => cast(&convert_all(array, values)?, to),
+        (Interval(IntervalUnit::MonthDayNano), Struct(fields)) if *fields == interval_fields() => {
+            split_intervals(array.as_primitive::<IntervalMonthDayNanoType>())
+        }
+        (Struct(fields), Interval(IntervalUnit::MonthDayNano)) if *fields == interval_fields() => {
+            Ok(join_intervals(array.as_struct()))
+        }
+        (Struct(_), Struct(fields)) => convert_struct(array.as_struct(), fields),
+        (Map(..), Map(entries, sorted)) => convert_map(array.as_map(), entries, *sorted),
+        (List(_), List(item)) => convert_list(array.as_list::<i32>(), item),
+        (LargeList(_), LargeList(item)) => convert_list(array.as_list::<i64>(), item),
+        (FixedSizeList(_, have), FixedSizeList(item, length)) if have == length => {
+            let lists = array.as_fixed_size_list();
+            let nulls = lists.nulls().map(|nulls| nulls.expand(*length as usize));
+            let values = convert_all(&hide(lists.values(), nulls.as_ref())?, item.data_type())?;
+            let nulls = lists.nulls().cloned();
+            Ok(Arc::new(FixedSizeListArray::try_new(item.clone(), *length, values, nulls)?))
+        }
+        _ => match (item_of(from), to) {
+            // The kind of list changes first, and then its items.
+            (Some(item), List(_)) => convert_all(&cast(array, &List(item.clone()))?, to),
+            (Some(item), LargeList(_)) => convert_all(&cast(array, &LargeList(item.clone()))?, to),
+            (Some(item), FixedSizeList(_, length)) => {
+                let item = Arc::new(item.as_ref().clone().with_nullable(true));
+                let lists = cast(array, &LargeList(item.clone()))?;
+                convert_all(&cast(&lists, &FixedSizeList(item, *length))?, to)
+            }
+            _ => convert_leaf(array, to),
+        },
+    }
+}
+
+fn cast(array: &dyn Array, to: &DataType) -> Converted {
+    cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() })
+}
+
+fn refused() -> ArrowError {
+    ArrowError::CastError("a value does not fit".into())
+}
+
+fn convert_leaf(array: &ArrayRef, to: &DataType) -> Converted {
+    let from = array.data_type();
+    // A bare number does not say whether it counts days, seconds or nanoseconds.
+    let lacks_unit = from.is_numeric() && to.is_temporal() || from.is_temporal() && to.is_numeric();
+    if from.is_nested() || to.is_nested() || lacks_unit || !can_cast_types(from, to) {
+        return Err(refused());
+    }
+    if from.is_string() {
+        return match finest_like(to) {
+            Some(finest) => convert_all(&cast(array, &finest)?, to),
+            None => cast(array, to),
+        };
+    }
+    if let (Date32, Timestamp(unit, _)) = (from, to)
+        && *unit != TimeUnit::Second
+    {
+        // Arrow checks for overflow between timestamps, but not from a date.
+        return convert_all(&cast(array, &Timestamp(TimeUnit::Second, None))?, to);
+    }
+    if let (Timestamp(have, None), Timestamp(unit, Some(_))) = (from, to)
+        && have != unit
+    {
+        // Gaining a zone keeps the clock reading, which casting back does not undo.
+        return cast(&convert_all(array, &Timestamp(*unit, None))?, to);
+    }
+    let converted = cast(array, to)?;
+    let is_exact = match (from, to) {
+        (Float64, Float32) => {
+            let (wide, narrow) =
+                (array.as_primitive::<Float64Type>(), converted.as_primitive::<Float32Type>());
+            let mut pairs = wide.iter().flatten().zip(narrow.iter().flatten());
+            pairs.all(|(wide, narrow)| wide.is_finite() == narrow.is_finite())
+        }
+        _ if to.is_string() || widens(from, to) && *from != Date64 => true,
+        _ => same_values(array, &cast(&converted, from)?)?,
+    };
+    // Some casts turn an overflow into a null even when told not to.
+    let is_exact = is_exact && converted.null_count() == array.null_count();
+    if is_exact { Ok(converted) } else { Err(refused()) }
+}
+
+fn same_values(before: &ArrayRef, after: &ArrayRef) -> Result<bool, ArrowError> {
+    if before.data_type().is_floating() {
+        // Arrow tells -0.0 from 0.0, which are one integer.
+        let (before, after) = (cast(before, &Float64)?, cast(after, &Float64)?);
+        let after = after.as_primitive::<Float64Type>();
+        let mut pairs = before.as_primitive::<Float64Type>().iter().zip(after);
+        return Ok(pairs.all(|(a, b)| a == b || a.zip(b).is_some_and(|(a, b)| a.is_nan() && b.is_nan())));
+    }
+    Ok(distinct(before, after)?.true_count() == 0)
+}
+
+/// Parsing text straight into `to` would drop digits, so it is parsed into this and narrowed.
+fn finest_like(to: &DataType) -> Option<DataType> {
+    match to {
+        Date32 | Date64 => Some(Timestamp(TimeUnit::Microsecond, None)),
+        Timestamp(TimeUnit::Second | TimeUnit::Millisecond, zone) => {
+            Some(Timestamp(TimeUnit::Microsecond, zone.clone()))
+        }
+        Time32(_) | Time64(TimeUnit::Microsecond) => Some(Time64(TimeUnit::Nanosecond)),
+        _ if to.is_integer() => None,
+        _ => digits(to).map(|(whole, _)| Decimal256(76, (76 - whole.clamp(0, 76)) as i8)),
+    }
+}
+
+/// What lies under a parent's null is not a value, so it must not fail a conversion.
+fn hide(values: &ArrayRef, nulls: Option<&NullBuffer>) -> Converted {
+    match nulls {
+        Some(nulls) if nulls.null_count() > 0 && !values.data_type().is_null() => {
+            nullif(values, &(!nulls.inner()).into())
+        }
+        _ => Ok(values.clone()),
+    }
+}
+
+fn convert_struct(structs: &StructArray, to: &Fields) -> Converted {
+    let sources = pair_fields(structs.fields(), to).map_err(|field| {
+        ArrowError::SchemaError(format!("the column has no field `{}`", field.name()))
+    })?;
+    let children = sources.iter().zip(to).map(|(source, field)| match source {
+        Some(source) if structs.column(*source).data_type() == field.data_type() => {
+            Ok(structs.column(*source).clone())
+        }
+        Some(source) => {
+            convert_all(&hide(structs.column(*source), structs.nulls())?, field.data_type())
+        }
+        None => Ok(new_null_array(field.data_type(), structs.len())),
+    });
+    let (children, nulls) = (children.collect::<Result<_, _>>()?, structs.nulls().cloned());
+    Ok(Arc::new(StructArray::try_new_with_length(to.clone(), children, nulls, structs.len())?))
+}
+
+/// The offsets from zero and the items of only the lists that are not null.
+fn live_items<O: OffsetSizeTrait>(
+    offsets: &OffsetBuffer<O>,
+    nulls: Option<&NullBuffer>,
+    items: &dyn Array,
+) -> Result<(OffsetBuffer<O>, ArrayRef), ArrowError> {
+    let spans = || {
+        offsets.windows(2).enumerate().map(|(row, ends)| {
+            let is_null = nulls.is_some_and(|nulls| nulls.is_null(row));
+            ends[0].as_usize()..ends[usize::from(!is_null)].as_usize()
+        })
+    };
+    let live = OffsetBuffer::<O>::from_lengths(spans().map(|span| span.len()));
+    let (start, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+    if live[live.len() - 1].as_usize() == end - start {
+        return Ok((live, items.slice(start, end - start)));
+    }
+    let positions = UInt64Array::from_iter_values(spans().flatten().map(|item| item as u64));
+    Ok((live, take(items, &positions, None)?))
+}
+
+fn convert_list<O: OffsetSizeTrait>(lists: &GenericListArray<O>, item: &FieldRef) -> Converted {
+    let (offsets, items) = live_items(lists.offsets(), lists.nulls(), lists.values())?;
+    let items = convert_all(&items, item.data_type())?;
+    Ok(Arc::new(GenericListArray::try_new(item.clone(), offsets, items, lists.nulls().cloned())?))
+}
+
+/// Writers disagree on what a map's keys and values are called, so they pair by position.
+fn convert_map(maps: &MapArray, entries: &FieldRef, sorted: bool) -> Converted {
+    let Struct(fields) = entries.data_type() else { return Err(refused()) };
+    let (offsets, pairs) = live_items(maps.offsets(), maps.nulls(), maps.entries())?;
+    let sides = pairs.as_struct().columns().iter().zip(fields);
+    let sides = sides.map(|(side, field)| convert_all(side, field.data_type()));
+    let pairs = StructArray::try_new(fields.clone(), sides.collect::<Result<_, _>>()?, None)?;
+    let nulls = maps.nulls().cloned();
+    Ok(Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, sorted)?))
+}
+
+fn split_intervals(intervals: &IntervalMonthDayNanoArray) -> Converted {
+    let values = || intervals.values().iter();
+    let parts: Vec<ArrayRef> = vec![
+        Arc::new(Int32Array::from_iter_values(values().map(|value| value.months))),
+        Arc::new(Int32Array::from_iter_values(values().map(|value| value.days))),
+        Arc::new(Int64Array::from_iter_values(values().map(|value| value.nanoseconds))),
+    ];
+    Ok(Arc::new(StructArray::try_new(interval_fields(), parts, intervals.nulls().cloned())?))
+}
+
+fn join_intervals(parts: &StructArray) -> ArrayRef {
+    let [months, days] = [0, 1].map(|part| parts.column(part).as_primitive::<Int32Type>().values());
+    let nanoseconds = parts.column(2).as_primitive::<Int64Type>().values();
+    let values = (0..parts.len())
+        .map(|row| IntervalMonthDayNano::new(months[row], days[row], nanoseconds[row]));
+    Arc::new(IntervalMonthDayNanoArray::new(values.collect(), parts.nulls().cloned()))
+}

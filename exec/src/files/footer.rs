@@ -1,0 +1,220 @@
+//! A Parquet file's footer, and the cache that keeps footers.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use futures::FutureExt;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::basic::Type as PhysicalType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{
+    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader,
+};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use super::object::{Failure, Object, Stamp};
+use super::types::map_leaves;
+
+/// What a Parquet file says of itself.
+#[derive(Debug)]
+pub struct Footer {
+    pub(super) arrow: ArrowReaderMetadata,
+    /// The first leaf column of each top-level field, and then the number of leaves.
+    leaf_starts: Vec<usize>,
+}
+
+impl Footer {
+    pub fn new(metadata: Arc<ParquetMetaData>) -> Result<Self, ParquetError> {
+        let metadata = with_true_row_count(metadata)?;
+        let arrow = ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new())?;
+        let schema = arrow.parquet_schema();
+        let roots: Vec<_> =
+            (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
+        // A group without leaves has no Arrow field, so fields are counted by their leaves.
+        let starts = (0..roots.len()).filter(|&leaf| leaf == 0 || roots[leaf - 1] != roots[leaf]);
+        let leaf_starts: Vec<_> = starts.chain([roots.len()]).collect();
+        if leaf_starts.len() != arrow.schema().fields().len() + 1 {
+            return Err(ParquetError::General("its schema is damaged".into()));
+        }
+        Ok(Self { arrow, leaf_starts })
+    }
+
+    pub(super) async fn read(object: &Object) -> Result<Self, Failure> {
+        let reading = async {
+            let metadata = match object.clone() {
+                Object::Local(file) => {
+                    ParquetMetaDataReader::new().parse_and_finish(&file).map(Arc::new)
+                }
+                Object::Remote(mut file) => file.get_metadata(None).await,
+            };
+            Self::new(metadata?)
+        };
+        match AssertUnwindSafe(reading).catch_unwind().await.map_err(Failure::panicked)? {
+            Ok(footer) => Ok(footer),
+            Err(error @ ParquetError::External(_)) => Err(error.into()),
+            Err(error) => Err(Failure::other(format_args!(
+                "it is not a Parquet file, or it is unfinished or damaged ({})",
+                Failure::from(error)
+            ))),
+        }
+    }
+
+    /// This footer with the places and bounds of the file's pages, if it has any.
+    pub(super) async fn with_page_index(&self, object: &Object) -> Result<Self, Failure> {
+        let mut reader = ParquetMetaDataReader::new_with_metadata(self.metadata().clone())
+            .with_page_index_policy(PageIndexPolicy::Optional);
+        let reading = async {
+            match object.clone() {
+                Object::Local(file) => reader.read_page_indexes(&file)?,
+                Object::Remote(mut file) => reader.load_page_index(&mut file).await?,
+            }
+            Self::new(Arc::new(reader.finish()?))
+        };
+        Ok(AssertUnwindSafe(reading).catch_unwind().await.map_err(Failure::panicked)??)
+    }
+
+    pub(super) fn metadata(&self) -> &ParquetMetaData {
+        self.arrow.metadata()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.metadata().file_metadata().num_rows() as u64
+    }
+
+    /// The top-level fields, in the types that they decode to unless told otherwise.
+    pub fn fields(&self) -> &Fields {
+        self.arrow.schema().fields()
+    }
+
+    pub(super) fn leaves(&self, field: usize) -> std::ops::Range<usize> {
+        self.leaf_starts[field]..self.leaf_starts[field + 1]
+    }
+
+    /// Whether the field holds timestamps in the old 96-bit form, which has no unit or zone.
+    pub fn has_int96(&self, field: usize) -> bool {
+        self.leaves(field).any(|leaf| self.is_int96(leaf))
+    }
+
+    fn is_int96(&self, leaf: usize) -> bool {
+        self.arrow.parquet_schema().column(leaf).physical_type() == PhysicalType::INT96
+    }
+
+    /// The field's type, with `timestamp` for each of its 96-bit timestamps.
+    pub fn type_with_int96_as(&self, field: usize, timestamp: &DataType) -> DataType {
+        let mut leaves = self.leaves(field);
+        map_leaves(self.fields()[field].data_type(), &mut |leaf| {
+            let is_int96 = leaves.next().is_some_and(|leaf| self.is_int96(leaf));
+            if is_int96 { timestamp.clone() } else { leaf.clone() }
+        })
+    }
+
+    /// The type that holds the field's values best. Spark's timestamps are microseconds, and
+    /// often lie beyond the years 1677 to 2262 that nanoseconds reach.
+    pub fn natural_type(&self, field: usize) -> DataType {
+        let mut keys = self.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+        if self.has_int96(field) && keys.any(|pair| pair.key.starts_with("org.apache.spark.")) {
+            return self.type_with_int96_as(field, &DataType::Timestamp(TimeUnit::Microsecond, None));
+        }
+        self.fields()[field].data_type().clone()
+    }
+
+    /// About how much memory the rows take as Arrow arrays.
+    pub fn decoded_bytes(&self) -> u64 {
+        /// Stands in for the length of strings whose writer did not record it.
+        const STRING_BYTES: i64 = 16;
+        let chunks = self.metadata().row_groups().iter().flat_map(|group| group.columns());
+        let sizes = chunks.map(|chunk| {
+            let each = |bytes: i64| chunk.num_values().saturating_mul(bytes);
+            match chunk.column_type() {
+                PhysicalType::BOOLEAN => chunk.num_values() / 8,
+                PhysicalType::INT32 | PhysicalType::FLOAT => each(4),
+                PhysicalType::INT64 | PhysicalType::INT96 | PhysicalType::DOUBLE => each(8),
+                PhysicalType::FIXED_LEN_BYTE_ARRAY => each(chunk.column_descr().type_length().into()),
+                PhysicalType::BYTE_ARRAY => {
+                    let guess = chunk.uncompressed_size().max(each(STRING_BYTES));
+                    each(4).saturating_add(chunk.unencoded_byte_array_data_bytes().unwrap_or(guess))
+                }
+            }
+        });
+        sizes.fold(0, i64::saturating_add).max(0) as u64
+    }
+
+    /// The reader's view of the file, decoding to `fields` instead of its own.
+    pub(super) fn decoding_to(&self, fields: Vec<FieldRef>) -> Result<ArrowReaderMetadata, Failure> {
+        if fields[..] == self.fields()[..] {
+            return Ok(self.arrow.clone());
+        }
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+        Ok(ArrowReaderMetadata::try_new(self.arrow.metadata().clone(), options)?)
+    }
+}
+
+/// Some writers count no rows in a file whose row groups have some, and then none would be read.
+fn with_true_row_count(metadata: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>, ParquetError> {
+    let mut counts = metadata.row_groups().iter().map(|group| group.num_rows());
+    let rows = counts.try_fold(0_i64, |sum, rows| sum.checked_add(rows).filter(|_| rows >= 0));
+    let rows = rows.ok_or_else(|| ParquetError::General("its row counts are damaged".into()))?;
+    let file = metadata.file_metadata();
+    if file.num_rows() == rows {
+        return Ok(metadata);
+    }
+    let file = FileMetaData::new(
+        file.version(),
+        rows,
+        file.created_by().map(str::to_owned),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    let builder = ParquetMetaDataBuilder::new(file).set_row_groups(metadata.row_groups().to_vec());
+    Ok(Arc::new(builder.build()))
+}
+
+/// Names a footer by the file's contents, so that it serves every table and query that reads it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct FooterKey {
+    pub(super) file: String,
+    pub(super) stamp: Option<Stamp>,
+    pub(super) has_page_index: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct FooterWeighter;
+
+impl Weighter<FooterKey, (Arc<Footer>, u64)> for FooterWeighter {
+    fn weight(&self, _: &FooterKey, (_, bytes): &(Arc<Footer>, u64)) -> u64 {
+        *bytes
+    }
+}
+
+/// Keeps footers up to a number of bytes.
+#[derive(Debug)]
+pub(super) struct FooterCache(Cache<FooterKey, (Arc<Footer>, u64), FooterWeighter>);
+
+impl FooterCache {
+    pub(super) fn new(capacity_bytes: u64) -> Self {
+        const TYPICAL_BYTES: u64 = 64 << 10;
+        let entries = (capacity_bytes / TYPICAL_BYTES) as usize;
+        Self(Cache::with_weighter(entries, capacity_bytes, FooterWeighter))
+    }
+
+    /// Readers that want the same footer at once share one `read`.
+    pub(super) async fn get_or_read(
+        &self,
+        key: &FooterKey,
+        read: impl Future<Output = Result<Footer, Failure>>,
+    ) -> Result<Arc<Footer>, Failure> {
+        /// What the Arrow schema and the reader's tree add for each leaf column.
+        const LEAF_BYTES: usize = 400;
+        let weighed = async {
+            let footer = read.await?;
+            let leaves = footer.arrow.parquet_schema().num_columns();
+            let bytes = footer.metadata().memory_size() + leaves * LEAF_BYTES + key.file.len();
+            Ok::<_, Failure>((Arc::new(footer), bytes as u64))
+        };
+        Ok(self.0.get_or_insert_async(key, weighed).await?.0)
+    }
+}

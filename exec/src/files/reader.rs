@@ -1,0 +1,141 @@
+//! The one way into a database's files.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::Result;
+use fulmar_catalog::{DataFile, Location};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+use super::decode::{Assembly, Decoded};
+use super::footer::{Footer, FooterCache, FooterKey};
+use super::object::{Failure, LocalFile, Object, RemoteFile, Stamp, check};
+use super::selection::Selection;
+use super::{Address, ObjectStores, ReadRequest};
+
+/// The footers of about a thousand full data files.
+const FOOTER_CACHE_BYTES: u64 = 64 << 20;
+
+/// Reads the files of one database, its own and registered ones.
+#[derive(Debug)]
+pub struct FileReader {
+    objects: Arc<dyn ObjectStore>,
+    root: Option<Address>,
+    stores: ObjectStores,
+    footers: FooterCache,
+}
+
+impl Stamp {
+    /// What a registered file was when it was added. `None` for the database's own.
+    pub fn of_registered(file: &DataFile) -> Option<Self> {
+        let Location::Registered(known) = &file.location else { return None };
+        Some(Self { bytes: file.bytes, etag: known.etag.clone(), modified_ns: known.modified_ns })
+    }
+}
+
+impl FileReader {
+    /// `objects` is rooted at the database, and `root` says where that is, unless in memory.
+    pub fn new(objects: Arc<dyn ObjectStore>, root: Option<Address>) -> Self {
+        let footers = FooterCache::new(FOOTER_CACHE_BYTES);
+        Self { objects, root, stores: ObjectStores::default(), footers }
+    }
+
+    pub fn root(&self) -> Option<&Address> {
+        self.root.as_ref()
+    }
+
+    /// The clients through which it reaches registered files.
+    pub fn stores(&self) -> &ObjectStores {
+        &self.stores
+    }
+
+    /// Fails, naming the file, if it is a registered one that has changed or gone.
+    pub async fn check_unchanged(&self, file: &DataFile) -> Result<()> {
+        let Some(expected) = Stamp::of_registered(file) else { return Ok(()) };
+        let url = file.name();
+        let found = if std::path::Path::new(url).is_absolute() {
+            std::fs::metadata(url).map(|found| Stamp::of_local(&found)).map_err(Failure::from)
+        } else {
+            let (store, path) = self.stores.resolve(&Address::parse(url)?)?;
+            store.head(&path).await.map(|found| Stamp::of_object(&found)).map_err(Failure::from)
+        };
+        found.and_then(|found| check(Some(&expected), &found)).map_err(|why| why.naming(url, true))
+    }
+
+    /// The footer of a file that is not yet registered.
+    pub async fn footer(&self, address: &Address, stamp: &Stamp) -> Result<Arc<Footer>> {
+        let (file, stamp) = (address.to_string(), stamp.clone());
+        let key = FooterKey { file, stamp: Some(stamp.clone()), has_page_index: false };
+        let read = async { Footer::read(&self.open_at(address, stamp)?).await };
+        self.footers.get_or_read(&key, read).await.map_err(|failure| {
+            let failure = match failure {
+                Failure::Other(_) => failure,
+                _ => Failure::other("it is being changed; try again when it is finished"),
+            };
+            failure.naming(&key.file, true)
+        })
+    }
+
+    /// The requested rows in file order, less those that pruning skips.
+    pub async fn read(
+        &self,
+        file: &Arc<DataFile>,
+        request: ReadRequest,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        // The stream holds the entry, which keeps the file from being collected.
+        let entry = file.clone();
+        let named = move |failure: Failure| {
+            failure.naming(entry.name(), matches!(entry.location, Location::Registered(_)))
+        };
+        let batches = self.decode(file, request).await.map_err(&named)?;
+        Ok(batches.map_err(named).boxed())
+    }
+
+    async fn decode(&self, file: &DataFile, request: ReadRequest) -> Result<Decoded, Failure> {
+        let assembly = Assembly::new(file, &request.columns)?;
+        let batch_rows = request.batch_rows.max(1);
+        if !assembly.needs_contents() {
+            let rows = request.rows.end.min(file.rows).saturating_sub(request.rows.start);
+            return Ok(assembly.repeat(rows, batch_rows));
+        }
+        let object = self.open(file)?;
+        let (name, stamp) = (file.name().to_owned(), Stamp::of_registered(file));
+        let mut key = FooterKey { file: name, stamp, has_page_index: false };
+        let mut footer = self.footers.get_or_read(&key, Footer::read(&object)).await?;
+        let mut selection = Selection::of_row_groups(&footer, file, &request);
+        if selection.is_partial() || request.pruning.is_some() && selection.rows() > 0 {
+            key.has_page_index = true;
+            footer = self.footers.get_or_read(&key, footer.with_page_index(&object)).await?;
+            selection.prune_pages(&footer, file, &request);
+        }
+        if selection.rows() == 0 {
+            return Ok(assembly.repeat(0, batch_rows));
+        }
+        assembly.decode(object, &footer, &selection, batch_rows).await
+    }
+
+    fn open(&self, file: &DataFile) -> Result<Object, Failure> {
+        match (Stamp::of_registered(file), &self.root) {
+            (Some(stamp), _) => self.open_at(&Address::parse(file.name()).map_err(Failure::other)?, stamp),
+            (None, Some(Address::Local(root))) => {
+                LocalFile::open(&root.join(file.name()), file.bytes, None).map(Object::Local)
+            }
+            (None, _) => {
+                let (store, path) = (self.objects.clone(), Path::from(file.name()));
+                Ok(Object::Remote(RemoteFile { store, path, bytes: file.bytes, expected: None }))
+            }
+        }
+    }
+
+    fn open_at(&self, address: &Address, stamp: Stamp) -> Result<Object, Failure> {
+        let (bytes, expected) = (stamp.bytes, Some(stamp));
+        if let Address::Local(path) = address {
+            return LocalFile::open(path, bytes, expected).map(Object::Local);
+        }
+        let (store, path) = self.stores.resolve(address).map_err(Failure::other)?;
+        Ok(Object::Remote(RemoteFile { store, path, bytes, expected }))
+    }
+}
