@@ -70,15 +70,30 @@ impl Address {
         Ok(Self::Local(path.map_err(|e| exec_datafusion_err!("`{text}` is no path: {e}"))?))
     }
 
-    /// Whether this is `folder` or lies beneath it. Links are not followed.
-    pub fn is_within(&self, folder: &Self) -> bool {
+    /// The names that lead from `folder` down to this, if any do. Links are not followed.
+    pub fn beneath(&self, folder: &Self) -> Option<&std::path::Path> {
         match (self, folder) {
-            (Self::Local(path), Self::Local(folder)) => path.starts_with(folder),
-            (Self::Bucket { bucket, key }, Self::Bucket { bucket: other, key: folder }) => {
-                bucket == other && std::path::Path::new(key).starts_with(folder)
+            (Self::Local(path), Self::Local(folder)) => path.strip_prefix(folder).ok(),
+            (Self::Bucket { bucket, key }, Self::Bucket { bucket: other, key: folder })
+                if bucket == other =>
+            {
+                std::path::Path::new(key).strip_prefix(folder).ok()
             }
-            _ => self == folder,
+            _ => (self == folder).then_some("".as_ref()),
         }
+    }
+
+    /// The file or folder `name` within this folder.
+    #[must_use]
+    pub fn join(&self, name: &str) -> Self {
+        let mut joined = self.clone();
+        match &mut joined {
+            Self::Local(path) => path.push(name),
+            Self::Bucket { key, .. } if key.is_empty() => key.push_str(name),
+            Self::Bucket { key, .. } => key.extend(["/", name]),
+            Self::Web(url) => url.set_path(&format!("{}/{name}", url.path().trim_end_matches('/'))),
+        }
+        joined
     }
 }
 

@@ -159,7 +159,9 @@ fn same_values(before: &ArrayRef, after: &ArrayRef) -> Result<bool, ArrowError> 
         let (before, after) = (cast(before, &Float64)?, cast(after, &Float64)?);
         let after = after.as_primitive::<Float64Type>();
         let mut pairs = before.as_primitive::<Float64Type>().iter().zip(after);
-        return Ok(pairs.all(|(a, b)| a == b || a.zip(b).is_some_and(|(a, b)| a.is_nan() && b.is_nan())));
+        return Ok(
+            pairs.all(|(a, b)| a == b || a.zip(b).is_some_and(|(a, b)| a.is_nan() && b.is_nan()))
+        );
     }
     Ok(distinct(before, after)?.true_count() == 0)
 }

@@ -3,20 +3,23 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
-use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
-use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::error::ArrowError;
+use fulmar_catalog::DataFile;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use itertools::Itertools;
+use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderBuilder, ParquetRecordBatchReaderBuilder, RowSelectionPolicy,
+    ArrowPredicateFn, ArrowReaderBuilder, ParquetRecordBatchReaderBuilder, RowFilter,
+    RowSelectionPolicy,
 };
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::basic::ConvertedType;
 
-use super::convert::{convert, folder_value};
+use super::RowTest;
+use super::assembly::{Assembly, in_column};
+use super::convert::convert;
 use super::footer::Footer;
 use super::object::{Failure, Object};
 use super::selection::Selection;
@@ -24,110 +27,182 @@ use super::types::map_leaves;
 
 pub(super) type Decoded = BoxStream<'static, Result<RecordBatch, Failure>>;
 
-/// Builds the requested columns from a file's fields, its folders and nulls.
-pub(super) struct Assembly {
-    schema: SchemaRef,
-    origins: Vec<Origin>,
-    /// The fields to decode, in file order, each with the column that it fills.
-    fields: Vec<(usize, FieldRef)>,
+/// A row test, applied to one file.
+pub(super) struct Filter {
+    test: Arc<dyn RowTest>,
+    assembly: Assembly,
+    /// The decoder turns a test's error into text, so the error itself waits here.
+    failure: Mutex<Option<Failure>>,
 }
 
-enum Origin {
-    Field(usize),
-    /// One value, for every row.
-    Constant(ArrayRef),
-    Absent,
+impl Filter {
+    pub(super) fn new(file: &DataFile, test: &Arc<dyn RowTest>) -> Result<Arc<Self>, Failure> {
+        let assembly = Assembly::new(file, test.columns())?;
+        Ok(Arc::new(Self { test: test.clone(), assembly, failure: Mutex::default() }))
+    }
+
+    /// Whether it looks only at folders and absent columns, which are alike in every row.
+    pub(super) fn is_constant(&self) -> bool {
+        self.assembly.fields().is_empty()
+    }
+
+    /// The verdict of a filter that is constant.
+    pub(super) fn keeps_all(&self) -> Result<bool, Failure> {
+        Ok(self.keep(&[], 1)?.true_count() == 1)
+    }
+
+    fn keep(&self, decoded: &[ArrayRef], rows: usize) -> Result<BooleanArray, Failure> {
+        self.test.keep(&self.assembly.assemble(decoded, rows)?).map_err(Failure::Filter)
+    }
+
+    fn row_filter(self: Arc<Self>, mask: ProjectionMask) -> RowFilter {
+        let keep = move |batch: RecordBatch| {
+            self.keep(batch.columns(), batch.num_rows()).map_err(|failure| {
+                *self.failure.lock() = Some(failure);
+                ArrowError::ComputeError("the filter failed".into())
+            })
+        };
+        RowFilter::new(vec![Box::new(ArrowPredicateFn::new(mask, keep))])
+    }
 }
 
-impl Assembly {
-    pub(super) fn new(file: &DataFile, columns: &[ColumnDefinition]) -> Result<Self, Failure> {
-        let mut fields = Vec::new();
-        let origins = columns.iter().map(|column| match file.column(column.id).map(|c| &c.source) {
-            Some(ColumnSource::Field(field)) => {
-                fields.push((*field as usize, column.field.clone()));
-                Ok(Origin::Field(*field as usize))
-            }
-            Some(ColumnSource::Folder(text)) => folder_value(text, column.field.data_type())
-                .map(Origin::Constant)
-                .map_err(|misfit| in_column(&column.field, misfit)),
-            None => Ok(Origin::Absent),
-        });
-        let origins = origins.try_collect()?;
-        fields.sort_by_key(|(field, _)| *field);
-        fields.dedup_by_key(|(field, _)| *field);
-        let schema = Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec());
-        Ok(Self { schema: Arc::new(schema), origins, fields })
-    }
+#[derive(Clone)]
+pub(super) struct Decoder {
+    pub(super) object: Object,
+    pub(super) footer: Arc<Footer>,
+    pub(super) selection: Selection,
+    pub(super) batch_rows: usize,
+}
 
-    /// Whether any column comes from inside the file.
-    pub(super) fn needs_contents(&self) -> bool {
-        !self.fields.is_empty()
-    }
-
-    /// `rows` rows, made without opening the file.
-    pub(super) fn repeat(self, rows: u64, batch_rows: usize) -> Decoded {
-        let starts = (0..rows).step_by(batch_rows);
-        let sizes = starts.map(move |start| (rows - start).min(batch_rows as u64) as usize);
-        stream::iter(sizes.map(move |rows| self.assemble(&[], rows))).boxed()
-    }
-
+impl Decoder {
     pub(super) async fn decode(
         self,
-        object: Object,
-        footer: &Footer,
-        selection: &Selection,
-        batch_rows: usize,
+        assembly: Assembly,
+        filter: Option<Arc<Filter>>,
     ) -> Result<Decoded, Failure> {
-        if self.fields.iter().any(|(field, _)| *field >= footer.fields().len()) {
-            return Err(Failure::other("it has fewer columns than when it was added"));
-        }
-        let read = |fields| decode_fields(object.clone(), footer, fields, selection, batch_rows);
-        for (field, column) in self.fields.iter().filter(|(field, _)| footer.has_int96(*field)) {
-            // The decoder lets nanoseconds overflow, but seconds cannot, so those are tried first.
-            if let Some(DataType::Timestamp(TimeUnit::Nanosecond, _)) = finest_timestamp(column) {
-                let seconds = DataType::Timestamp(TimeUnit::Second, None);
-                let nanoseconds = footer.fields()[*field].data_type();
-                let mut batches = read(vec![(*field, footer.type_with_int96_as(*field, &seconds))])?;
-                while let Some(batch) = batches.try_next().await? {
-                    convert(batch.column(0), nanoseconds).map_err(|misfit| {
-                        in_column(column, format_args!("{misfit}; declare it TIMESTAMP(6)"))
-                    })?;
-                }
+        let tested = filter.as_ref().map_or(&[][..], |filter| filter.assembly.fields());
+        let mut types = Vec::new();
+        for (field, column) in [tested, assembly.fields()].concat() {
+            if field >= self.footer.fields().len() {
+                return Err(Failure::other("it has fewer columns than when it was added"));
             }
+            self.check_int96(field, &column).await?;
+            types.push((field, decoded_type(&self.footer, field, &column)));
         }
-        let fields = self.fields.iter();
-        let fields = fields.map(|(field, column)| (*field, decoded_type(footer, *field, column)));
-        let batches = read(fields.collect())?.map(move |batch| {
-            batch.and_then(|batch| self.assemble(batch.columns(), batch.num_rows()))
+        let mask = self.mask(&assembly);
+        let batches = self.batches(mask, types, filter)?.map(move |batch| {
+            batch.and_then(|batch| assembly.assemble(batch.columns(), batch.num_rows()))
         });
         Ok(batches.boxed())
     }
 
-    fn assemble(&self, decoded: &[ArrayRef], rows: usize) -> Result<RecordBatch, Failure> {
-        let columns = self.origins.iter().zip(self.schema.fields()).map(|(origin, column)| {
-            let array = match origin {
-                Origin::Field(field) => {
-                    let position = self.fields.partition_point(|(other, _)| other < field);
-                    convert(&decoded[position], column.data_type())
-                        .map_err(|misfit| in_column(column, misfit))?
-                }
-                Origin::Constant(value) => take(value, &UInt32Array::from_value(0, rows), None)
-                    .map_err(|error| in_column(column, error))?,
-                Origin::Absent => new_null_array(column.data_type(), rows),
-            };
-            if !column.is_nullable() && array.null_count() > 0 {
-                return Err(in_column(column, "it holds a null, but is declared NOT NULL"));
+    /// The decoder lets 96-bit timestamps overflow nanoseconds. Seconds cannot overflow, so they
+    /// are read first, to see that they fit.
+    async fn check_int96(&self, field: usize, column: &Field) -> Result<(), Failure> {
+        let footer = &self.footer;
+        if !footer.has_int96(field)
+            || !matches!(
+                finest_timestamp(column),
+                Some(DataType::Timestamp(TimeUnit::Nanosecond, _))
+            )
+        {
+            return Ok(());
+        }
+        let seconds =
+            footer.type_with_int96_as(field, &DataType::Timestamp(TimeUnit::Second, None));
+        let mask = ProjectionMask::leaves(footer.arrow.parquet_schema(), footer.leaves(field));
+        let mut batches = self.clone().batches(mask, vec![(field, seconds)], None)?;
+        while let Some(batch) = batches.try_next().await? {
+            convert(batch.column(0), footer.fields()[field].data_type()).map_err(|misfit| {
+                in_column(
+                    column,
+                    format_args!("{misfit}; add the file to a table that has it as TIMESTAMP(6)"),
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    fn mask(&self, assembly: &Assembly) -> ProjectionMask {
+        let leaves = assembly.fields().iter().flat_map(|(field, _)| self.footer.leaves(*field));
+        ProjectionMask::leaves(self.footer.arrow.parquet_schema(), leaves)
+    }
+
+    /// Batches of the fields in `mask`, with `types` in place of those fields' own.
+    fn batches(
+        self,
+        mask: ProjectionMask,
+        types: Vec<(usize, DataType)>,
+        filter: Option<Arc<Filter>>,
+    ) -> Result<Decoded, Failure> {
+        let mut schema = self.footer.fields().to_vec();
+        for (field, data_type) in types {
+            if *schema[field].data_type() != data_type {
+                schema[field] = Arc::new(schema[field].as_ref().clone().with_data_type(data_type));
             }
-            Ok(array)
-        });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns.try_collect()?, &options)
-            .map_err(Failure::other)
+        }
+        let metadata = self.footer.decoding_to(schema)?;
+        let batches = match self.object.clone() {
+            Object::Local(file) => {
+                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+                let builder = self.narrow(builder, mask, &filter);
+                // Building runs the filter, so it too must happen where a panic is caught.
+                let built = stream::once(async { builder.build() }).err_into::<Failure>();
+                built
+                    .map_ok(|batches| stream::iter(batches).map_err(Failure::other))
+                    .try_flatten()
+                    .boxed()
+            }
+            Object::Remote(file) => {
+                let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(file, metadata);
+                self.narrow(builder, mask, &filter).build()?.err_into().boxed()
+            }
+        };
+        Ok(checked(batches, self.object, self.selection.rows(), filter))
+    }
+
+    fn narrow<T>(
+        &self,
+        builder: ArrowReaderBuilder<T>,
+        mask: ProjectionMask,
+        filter: &Option<Arc<Filter>>,
+    ) -> ArrowReaderBuilder<T> {
+        let builder = builder.with_projection(mask).with_row_groups(self.selection.row_groups());
+        let mut builder = builder.with_batch_size(self.batch_rows);
+        if self.selection.is_partial() {
+            builder = builder.with_row_selection(self.selection.within_row_groups());
+        }
+        match filter {
+            Some(filter) => {
+                builder.with_row_filter(filter.clone().row_filter(self.mask(&filter.assembly)))
+            }
+            None => builder.with_row_selection_policy(RowSelectionPolicy::Selectors),
+        }
     }
 }
 
-fn in_column(column: &Field, problem: impl std::fmt::Display) -> Failure {
-    Failure::other(format_args!("column `{}`: {problem}", column.name()))
+/// Ends the batches with an error if the file changes, is damaged, or has other than `rows` rows.
+fn checked(batches: Decoded, object: Object, rows: u64, filter: Option<Arc<Filter>>) -> Decoded {
+    let state = (AssertUnwindSafe(batches).catch_unwind(), object, rows, filter);
+    let checked = stream::try_unfold(state, |(mut batches, object, left, filter)| async move {
+        let batch = batches.next().await;
+        // A change to the file explains any failure, so it is reported first.
+        if let Object::Local(file) = &object {
+            file.check_unchanged()?;
+        }
+        if let Some(failure) = filter.as_ref().and_then(|filter| filter.failure.lock().take()) {
+            return Err(failure);
+        }
+        match batch.transpose().map_err(Failure::panicked)?.transpose()? {
+            Some(batch) if batch.num_rows() as u64 <= left => {
+                let left = left - batch.num_rows() as u64;
+                Ok(Some((batch, (batches, object, left, filter))))
+            }
+            None if left == 0 || filter.is_some() => Ok(None),
+            _ => Err(Failure::other("the file is damaged: its footer miscounts its rows")),
+        }
+    });
+    checked.boxed()
 }
 
 fn finest_timestamp(column: &Field) -> Option<DataType> {
@@ -159,71 +234,12 @@ fn decoded_type(footer: &Footer, field: usize, column: &Field) -> DataType {
     let is_text = leaf.converted_type() == ConvertedType::UTF8;
     match (values(own), wanted) {
         (own, Utf8 | LargeUtf8 | Utf8View) if own.is_string() && is_text => wanted.clone(),
-        (own, Dictionary(_, text)) if own.is_string() && is_text && **text == Utf8 => wanted.clone(),
+        (own, Dictionary(_, text)) if own.is_string() && is_text && **text == Utf8 => {
+            wanted.clone()
+        }
         (own, _) if own.is_string() && !is_text => Binary,
         (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView) => wanted.clone(),
         // The keys that the writer chose may be too narrow for a batch that spans row groups.
         (own, _) => own,
     }
-}
-
-/// Batches of some of the file's fields, which are given in order, each with its type.
-fn decode_fields(
-    object: Object,
-    footer: &Footer,
-    fields: Vec<(usize, DataType)>,
-    selection: &Selection,
-    batch_rows: usize,
-) -> Result<Decoded, Failure> {
-    let leaves = fields.iter().flat_map(|(field, _)| footer.leaves(*field));
-    let mask = ProjectionMask::leaves(footer.arrow.parquet_schema(), leaves);
-    let mut schema = footer.fields().to_vec();
-    for (field, data_type) in fields {
-        if *schema[field].data_type() != data_type {
-            schema[field] = Arc::new(schema[field].as_ref().clone().with_data_type(data_type));
-        }
-    }
-    let metadata = footer.decoding_to(schema)?;
-    let (batches, local) = match object {
-        Object::Local(file) => {
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata);
-            let batches = narrow(builder, mask, selection, batch_rows).build()?;
-            (stream::iter(batches).map_err(Failure::other).boxed(), Some(file))
-        }
-        Object::Remote(file) => {
-            let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(file, metadata);
-            (narrow(builder, mask, selection, batch_rows).build()?.err_into().boxed(), None)
-        }
-    };
-    let batches = AssertUnwindSafe(batches).catch_unwind();
-    let checked = stream::try_unfold((batches, selection.rows()), move |(mut batches, left)| {
-        let local = local.clone();
-        async move {
-            let batch = batches.next().await;
-            // A change to the file explains any failure, so it is reported first.
-            local.map_or(Ok(()), |file| file.check_unchanged())?;
-            let batch = batch.transpose().map_err(Failure::panicked)?.transpose()?;
-            match (batch.as_ref().map(|batch| left.checked_sub(batch.num_rows() as u64)), left) {
-                (Some(Some(left)), _) => Ok(batch.map(|batch| (batch, (batches, left)))),
-                (None, 0) => Ok(None),
-                _ => Err(Failure::other("the file is damaged: its footer miscounts its rows")),
-            }
-        }
-    });
-    Ok(checked.boxed())
-}
-
-fn narrow<T>(
-    builder: ArrowReaderBuilder<T>,
-    mask: ProjectionMask,
-    selection: &Selection,
-    batch_rows: usize,
-) -> ArrowReaderBuilder<T> {
-    let builder = builder.with_projection(mask).with_row_groups(selection.row_groups());
-    let builder = builder.with_batch_size(batch_rows);
-    if !selection.is_partial() {
-        return builder;
-    }
-    let builder = builder.with_row_selection_policy(RowSelectionPolicy::Selectors);
-    builder.with_row_selection(selection.within_row_groups())
 }

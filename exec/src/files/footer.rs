@@ -116,7 +116,8 @@ impl Footer {
     pub fn natural_type(&self, field: usize) -> DataType {
         let mut keys = self.metadata().file_metadata().key_value_metadata().into_iter().flatten();
         if self.has_int96(field) && keys.any(|pair| pair.key.starts_with("org.apache.spark.")) {
-            return self.type_with_int96_as(field, &DataType::Timestamp(TimeUnit::Microsecond, None));
+            return self
+                .type_with_int96_as(field, &DataType::Timestamp(TimeUnit::Microsecond, None));
         }
         self.fields()[field].data_type().clone()
     }
@@ -132,7 +133,9 @@ impl Footer {
                 PhysicalType::BOOLEAN => chunk.num_values() / 8,
                 PhysicalType::INT32 | PhysicalType::FLOAT => each(4),
                 PhysicalType::INT64 | PhysicalType::INT96 | PhysicalType::DOUBLE => each(8),
-                PhysicalType::FIXED_LEN_BYTE_ARRAY => each(chunk.column_descr().type_length().into()),
+                PhysicalType::FIXED_LEN_BYTE_ARRAY => {
+                    each(chunk.column_descr().type_length().into())
+                }
                 PhysicalType::BYTE_ARRAY => {
                     let guess = chunk.uncompressed_size().max(each(STRING_BYTES));
                     each(4).saturating_add(chunk.unencoded_byte_array_data_bytes().unwrap_or(guess))
@@ -143,7 +146,10 @@ impl Footer {
     }
 
     /// The reader's view of the file, decoding to `fields` instead of its own.
-    pub(super) fn decoding_to(&self, fields: Vec<FieldRef>) -> Result<ArrowReaderMetadata, Failure> {
+    pub(super) fn decoding_to(
+        &self,
+        fields: Vec<FieldRef>,
+    ) -> Result<ArrowReaderMetadata, Failure> {
         if fields[..] == self.fields()[..] {
             return Ok(self.arrow.clone());
         }
@@ -153,7 +159,9 @@ impl Footer {
 }
 
 /// Some writers count no rows in a file whose row groups have some, and then none would be read.
-fn with_true_row_count(metadata: Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>, ParquetError> {
+fn with_true_row_count(
+    metadata: Arc<ParquetMetaData>,
+) -> Result<Arc<ParquetMetaData>, ParquetError> {
     let mut counts = metadata.row_groups().iter().map(|group| group.num_rows());
     let rows = counts.try_fold(0_i64, |sum, rows| sum.checked_add(rows).filter(|_| rows >= 0));
     let rows = rows.ok_or_else(|| ParquetError::General("its row counts are damaged".into()))?;

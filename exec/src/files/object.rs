@@ -68,6 +68,9 @@ pub(super) enum Failure {
     Missing,
     #[error("{0}")]
     Other(String),
+    /// The request's own filter failed, through no fault of the file.
+    #[error(transparent)]
+    Filter(DataFusionError),
 }
 
 impl Failure {
@@ -92,6 +95,7 @@ impl Failure {
             Self::Missing => exec_datafusion_err!(
                 "the data file {file} is missing from the database; restore it from a backup"
             ),
+            Self::Filter(error) => error,
             Self::Other(cause) => exec_datafusion_err!("cannot read {file}: {cause}"),
         }
     }
@@ -116,7 +120,9 @@ impl From<object_store::Error> for Failure {
 impl From<ParquetError> for Failure {
     fn from(error: ParquetError) -> Self {
         match error {
-            ParquetError::External(cause) => cause.downcast().map_or_else(Self::other, |ours| *ours),
+            ParquetError::External(cause) => {
+                cause.downcast().map_or_else(Self::other, |ours| *ours)
+            }
             ParquetError::General(cause) | ParquetError::ArrowError(cause) => Self::Other(cause),
             other => Self::other(other),
         }

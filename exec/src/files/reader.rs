@@ -10,7 +10,8 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use super::decode::{Assembly, Decoded};
+use super::assembly::Assembly;
+use super::decode::{Decoded, Decoder, Filter};
 use super::footer::{Footer, FooterCache, FooterKey};
 use super::object::{Failure, LocalFile, Object, RemoteFile, Stamp, check};
 use super::selection::Selection;
@@ -97,8 +98,13 @@ impl FileReader {
     async fn decode(&self, file: &DataFile, request: ReadRequest) -> Result<Decoded, Failure> {
         let assembly = Assembly::new(file, &request.columns)?;
         let batch_rows = request.batch_rows.max(1);
-        if !assembly.needs_contents() {
-            let rows = request.rows.end.min(file.rows).saturating_sub(request.rows.start);
+        let mut filter = request.filter.as_ref().map(|test| Filter::new(file, test)).transpose()?;
+        let rows = request.rows.end.min(file.rows).saturating_sub(request.rows.start);
+        let constant = filter.take_if(|filter| filter.is_constant());
+        if rows == 0 || constant.map(|filter| filter.keeps_all()).transpose()? == Some(false) {
+            return Ok(assembly.repeat(0, batch_rows));
+        }
+        if assembly.fields().is_empty() && filter.is_none() {
             return Ok(assembly.repeat(rows, batch_rows));
         }
         let object = self.open(file)?;
@@ -114,12 +120,14 @@ impl FileReader {
         if selection.rows() == 0 {
             return Ok(assembly.repeat(0, batch_rows));
         }
-        assembly.decode(object, &footer, &selection, batch_rows).await
+        Decoder { object, footer, selection, batch_rows }.decode(assembly, filter).await
     }
 
     fn open(&self, file: &DataFile) -> Result<Object, Failure> {
         match (Stamp::of_registered(file), &self.root) {
-            (Some(stamp), _) => self.open_at(&Address::parse(file.name()).map_err(Failure::other)?, stamp),
+            (Some(stamp), _) => {
+                self.open_at(&Address::parse(file.name()).map_err(Failure::other)?, stamp)
+            }
             (None, Some(Address::Local(root))) => {
                 LocalFile::open(&root.join(file.name()), file.bytes, None).map(Object::Local)
             }

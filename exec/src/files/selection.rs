@@ -38,7 +38,8 @@ struct Tested<'a> {
 impl<'a> Tested<'a> {
     fn all(test: &dyn ZoneTest, file: &'a DataFile, request: &'a ReadRequest) -> Vec<Self> {
         let columns = test.columns().iter().map(|&id| {
-            let wanted = request.columns.iter().find(|column| column.id == id);
+            let filtered = request.filter.iter().flat_map(|filter| filter.columns());
+            let wanted = request.columns.iter().chain(filtered).find(|column| column.id == id);
             let field = match (file.column(id).map(|column| &column.source), wanted) {
                 (Some(ColumnSource::Field(field)), Some(wanted)) => {
                     Some((*field as usize, wanted.field.data_type()))
@@ -74,12 +75,15 @@ impl Selection {
         }
         if let Some(test) = &request.pruning {
             let tested = Tested::all(test.as_ref(), file, request);
-            let zones: Vec<_> = tested.iter().map(|column| {
-                let (field, data_type) = column.field?;
-                let mut zones = footer.row_group_zones(field, data_type);
-                column.sharpen(zones.iter_mut());
-                Some(zones)
-            }).collect();
+            let zones: Vec<_> = tested
+                .iter()
+                .map(|column| {
+                    let (field, data_type) = column.field?;
+                    let mut zones = footer.row_group_zones(field, data_type);
+                    column.sharpen(zones.iter_mut());
+                    Some(zones)
+                })
+                .collect();
             groups.retain(|rows| {
                 let columns = tested.iter().zip(&zones);
                 let zones = columns.map(|(column, zones)| {
@@ -98,7 +102,8 @@ impl Selection {
         let tested = Tested::all(test.as_ref(), file, request);
         for rows in &mut self.groups {
             let pages = tested.iter().map(|column| {
-                let pages = column.field.and_then(|(field, to)| footer.page_zones(field, to, rows.group));
+                let pages =
+                    column.field.and_then(|(field, to)| footer.page_zones(field, to, rows.group));
                 let Some(mut pages) = pages else { return vec![(0, Cow::Borrowed(column.whole))] };
                 column.sharpen(pages.iter_mut().map(|(_, zone)| zone));
                 pages.into_iter().map(|(first, zone)| (first, Cow::Owned(zone))).collect()
@@ -137,7 +142,8 @@ impl Selection {
         let mut spans = Vec::new();
         let mut first = 0;
         for rows in &self.groups {
-            let shifted = |span: &Range<u64>| first + span.start as usize..first + span.end as usize;
+            let shifted =
+                |span: &Range<u64>| first + span.start as usize..first + span.end as usize;
             spans.extend(rows.spans.iter().map(shifted));
             first += rows.rows as usize;
         }

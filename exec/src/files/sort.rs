@@ -19,13 +19,18 @@ use fulmar_catalog::Definition;
 /// Sorts a batch by `definition`'s `sort_by`, nulls first. Equal rows keep their order. The
 /// batch starts with the definition's columns, and may have more.
 pub fn sort_batch(definition: &Definition, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
-    let keys = definition.layout.sort_by.iter().filter_map(|key| {
-        Some((batch.column(definition.position(key.column)?).clone(), key.descending))
-    });
-    match sort_order(&keys.collect::<Vec<_>>())? {
+    match sort_order(&sort_keys(definition, batch))? {
         Some(order) => take_record_batch(batch, &order),
         None => Ok(batch.clone()),
     }
+}
+
+/// The batch's columns that `definition` sorts by, each with whether it descends.
+pub fn sort_keys(definition: &Definition, batch: &RecordBatch) -> Vec<(ArrayRef, bool)> {
+    let keys = definition.layout.sort_by.iter().filter_map(|key| {
+        Some((batch.column(definition.position(key.column)?).clone(), key.descending))
+    });
+    keys.collect()
 }
 
 /// The stable order of rows by these keys, each with whether it descends; nulls come first.
@@ -94,7 +99,11 @@ impl Codes {
 
     /// A null is 0, and a value is 1 more than its distance from the first. `None` if the values
     /// are not integers, or span all of 64 bits.
-    fn of_integers<N: ArrowNativeType>(values: &[N], array: &dyn Array, descending: bool) -> Option<Self> {
+    fn of_integers<N: ArrowNativeType>(
+        values: &[N],
+        array: &dyn Array,
+        descending: bool,
+    ) -> Option<Self> {
         let (mut min, mut max) = (i64::MAX, i64::MIN);
         for value in values {
             let value = value.to_i64()?;
@@ -115,7 +124,8 @@ impl Codes {
         let ranks = rank(key, Some(options)).or_else(|_| {
             // The row format orders every other type.
             let field = SortField::new_with_options(key.data_type().clone(), options);
-            let rows = RowConverter::new(vec![field])?.convert_columns(std::slice::from_ref(key))?;
+            let rows =
+                RowConverter::new(vec![field])?.convert_columns(std::slice::from_ref(key))?;
             rank(&rows.try_into_binary()?, None)
         })?;
         let bits = bits_for(ranks.len() as u64);

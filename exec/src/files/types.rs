@@ -16,7 +16,10 @@ pub fn position_of(fields: &Fields, name: &str) -> Option<usize> {
 }
 
 /// For each of `to`, the one of `from` that fills it. `Err` is a field of `from` left over.
-pub(super) fn pair_fields<'a>(from: &'a Fields, to: &Fields) -> Result<Vec<Option<usize>>, &'a Field> {
+pub(super) fn pair_fields<'a>(
+    from: &'a Fields,
+    to: &Fields,
+) -> Result<Vec<Option<usize>>, &'a Field> {
     let mut sources = vec![None; to.len()];
     for (source, field) in from.iter().enumerate() {
         // Fields are usually in the same order, and that also tells twins apart.
@@ -30,7 +33,10 @@ pub(super) fn pair_fields<'a>(from: &'a Fields, to: &Fields) -> Result<Vec<Optio
 }
 
 /// The type with each type that is not a list, struct or map replaced, from first to last.
-pub fn map_leaves(data_type: &DataType, replace: &mut dyn FnMut(&DataType) -> DataType) -> DataType {
+pub fn map_leaves(
+    data_type: &DataType,
+    replace: &mut dyn FnMut(&DataType) -> DataType,
+) -> DataType {
     let mut child = |field: &FieldRef| {
         Arc::new(field.as_ref().clone().with_data_type(map_leaves(field.data_type(), replace)))
     };

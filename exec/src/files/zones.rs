@@ -59,9 +59,14 @@ impl Footer {
         let index = indexes.get(group)?.get(leaf)?;
         let pages = places.get(group)?.get(leaf)?.page_locations();
         let starts = pages.iter().map(|page| page.first_row_index as u64);
-        let edges: Vec<_> = starts.chain([self.metadata().row_group(group).num_rows() as u64]).collect();
+        let edges: Vec<_> =
+            starts.chain([self.metadata().row_group(group).num_rows() as u64]).collect();
         let is_absent = matches!(index, ColumnIndexMetaData::NONE);
-        if is_absent || index.num_pages() != pages.len() as u64 || edges[0] != 0 || !edges.is_sorted() {
+        if is_absent
+            || index.num_pages() != pages.len() as u64
+            || edges[0] != 0
+            || !edges.is_sorted()
+        {
             return None;
         }
         let bounds = self.bounds(field, to, pages.len(), |statistics| {
@@ -115,11 +120,11 @@ impl Footer {
         read: impl FnOnce(StatisticsConverter<'_>) -> Result<[ArrayRef; 2], ParquetError>,
     ) -> Vec<Bounds> {
         let (leaf, schema) = (self.leaves(field).start, self.arrow.parquet_schema());
-        let read = || read(StatisticsConverter::from_column_index(leaf, &self.fields()[field], schema)?);
+        let read =
+            || read(StatisticsConverter::from_column_index(leaf, &self.fields()[field], schema)?);
         let arrays = catch_unwind(AssertUnwindSafe(read)).ok().and_then(Result::ok);
-        let converted = arrays.and_then(|[mins, maxes]| {
-            Some((in_type(&mins, to, -0.0)?, in_type(&maxes, to, 0.0)?))
-        });
+        let converted = arrays
+            .and_then(|[mins, maxes]| Some((in_type(&mins, to, -0.0)?, in_type(&maxes, to, 0.0)?)));
         let Some((mins, maxes)) = converted.filter(|(a, b)| a.len() == count && b.len() == count)
         else {
             return vec![(None, None); count];

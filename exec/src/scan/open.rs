@@ -113,6 +113,7 @@ impl Run {
             columns: vec![column.clone()],
             rows: part.clone(),
             pruning: None,
+            filter: None,
             batch_rows: (part.end - part.start) as usize,
         };
         let batches: Vec<_> = self.storage.files.read(file, request).await?.try_collect().await?;
@@ -127,6 +128,7 @@ impl Run {
             columns: self.columns().cloned().collect(),
             rows: start + task.slice.start as u64..start + task.slice.end as u64,
             pruning: self.pruning.clone().map(|pruning| pruning as Arc<dyn ZoneTest>),
+            filter: None,
             batch_rows: self.spec.limit.map_or(WINDOW_ROWS, |limit| limit.clamp(1024, WINDOW_ROWS)),
         };
         // A part counts as read only if pruning leaves some of it.

@@ -1,0 +1,94 @@
+//! Builds the requested columns from a file's fields, its folders and nulls.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::compute::take;
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile};
+use fulmar_functions::with_one_nan;
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+
+use super::convert::{convert, folder_value};
+use super::decode::Decoded;
+use super::object::Failure;
+
+/// Where each column of a batch comes from.
+pub(super) struct Assembly {
+    schema: SchemaRef,
+    origins: Vec<Origin>,
+    /// The fields to decode, in file order, each with the column that it fills.
+    fields: Vec<(usize, FieldRef)>,
+}
+
+enum Origin {
+    Field(usize),
+    /// One value, for every row.
+    Constant(ArrayRef),
+    Absent,
+}
+
+impl Assembly {
+    pub(super) fn new(file: &DataFile, columns: &[ColumnDefinition]) -> Result<Self, Failure> {
+        let mut fields = Vec::new();
+        let origins =
+            columns.iter().map(|column| match file.column(column.id).map(|c| &c.source) {
+                Some(ColumnSource::Field(field)) => {
+                    fields.push((*field as usize, column.field.clone()));
+                    Ok(Origin::Field(*field as usize))
+                }
+                Some(ColumnSource::Folder(text)) => folder_value(text, column.field.data_type())
+                    .map(Origin::Constant)
+                    .map_err(|misfit| in_column(&column.field, misfit)),
+                None => Ok(Origin::Absent),
+            });
+        let origins = origins.try_collect()?;
+        fields.sort_by_key(|(field, _)| *field);
+        fields.dedup_by_key(|(field, _)| *field);
+        let schema = Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec());
+        Ok(Self { schema: Arc::new(schema), origins, fields })
+    }
+
+    pub(super) fn fields(&self) -> &[(usize, FieldRef)] {
+        &self.fields
+    }
+
+    /// `rows` rows, made without opening the file.
+    pub(super) fn repeat(self, rows: u64, batch_rows: usize) -> Decoded {
+        let starts = (0..rows).step_by(batch_rows);
+        let sizes = starts.map(move |start| (rows - start).min(batch_rows as u64) as usize);
+        stream::iter(sizes.map(move |rows| self.assemble(&[], rows))).boxed()
+    }
+
+    /// `decoded` has one array for each of [`Self::fields`].
+    pub(super) fn assemble(
+        &self,
+        decoded: &[ArrayRef],
+        rows: usize,
+    ) -> Result<RecordBatch, Failure> {
+        let columns = self.origins.iter().zip(self.schema.fields()).map(|(origin, column)| {
+            let array = match origin {
+                Origin::Field(field) => {
+                    let position = self.fields.partition_point(|(other, _)| other < field);
+                    convert(&decoded[position], column.data_type())
+                        .map_err(|misfit| in_column(column, misfit))?
+                }
+                Origin::Constant(value) => take(value, &UInt32Array::from_value(0, rows), None)
+                    .map_err(|error| in_column(column, error))?,
+                Origin::Absent => new_null_array(column.data_type(), rows),
+            };
+            if !column.is_nullable() && array.null_count() > 0 {
+                return Err(in_column(column, "it holds a null, but is declared NOT NULL"));
+            }
+            Ok(with_one_nan(array))
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(self.schema.clone(), columns.try_collect()?, &options)
+            .map_err(Failure::other)
+    }
+}
+
+pub(super) fn in_column(column: &Field, problem: impl std::fmt::Display) -> Failure {
+    Failure::other(format_args!("column `{}`: {problem}", column.name()))
+}

@@ -1,0 +1,120 @@
+//! One table, memtable and files together, as a `TableProvider`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, Statistics, not_impl_err, plan_datafusion_err};
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use fulmar_catalog::{Definition, Table, TableId};
+use fulmar_realtime::Snapshot;
+
+use super::insert::InsertExec;
+use super::{filter_support, plan_scan};
+use crate::Tables;
+
+/// It holds no list of files, which would go stale and keep them from being collected.
+#[derive(Clone, Debug)]
+pub(super) struct StoredTable {
+    pub(super) tables: Tables,
+    id: TableId,
+    pub(super) name: String,
+    definition: Arc<Definition>,
+    schema: SchemaRef,
+    defaults: HashMap<String, Expr>,
+    /// Unset where the look-up that made this has just caught up.
+    catches_up: bool,
+}
+
+impl StoredTable {
+    pub(super) fn new(tables: &Tables, table: &Table, catches_up: bool) -> Result<Self> {
+        let mut defaults = HashMap::new();
+        for column in &table.definition.columns {
+            if let Some(default) = &column.default {
+                defaults.insert(column.field.name().clone(), tables.planner.plan_default(default)?);
+            }
+        }
+        Ok(Self {
+            tables: tables.clone(),
+            id: table.id,
+            name: table.name.clone(),
+            definition: table.definition.clone(),
+            schema: table.definition.schema(),
+            defaults,
+            catches_up,
+        })
+    }
+
+    /// The table as it is in `snapshot`, if it still has the columns that were planned for.
+    pub(super) fn within<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a Table> {
+        let table = snapshot.catalog.table(self.id);
+        table.filter(|table| table.definition.columns == self.definition.columns).ok_or_else(|| {
+            plan_datafusion_err!(
+                "table `{}` has been dropped or changed; look it up again",
+                self.name
+            )
+        })
+    }
+}
+
+#[async_trait]
+impl TableProvider for StoredTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.defaults.get(column)
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        filter_support(filters)
+    }
+
+    /// Never exact, or DataFusion would answer from them, and rows may arrive before the plan runs.
+    fn statistics(&self) -> Option<Statistics> {
+        let snapshot = self.tables.store.current();
+        let filed = snapshot.catalog.table(self.id)?.files.values().map(|file| file.rows as usize);
+        let rows = filed.chain(snapshot.memtable(self.id).map(|run| run.rows())).sum();
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(rows)))
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let store = &self.tables.store;
+        let snapshot = if self.catches_up { store.latest().await? } else { store.current() };
+        plan_scan(&self.tables, self.within(&snapshot)?, session, projection, filters, limit)
+    }
+
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if operation == InsertOp::Replace {
+            return not_impl_err!(
+                "REPLACE INTO needs a key, and `{}` has none; use INSERT",
+                self.name
+            );
+        }
+        Ok(Arc::new(InsertExec::new(self.clone(), input, operation == InsertOp::Overwrite)))
+    }
+}

@@ -1,0 +1,170 @@
+//! Lists the files that paths, folders, URLs and globs stand for.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use fulmar_exec::files::{Address, Stamp};
+use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
+use walkdir::WalkDir;
+
+use super::hive::{Folder, folders};
+use super::pattern::{Fit, Pattern};
+use crate::{Tables, joined};
+
+/// Endings of what people keep beside their Parquet files. Data files themselves may have any
+/// ending, or none.
+const OTHER_ENDINGS: [&str; 16] = [
+    "crc", "csv", "tsv", "json", "jsonl", "ndjson", "gz", "zip", "md", "txt", "log", "sql", "py",
+    "yaml", "yml", "tmp",
+];
+
+/// A file that a pattern matched.
+#[derive(Clone, Debug)]
+pub struct FoundFile {
+    /// With links resolved.
+    pub address: Address,
+    pub bytes: u64,
+    pub(super) stamp: Stamp,
+    /// The Hive-style folders on the path by which it was found.
+    pub(super) folders: Vec<Folder>,
+    /// Whether the pattern matched the file itself, and not just its folder.
+    is_named: bool,
+}
+
+impl FoundFile {
+    fn new(path: &Address, address: Address, stamp: Stamp, fit: Fit) -> Self {
+        Self {
+            address,
+            bytes: stamp.bytes,
+            stamp,
+            folders: folders(path),
+            is_named: fit == Fit::Named,
+        }
+    }
+
+    /// False for what merely shares a folder with Parquet files: a marker, a checksum, a note.
+    pub fn may_be_parquet(&self) -> bool {
+        let name = self.address.to_string().to_ascii_lowercase();
+        let ending = name.rsplit('.').next().unwrap_or_default();
+        self.is_named || ending == "parquet" || self.bytes > 0 && !OTHER_ENDINGS.contains(&ending)
+    }
+}
+
+impl Tables {
+    /// The files of any format that the patterns match, each once. No match is an error.
+    pub async fn find_files(&self, patterns: &[String]) -> Result<Vec<FoundFile>> {
+        let mut files = Vec::new();
+        for text in patterns {
+            let pattern = Pattern::parse(text)?;
+            let base = pattern.base.clone();
+            let mut found = match base.clone() {
+                Address::Local(base) => tokio::task::spawn_blocking(move || walk(&pattern, &base))
+                    .await
+                    .map_err(joined)??,
+                _ => self.list(&pattern, text).await?,
+            };
+            if found.is_empty() {
+                return exec_err!("no file matches {text} (looked at {base}); check the path");
+            }
+            files.append(&mut found);
+        }
+        let (mut addresses, mut inodes) = (HashSet::new(), HashSet::new());
+        files.retain(|file| {
+            let is_local = matches!(file.address, Address::Local(_));
+            addresses.insert(file.address.clone())
+                && (!is_local || inodes.insert((file.stamp.clone(), file.folders.clone())))
+        });
+        Ok(files)
+    }
+
+    async fn list(&self, pattern: &Pattern, text: &str) -> Result<Vec<FoundFile>> {
+        let unreachable = |error| exec_datafusion_err!("cannot reach {text}: {error}");
+        let base = &pattern.base;
+        let (store, path) = self.storage.files.stores().resolve(base)?;
+        if !pattern.has_wildcards() && !path.as_ref().is_empty() && !text.ends_with('/') {
+            match store.head(&path).await {
+                Ok(object) => {
+                    let stamp = Stamp::of_object(&object);
+                    return Ok(vec![FoundFile::new(base, base.clone(), stamp, Fit::Named)]);
+                }
+                Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(unreachable(error)),
+            }
+        }
+        // A web server lists no folders.
+        let Address::Bucket { bucket, .. } = base else { return Ok(Vec::new()) };
+        let (mut objects, mut found) = (store.list(Some(&path)), Vec::new());
+        while let Some(object) = objects.try_next().await.map_err(unreachable)? {
+            let address =
+                Address::Bucket { bucket: bucket.clone(), key: object.location.to_string() };
+            let fit = pattern.fit(&address);
+            // Consoles make an empty object to stand for a folder.
+            if fit >= Fit::Within && object.size > 0 {
+                found.push(FoundFile::new(
+                    &address,
+                    address.clone(),
+                    Stamp::of_object(&object),
+                    fit,
+                ));
+            }
+        }
+        found.sort_by(|a, b| a.address.cmp(&b.address));
+        Ok(found)
+    }
+}
+
+fn walk(pattern: &Pattern, base: &Path) -> Result<Vec<FoundFile>> {
+    let fit = |path: &Path| pattern.fit(&Address::Local(path.to_owned()));
+    let entries = WalkDir::new(base).follow_links(true).sort_by_file_name().into_iter();
+    let mut found = Vec::new();
+    for entry in entries.filter_entry(|entry| fit(entry.path()) > Fit::No) {
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(error) => {
+                let is_missing = error.io_error().is_some_and(|e| e.kind() == ErrorKind::NotFound);
+                let is_wanted = error.path().is_none_or(|path| fit(path) > Fit::No);
+                // A link that leads back up holds nothing that is not found anyway.
+                if error.loop_ancestor().is_some() || is_missing && error.depth() == 0 || !is_wanted
+                {
+                    continue;
+                }
+                return exec_err!("cannot list {}: {error}", base.display());
+            }
+        };
+        let (path, fit) = (entry.path(), fit(entry.path()));
+        if entry.file_type().is_dir() || fit < Fit::Within {
+            continue;
+        }
+        let unreadable = |why: &dyn std::fmt::Display| {
+            exec_datafusion_err!("cannot read {}: {why}", path.display())
+        };
+        if !entry.file_type().is_file() {
+            return Err(unreadable(&"it is a pipe or a device; save it as a file first"));
+        }
+        let real = path.canonicalize().map_err(|error| unreadable(&error))?;
+        if real.to_str().is_none() {
+            return Err(unreadable(&"its name is not UTF-8; rename it"));
+        }
+        let stamp = Stamp::of_local(&real.metadata().map_err(|error| unreadable(&error))?);
+        found.push(FoundFile::new(
+            &Address::Local(path.to_owned()),
+            Address::Local(real),
+            stamp,
+            fit,
+        ));
+    }
+    Ok(found)
+}
+
+/// The address with links resolved in as much of it as exists.
+pub(super) fn resolve_links(address: &Address) -> Address {
+    let Address::Local(path) = address else { return address.clone() };
+    let resolved = path.ancestors().find_map(|existing| {
+        let rest = path.strip_prefix(existing).ok()?;
+        Some(existing.canonicalize().ok()?.iter().chain(rest).collect())
+    });
+    resolved.map_or_else(|| address.clone(), Address::Local)
+}

@@ -1,0 +1,169 @@
+//! Files that stay where their owner put them: finding them, registering them, and reading them
+//! without registering.
+
+mod entry;
+mod find;
+mod hive;
+mod infer;
+mod parquet_files;
+mod pattern;
+mod text;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use datafusion::common::{Result, exec_err};
+use fulmar_catalog::{Change, ColumnSource, DataFile, Table};
+use fulmar_exec::files::{Address, Footer, Stamp};
+use fulmar_realtime::Transaction;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{DATA_FOLDER, Tables};
+use entry::{entry, numbered};
+pub use find::FoundFile;
+pub use parquet_files::ParquetFiles;
+use pattern::Pattern;
+
+/// From a bucket, a footer's time is spent waiting.
+const FOOTERS_AT_ONCE: usize = 64;
+
+impl Tables {
+    /// Registers the Parquet files that the paths, folders, URLs or globs match: all or none.
+    /// Returns how many were new or changed.
+    pub async fn add_files(&self, table: &Table, patterns: &[String]) -> Result<u64> {
+        self.store.become_leader().await?;
+        let found = self.find_files(patterns).await?;
+        self.refuse_own_files(&found)?;
+        let (definition, name) = (table.definition.clone(), format!("`{}`", table.name));
+        let describe =
+            move |file: &FoundFile, footer: &Footer| entry(&name, &definition, file, footer);
+        let entries = numbered(self.with_footers(found, describe).await?);
+
+        let snapshot = self.store.current();
+        let table = snapshot.catalog.table(table.id).unwrap_or(table);
+        let known = || table.registered.values().map(|id| &table.files[id]);
+        let by_inode: HashMap<_, _> =
+            known().filter_map(|file| Some((local_identity(file)?, file))).collect();
+        let (mut files, mut replaced) = (Vec::new(), BTreeSet::new());
+        for file in entries {
+            if let Some(old) = table.registered.get(file.name()).map(|id| &table.files[id]) {
+                let stamps = Stamp::of_registered(old).zip(Stamp::of_registered(&file));
+                if stamps.is_some_and(|(old, new)| old.matches(&new)) {
+                    continue;
+                }
+                replaced.insert(old.id);
+            }
+            // The same file under another name: a hard link, or else it has been moved.
+            if let Some(twin) = local_identity(&file).and_then(|identity| by_inode.get(&identity)) {
+                if self.storage.files.check_unchanged(twin).await.is_ok() {
+                    continue;
+                }
+                replaced.insert(twin.id);
+            }
+            files.push(file);
+        }
+        let count = files.len() as u64;
+        if count > 0 || !replaced.is_empty() {
+            let drop = Change::DropFiles { table: table.id, files: replaced.into_iter().collect() };
+            let changes = vec![drop, Change::AddFiles { table: table.id, files }];
+            self.store.commit(Transaction { changes, rows: Vec::new() }).await?;
+        }
+        Ok(count)
+    }
+
+    /// Forgets the registered files that match, which need not exist. Returns how many.
+    pub async fn drop_files(&self, table: &Table, patterns: &[String]) -> Result<u64> {
+        let mut files = BTreeSet::new();
+        for text in patterns {
+            let mut matched =
+                Vec::from_iter(table.registered.get(&Address::parse(text)?.to_string()));
+            if matched.is_empty() {
+                let pattern = Pattern::parse(text)?;
+                let resolved = pattern.with_links_resolved();
+                let registered = table.registered.iter().filter(|(url, _)| {
+                    Address::parse(url).is_ok_and(|address| resolved.matches(&address))
+                });
+                matched.extend(registered.map(|(_, id)| id));
+                // A link is registered under the name of the file that it leads to.
+                if let Address::Local(_) = pattern.base {
+                    let found =
+                        self.find_files(std::slice::from_ref(text)).await.unwrap_or_default();
+                    matched.extend(
+                        found
+                            .iter()
+                            .filter_map(|file| table.registered.get(&file.address.to_string())),
+                    );
+                }
+            }
+            if matched.is_empty() {
+                return exec_err!(
+                    "no file that was added to `{}` matches {text}; system.files lists them",
+                    table.name
+                );
+            }
+            files.extend(matched.into_iter().copied());
+        }
+        let count = files.len() as u64;
+        let change = Change::DropFiles { table: table.id, files: files.into_iter().collect() };
+        self.store.commit(Transaction::change(change)).await?;
+        Ok(count)
+    }
+
+    /// They would be counted twice, and then deleted by compaction.
+    fn refuse_own_files(&self, found: &[FoundFile]) -> Result<()> {
+        let Some(root) = self.storage.files.root() else { return Ok(()) };
+        let own = find::resolve_links(root).join(DATA_FOLDER);
+        match found.iter().find(|file| file.address.beneath(&own).is_some()) {
+            Some(file) => exec_err!(
+                "{} is one of this database's own files, which it rewrites and deletes; \
+                 copy its rows with INSERT … SELECT, or use a pattern that leaves out {own}",
+                file.address
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// What `describe` makes of each Parquet file, in order. A folder's other files are passed over.
+    async fn with_footers<T: Send + 'static>(
+        &self,
+        files: Vec<FoundFile>,
+        describe: impl Fn(&FoundFile, &Footer) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<Vec<T>> {
+        let (reader, describe) = (self.storage.files.clone(), Arc::new(describe));
+        let first = files.first().map(|file| file.address.to_string());
+        let tasks = stream::iter(files).map(move |file| {
+            let (reader, describe) = (reader.clone(), describe.clone());
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                if !file.may_be_parquet() {
+                    return Ok(None);
+                }
+                let footer = reader.footer(&file.address, &file.stamp).await?;
+                describe(&file, &footer).map(Some)
+            }))
+        });
+        let outcomes =
+            tasks.buffered(FOOTERS_AT_ONCE).map(|outcome| outcome.map_err(crate::joined)?);
+        let described: Vec<Option<T>> = outcomes.try_collect().await?;
+        let described: Vec<T> = described.into_iter().flatten().collect();
+        if described.is_empty() {
+            return exec_err!(
+                "found no Parquet files, only others such as {}; load CSV and JSON with COPY",
+                first.unwrap_or_default()
+            );
+        }
+        Ok(described)
+    }
+}
+
+/// What a local file has in common with its hard links. Links in different Hive-style folders
+/// hold different rows, so the folders' values are part of it.
+fn local_identity(file: &DataFile) -> Option<(Stamp, Vec<&str>)> {
+    let folders = file.columns.iter().filter_map(|column| match &column.source {
+        ColumnSource::Folder(text) => Some(text.as_str()),
+        ColumnSource::Field(_) => None,
+    });
+    let stamp =
+        Stamp::of_registered(file).filter(|_| std::path::Path::new(file.name()).is_absolute());
+    Some((stamp?, folders.collect()))
+}

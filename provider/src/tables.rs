@@ -1,0 +1,34 @@
+//! What the providers, the write path and registration share.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use fulmar_exec::Storage;
+use fulmar_realtime::Store;
+
+use crate::WriteOptions;
+
+/// Plans the SQL text that the catalog holds.
+#[async_trait]
+pub trait SqlPlanner: Debug + Send + Sync {
+    /// The plan of a view's query.
+    async fn plan_view(&self, query: &str) -> Result<LogicalPlan>;
+
+    /// A column's default, which refers to no column. The caller casts it.
+    fn plan_default(&self, expression: &str) -> Result<Expr>;
+}
+
+/// One database's tables: the way to scan them, write to them, and register files with them.
+#[derive(Clone, Debug)]
+pub struct Tables {
+    pub store: Arc<Store>,
+    pub storage: Arc<Storage>,
+    /// Applied to each scan node as it is planned, so that they also act in a foreign session.
+    pub scan_rules: Arc<[Arc<dyn PhysicalOptimizerRule + Send + Sync>]>,
+    pub planner: Arc<dyn SqlPlanner>,
+    pub write_options: WriteOptions,
+}

@@ -1,0 +1,228 @@
+//! Makes incoming batches exactly the table's, or says which column and row do not fit.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::datatypes::{
+    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Schema,
+    SchemaRef,
+};
+use datafusion::common::{DFSchema, DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
+use fulmar_catalog::{ColumnDefinition, Definition};
+use fulmar_exec::files::{Misfit, convert, position_of, stored_type};
+use fulmar_functions::with_one_nan;
+use itertools::Itertools;
+
+use super::partition::{PartitionKey, partitions};
+use crate::SqlPlanner;
+
+/// Each partition is at least one file. This is more than two years of hours.
+const PARTITIONS_MAX: usize = 20_000;
+
+/// How the columns of incoming rows find the table's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matching {
+    /// Columns that are left out get their defaults, or nulls.
+    ByName,
+    ByPosition,
+}
+
+/// Conforms the batches of one write.
+pub(super) struct Conformer {
+    table: String,
+    definition: Arc<Definition>,
+    schema: SchemaRef,
+    matching: Matching,
+    planner: Arc<dyn SqlPlanner>,
+    /// Each is planned when first needed, so that `now()` is one moment throughout.
+    defaults: Vec<Option<Arc<dyn PhysicalExpr>>>,
+    rows_before: usize,
+    partitions: HashSet<PartitionKey>,
+}
+
+impl Conformer {
+    pub(super) fn new(
+        table: &str,
+        definition: &Arc<Definition>,
+        matching: Matching,
+        planner: Arc<dyn SqlPlanner>,
+    ) -> Self {
+        Self {
+            table: table.to_owned(),
+            definition: definition.clone(),
+            schema: definition.schema(),
+            matching,
+            planner,
+            defaults: vec![None; definition.columns.len()],
+            rows_before: 0,
+            partitions: HashSet::new(),
+        }
+    }
+
+    pub(super) fn conform(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let mut columns = Vec::with_capacity(self.defaults.len());
+        for (position, source) in self.sources(batch.schema_ref())?.into_iter().enumerate() {
+            let given = match source {
+                Some(source) => batch.column(source).clone(),
+                None => self.default(position, batch.num_rows())?,
+            };
+            let column = &self.definition.columns[position];
+            columns.push(fit(&given, column).map_err(|misfit| self.refusal(column, misfit))?);
+        }
+        let conformed = RecordBatch::try_new(self.schema.clone(), columns)?;
+        self.rows_before += batch.num_rows();
+        self.count_partitions(&conformed)?;
+        Ok(conformed)
+    }
+
+    /// For each of the table's columns, the incoming one that fills it.
+    fn sources(&self, given: &Schema) -> Result<Vec<Option<usize>>> {
+        let (table, own) = (&self.table, self.schema.fields());
+        let names = || own.iter().map(|field| field.name()).join(", ");
+        if self.matching == Matching::ByPosition {
+            let (wanted, found) = (own.len(), given.fields().len());
+            if wanted != found {
+                return exec_err!(
+                    "`{table}` has {wanted} columns ({}), but the rows have {found}",
+                    names()
+                );
+            }
+            return Ok((0..wanted).map(Some).collect());
+        }
+        let mut sources = vec![None; own.len()];
+        for (source, field) in given.fields().iter().enumerate() {
+            let name = field.name();
+            let in_place = own.get(source).filter(|own| own.name() == name).map(|_| source);
+            let Some(position) = in_place.or_else(|| position_of(own, name)) else {
+                return exec_err!(
+                    "`{table}` has no column `{name}`; rename it or leave it out (the columns are {})",
+                    names()
+                );
+            };
+            if sources[position].replace(source).is_some() {
+                return exec_err!(
+                    "the rows give column `{name}` of `{table}` twice; leave one out"
+                );
+            }
+        }
+        Ok(sources)
+    }
+
+    fn default(&mut self, position: usize, rows: usize) -> Result<ArrayRef> {
+        let ColumnDefinition { field, default, .. } = &self.definition.columns[position];
+        let expression = match (&mut self.defaults[position], default) {
+            (Some(planned), _) => planned,
+            (unplanned, Some(text)) => {
+                unplanned.insert(executable(self.planner.plan_default(text)?, field.data_type())?)
+            }
+            (None, None) if field.is_nullable() => {
+                return Ok(new_null_array(field.data_type(), rows));
+            }
+            (None, None) => {
+                return exec_err!(
+                    "the rows lack column `{}` of `{}`, which is NOT NULL and has no default",
+                    field.name(),
+                    self.table
+                );
+            }
+        };
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let no_columns =
+            RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &options)?;
+        expression.evaluate(&no_columns)?.into_array(rows)
+    }
+
+    fn refusal(&self, column: &ColumnDefinition, misfit: Misfit) -> DataFusionError {
+        let row = misfit.row.map(|row| format!(", row {}", self.rows_before + row + 1));
+        exec_datafusion_err!(
+            "column `{}` of `{}`{}: {misfit}; correct or cast it (no rows were added)",
+            column.field.name(),
+            self.table,
+            row.unwrap_or_default()
+        )
+    }
+
+    fn count_partitions(&mut self, batch: &RecordBatch) -> Result<()> {
+        // Fewer rows cannot reach the limit, so small writes pay nothing for it.
+        if self.definition.layout.partition_by.is_empty() || self.rows_before <= PARTITIONS_MAX {
+            return Ok(());
+        }
+        self.partitions
+            .extend(partitions(&self.definition, batch)?.into_iter().map(|(key, _)| key));
+        if self.partitions.len() > PARTITIONS_MAX {
+            return exec_err!(
+                "the rows fall into more than {PARTITIONS_MAX} partitions of `{}`, and each would be \
+                 a file; use a coarser partition_by, such as month(…) or bucket(…), or sort_by",
+                self.table
+            );
+        }
+        Ok(())
+    }
+}
+
+fn executable(default: Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
+    let no_columns = DFSchema::empty();
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_current_time().build());
+    let default = simplifier.coerce(default, &no_columns)?.cast_to(data_type, &no_columns)?;
+    let (properties, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+    create_physical_expr(&simplifier.simplify(default)?, &no_columns, &properties, &context)
+}
+
+fn fit(given: &ArrayRef, column: &ColumnDefinition) -> Result<ArrayRef, Misfit> {
+    let data_type = column.field.data_type();
+    let array = with_one_nan(convert(given, data_type)?);
+    if let Some(nulls) = array.nulls().filter(|n| n.null_count() > 0 && !column.field.is_nullable())
+    {
+        let row = nulls.iter().position(|is_valid| !is_valid);
+        return Err(Misfit {
+            row,
+            problem: "the value is null, but the column is NOT NULL".into(),
+        });
+    }
+    // What a file could not hold must be refused now, and not when it is flushed.
+    convert(&array, &stored_type(data_type))?;
+    if exceeds_precision(&array) {
+        let row = (0..array.len()).find(|&row| exceeds_precision(&array.slice(row, 1)));
+        return Err(Misfit { row, problem: format!("the value has more digits than {data_type}") });
+    }
+    Ok(array)
+}
+
+/// Arrow lets a decimal have more digits than its type says, and Parquet would cut them off.
+fn exceeds_precision(array: &ArrayRef) -> bool {
+    fn exceeds<T: DecimalType>(array: &ArrayRef, precision: u8) -> bool {
+        array.as_primitive::<T>().validate_decimal_precision(precision).is_err()
+    }
+    let within = |items: &ArrayRef, start: usize, end: usize| {
+        exceeds_precision(&items.slice(start, end - start))
+    };
+    match array.data_type() {
+        DataType::Decimal32(precision, _) => exceeds::<Decimal32Type>(array, *precision),
+        DataType::Decimal64(precision, _) => exceeds::<Decimal64Type>(array, *precision),
+        DataType::Decimal128(precision, _) => exceeds::<Decimal128Type>(array, *precision),
+        DataType::Decimal256(precision, _) => exceeds::<Decimal256Type>(array, *precision),
+        DataType::Struct(_) => array.as_struct().columns().iter().any(exceeds_precision),
+        DataType::FixedSizeList(..) => exceeds_precision(array.as_fixed_size_list().values()),
+        DataType::List(_) => {
+            let (lists, rows) = (array.as_list::<i32>(), array.len());
+            within(lists.values(), lists.offsets()[0] as usize, lists.offsets()[rows] as usize)
+        }
+        DataType::LargeList(_) => {
+            let (lists, rows) = (array.as_list::<i64>(), array.len());
+            within(lists.values(), lists.offsets()[0] as usize, lists.offsets()[rows] as usize)
+        }
+        DataType::Map(..) => {
+            let (maps, rows) = (array.as_map(), array.len());
+            let (start, end) = (maps.offsets()[0] as usize, maps.offsets()[rows] as usize);
+            within(maps.keys(), start, end) || within(maps.values(), start, end)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,108 @@
+//! Data files between being written and being committed.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::common::{Result, exec_datafusion_err};
+use fulmar_catalog::{Change, DataFile, FileId, TableId, Version};
+use fulmar_realtime::{Store, StoreError, Transaction};
+use futures::{StreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use parking_lot::Mutex;
+
+/// The folder of a database that holds its data files, as `data/<table id>/<file id>.parquet`.
+pub const DATA_FOLDER: &str = "data";
+
+const REMOVALS_AT_ONCE: usize = 16;
+
+/// The objects that one write has put. They are removed when its last task lets go of this.
+#[derive(Debug)]
+pub(super) struct Uploads {
+    objects: Arc<dyn ObjectStore>,
+    paths: Mutex<Vec<Path>>,
+}
+
+impl Uploads {
+    pub(super) fn new(store: &Store) -> Arc<Self> {
+        Arc::new(Self { objects: store.objects().clone(), paths: Mutex::default() })
+    }
+
+    /// Returns the file's path within the database.
+    pub(super) async fn put(
+        &self,
+        table: TableId,
+        file: FileId,
+        contents: Bytes,
+    ) -> Result<String> {
+        let name = format!("{DATA_FOLDER}/{table}/{:032x}.parquet", file.0);
+        // A put that fails may still have landed.
+        self.paths.lock().push(name.as_str().into());
+        let put = self.objects.put(&name.as_str().into(), contents.into()).await;
+        put.map_err(|error| exec_datafusion_err!("cannot write {name} in the database: {error}"))?;
+        Ok(name)
+    }
+
+    fn take_paths(&self) -> Vec<Path> {
+        std::mem::take(&mut self.paths.lock())
+    }
+
+    pub(super) async fn remove(&self) {
+        remove(self.objects.clone(), self.take_paths()).await;
+    }
+}
+
+impl Drop for Uploads {
+    fn drop(&mut self) {
+        let paths = self.take_paths();
+        if let (false, Ok(runtime)) = (paths.is_empty(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(remove(self.objects.clone(), paths));
+        }
+    }
+}
+
+/// What this fails to remove is an orphan, which garbage collection finds later.
+async fn remove(objects: Arc<dyn ObjectStore>, paths: Vec<Path>) {
+    let objects = &objects;
+    let remove = |path| async move {
+        if let Err(error) = objects.delete(&path).await {
+            tracing::debug!(%path, %error, "an unused data file was left behind");
+        }
+    };
+    stream::iter(paths).for_each_concurrent(REMOVALS_AT_ONCE, remove).await;
+}
+
+/// Files that are written but not committed. Dropping this removes them.
+#[derive(Debug)]
+pub struct NewFiles {
+    pub(super) store: Arc<Store>,
+    pub(super) uploads: Arc<Uploads>,
+    pub(super) files: Vec<DataFile>,
+}
+
+impl NewFiles {
+    pub fn files(&self) -> &[DataFile] {
+        &self.files
+    }
+
+    /// Commits the changes that `changes` makes of the files. A refusal removes the files.
+    pub async fn commit(
+        self,
+        changes: impl FnOnce(Vec<DataFile>) -> Vec<Change>,
+    ) -> fulmar_realtime::Result<Version> {
+        // From here the commit may land even if this future is dropped, so the files must stay.
+        let paths = self.uploads.take_paths();
+        let transaction = Transaction { changes: changes(self.files), rows: Vec::new() };
+        let outcome = self.store.commit(transaction).await;
+        if let Err(
+            StoreError::Catalog(_)
+            | StoreError::Invalid(_)
+            | StoreError::Locked { .. }
+            | StoreError::Unavailable(_),
+        ) = &outcome
+        {
+            remove(self.uploads.objects.clone(), paths).await;
+        }
+        outcome
+    }
+}

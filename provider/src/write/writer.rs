@@ -1,0 +1,174 @@
+//! Writes chunks of rows to files, several at once.
+
+use std::collections::VecDeque;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::concat;
+use datafusion::common::Result;
+use fulmar_catalog::{DataFile, Definition, FileId, Location, TableId, Version};
+use fulmar_realtime::Store;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use super::chunks::{Chunks, gather};
+use super::encode::{Piece, encode};
+use super::new_files::Uploads;
+use super::partition::{PartitionKey, sorted_partitions};
+use super::size::batch_bytes;
+use super::{Batches, NewFiles, WriteOptions};
+use crate::joined;
+
+/// Each chunk under way holds a buffer, so this bounds memory on a machine with many cores.
+const CHUNKS_AT_ONCE_MAX: usize = 8;
+/// A chunk of many partitions makes many small files, whose time is spent waiting for the store.
+const FILES_AT_ONCE: usize = 8;
+
+/// Writes data files for one table, without committing them.
+#[derive(Clone, Debug)]
+pub struct FileWriter {
+    pub(super) store: Arc<Store>,
+    pub(super) table: TableId,
+    pub(super) definition: Arc<Definition>,
+    pub(super) options: WriteOptions,
+}
+
+impl FileWriter {
+    pub fn new(
+        store: Arc<Store>,
+        table: TableId,
+        definition: Arc<Definition>,
+        options: WriteOptions,
+    ) -> Self {
+        Self { store, table, definition, options }
+    }
+
+    /// Writes batches in the definition's schema to sorted, partitioned files, which may overlap.
+    pub async fn write(&self, batches: Batches) -> Result<NewFiles> {
+        // Partitions divide a chunk further, so then it is as large as memory allows.
+        let is_partitioned = !self.definition.layout.partition_by.is_empty();
+        let rows_max = if is_partitioned { u32::MAX as usize } else { self.options.file_rows_max };
+        self.write_chunks(gather(batches, rows_max, self.options.buffer_bytes_max)).await
+    }
+
+    /// The files' ids ascend in the order of the chunks, and so scans keep that order.
+    pub(super) async fn write_chunks(&self, mut chunks: Chunks) -> Result<NewFiles> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let (uploads, stop) = (Uploads::new(&self.store), CancellationToken::new());
+        // Tasks are told to stop rather than aborted: a put that landed after the removal would stay.
+        let _stop_when_dropped = stop.clone().drop_guard();
+        let mut jobs = VecDeque::<JoinHandle<Result<Vec<DataFile>>>>::new();
+        let mut files = Vec::new();
+        let outcome = async {
+            while let Some(chunk) = chunks.try_next().await? {
+                if jobs.len() >= cores.min(CHUNKS_AT_ONCE_MAX)
+                    && let Some(oldest) = jobs.pop_front()
+                {
+                    files.extend(oldest.await.map_err(joined)??);
+                }
+                let job =
+                    Job { writer: self.clone(), uploads: uploads.clone(), stop: stop.clone() };
+                jobs.push_back(tokio::spawn(job.run(chunk, Uuid::now_v7().as_u128())));
+            }
+            while let Some(oldest) = jobs.pop_front() {
+                files.extend(oldest.await.map_err(joined)??);
+            }
+            Ok(())
+        };
+        if let Err(error) = outcome.await {
+            stop.cancel();
+            futures::future::join_all(jobs).await;
+            uploads.remove().await;
+            return Err(error);
+        }
+        Ok(NewFiles { store: self.store.clone(), uploads, files })
+    }
+
+    /// The chunk's rows as files of even size, each sorted and of one partition.
+    fn pieces(&self, chunk: Vec<RecordBatch>) -> Result<Vec<(PartitionKey, Piece)>> {
+        let batch = concatenated(chunk)?;
+        let row_bytes = batch_bytes(&batch) / batch.num_rows();
+        let mut pieces = Vec::new();
+        for (key, order) in sorted_partitions(&self.definition, &batch)? {
+            let whole = Piece { batch: batch.clone(), order, row_bytes };
+            let rows = whole.rows();
+            let file_rows = rows.div_ceil(rows.div_ceil(self.options.file_rows_max));
+            for start in (0..rows).step_by(file_rows) {
+                pieces.push((key.clone(), whole.slice(start, file_rows.min(rows - start))));
+            }
+        }
+        Ok(pieces)
+    }
+}
+
+/// Joins one column at a time and lets go of its parts, so that the rows are not held twice.
+fn concatenated(chunk: Vec<RecordBatch>) -> Result<RecordBatch> {
+    let schema = chunk[0].schema();
+    let mut columns = vec![Vec::<ArrayRef>::new(); schema.fields().len()];
+    for batch in chunk {
+        columns.iter_mut().zip(batch.into_parts().1).for_each(|(parts, part)| parts.push(part));
+    }
+    let columns =
+        columns.into_iter().map(|parts| concat(&parts.iter().map(AsRef::as_ref).collect_vec()));
+    Ok(RecordBatch::try_new(schema, columns.try_collect()?)?)
+}
+
+#[derive(Clone)]
+struct Job {
+    writer: FileWriter,
+    uploads: Arc<Uploads>,
+    stop: CancellationToken,
+}
+
+impl Job {
+    /// The chunk's files count up from `first_id`, a UUID whose last bits are random.
+    async fn run(self, chunk: Vec<RecordBatch>, first_id: u128) -> Result<Vec<DataFile>> {
+        let writer = self.writer.clone();
+        let pieces = spawn_blocking(move || writer.pieces(chunk)).await.map_err(joined)??;
+        let writes = (first_id..).zip(pieces).map(|(id, (key, piece))| {
+            let job = self.clone();
+            async move {
+                let written = job.write_file(FileId(id), key, piece).await;
+                written.inspect_err(|_| job.stop.cancel()).transpose()
+            }
+        });
+        let outcomes: Vec<_> =
+            stream::iter(writes.collect_vec()).buffered(FILES_AT_ONCE).collect().await;
+        outcomes.into_iter().flatten().collect()
+    }
+
+    /// `None` if the write was stopped, in which case its failure is reported elsewhere.
+    async fn write_file(
+        &self,
+        id: FileId,
+        partition: PartitionKey,
+        piece: Piece,
+    ) -> Result<Option<DataFile>> {
+        if self.stop.is_cancelled() {
+            return Ok(None);
+        }
+        let FileWriter { table, definition, options, .. } = self.writer.clone();
+        let (rows, layout) = (piece.rows() as u64, definition.layout.clone());
+        let encoding =
+            spawn_blocking(move || encode(&definition, &piece, options.row_group_rows_max));
+        let encoded = encoding.await.map_err(joined)??;
+        let bytes = encoded.contents.len() as u64;
+        Ok(Some(DataFile {
+            id,
+            location: Location::Owned(self.uploads.put(table, id, encoded.contents).await?),
+            rows,
+            bytes,
+            decoded_bytes: encoded.decoded_bytes,
+            columns: encoded.columns,
+            layout,
+            partition,
+            versions: Version::default()..=Version::default(),
+            merged_at: None,
+            generation: 0,
+        }))
+    }
+}
