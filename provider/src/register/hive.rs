@@ -22,7 +22,10 @@ pub(super) fn folders(file: &Address) -> Vec<Folder> {
     };
     let mut names = Vec::new();
     for name in path.split('/') {
-        if name == ".." { drop(names.pop()) } else { names.push(name) }
+        match name {
+            ".." => names.truncate(names.len().saturating_sub(1)),
+            _ => names.push(name),
+        }
     }
     names.pop();
     let mut folders = Vec::<Folder>::new();
