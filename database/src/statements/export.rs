@@ -42,7 +42,7 @@ pub(crate) async fn copy_to(planner: &Planner<'_>, copy: CopyTo) -> Result<u64> 
 /// Keeps a copy from overwriting a file that holds a table's rows.
 fn check_target(planner: &Planner, target: &Address) -> Result<()> {
     let target = &resolve_links(target);
-    if target.is_within(&resolve_links(&planner.database.address)) {
+    if target.beneath(&resolve_links(&planner.database.address)).is_some() {
         return Err(Error::invalid(format!(
             "{target} is inside the database; copy to another place"
         )));
