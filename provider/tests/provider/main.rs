@@ -1,0 +1,9 @@
+//! Reading, writing and registering files, through a stock DataFusion session.
+
+mod conversion;
+mod harness;
+mod merging;
+mod pruning;
+mod registering;
+mod samples;
+mod writing;

@@ -1,0 +1,115 @@
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt64Array,
+};
+use arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices, take_record_batch};
+use arrow::datatypes::DataType;
+use fulmar_catalog::{Change, ColumnId, Definition, Partitioner, SortKey, Transform};
+use fulmar_exec::files::sort_batch;
+use fulmar_provider::FileWriter;
+use itertools::Itertools;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{Rng, SeedableRng};
+
+use crate::harness::*;
+
+const KEYS: u32 = 8;
+
+/// [`KEYS`] awkward columns, and then the row's number.
+fn random_rows(rng: &mut StdRng, rows: usize) -> RecordBatch {
+    fn drawn<T: Copy, A: FromIterator<Option<T>>>(
+        rng: &mut StdRng,
+        rows: usize,
+        values: &[T],
+    ) -> A {
+        (0..rows).map(|_| values.choose(rng).copied().filter(|_| rng.random_ratio(9, 10))).collect()
+    }
+    let small: Int64Array = drawn(rng, rows, &(-40..40).collect_vec());
+    let floats = [f64::NAN, f64::INFINITY, -0.0, 0.0, -1.5];
+    let columns: [(_, ArrayRef); KEYS as usize + 1] = [
+        ("decimal", cast(&small, &DataType::Decimal256(50, 25)).unwrap()),
+        ("small", Arc::new(small)),
+        ("wide", Arc::new(drawn::<_, Int64Array>(rng, rows, &[i64::MIN + 1, -1, 0, i64::MAX]))),
+        ("widest", Arc::new(drawn::<_, Int64Array>(rng, rows, &[i64::MIN, 0, i64::MAX]))),
+        ("unsigned", Arc::new(drawn::<_, UInt64Array>(rng, rows, &[0, 1, u64::MAX]))),
+        ("float", Arc::new(drawn::<_, Float64Array>(rng, rows, &floats))),
+        (
+            "text",
+            Arc::new(drawn::<_, StringViewArray>(rng, rows, &["", "é", "longer than twelve"])),
+        ),
+        ("flag", Arc::new(drawn::<_, BooleanArray>(rng, rows, &[true, false]))),
+        ("number", integers(0..rows as i64)),
+    ];
+    batch(columns)
+}
+
+fn with_random_order(rng: &mut StdRng, rows: &RecordBatch) -> Definition {
+    let mut columns = (1..=KEYS).map(ColumnId).collect_vec();
+    columns.shuffle(rng);
+    columns.truncate(rng.random_range(1..=KEYS as usize));
+    let mut definition = definition_of(rows);
+    let keys = columns.into_iter().map(|column| SortKey { column, descending: rng.random() });
+    definition.layout.sort_by = keys.collect();
+    definition
+}
+
+/// By Arrow's own comparisons, with ties in the order of the rows' numbers.
+fn sorted_by_arrow(definition: &Definition, rows: &RecordBatch) -> RecordBatch {
+    let number = SortKey { column: ColumnId(KEYS + 1), descending: false };
+    let keys = definition.layout.sort_by.iter().chain([&number]).map(|key| SortColumn {
+        values: rows.column(definition.position(key.column).unwrap()).clone(),
+        options: Some(SortOptions { descending: key.descending, nulls_first: true }),
+    });
+    take_record_batch(rows, &lexsort_to_indices(&keys.collect_vec(), None).unwrap()).unwrap()
+}
+
+#[test]
+fn sorting_is_stable_and_agrees_with_arrow() {
+    for seed in 0..200 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let count = rng.random_range(0..200);
+        let rows = random_rows(rng, count + 3).slice(3, count);
+        let definition = with_random_order(rng, &rows);
+        let sorted = sort_batch(&definition, &rows).unwrap();
+        assert_eq!(sorted, sorted_by_arrow(&definition, &rows), "seed {seed}");
+        assert_eq!(sort_batch(&definition, &sorted).unwrap(), sorted, "seed {seed}");
+    }
+}
+
+#[tokio::test]
+async fn merged_files_hold_every_row_once_and_do_not_overlap() {
+    for seed in 0..6 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let rows = random_rows(rng, 700);
+        let mut definition = with_random_order(rng, &rows);
+        // The first seed has so many inputs that it takes two passes.
+        let input_rows = if seed == 0 { 10 } else { rng.random_range(50..400) };
+        let fixture = Fixture::with_table(small_files(input_rows), definition.clone()).await;
+        fixture.insert(rows.clone()).await.unwrap();
+        // Odd seeds merge into another layout than the inputs have.
+        if seed % 2 == 1 {
+            definition = with_random_order(rng, &rows);
+            let bucket = Partitioner { column: ColumnId(2), transform: Transform::Bucket(2) };
+            definition.layout.partition_by = vec![bucket];
+        }
+
+        let (table, inputs, store) =
+            (fixture.table().id, fixture.files(), fixture.tables.store.clone());
+        let writer = FileWriter::new(store, table, Arc::new(definition.clone()), small_files(160));
+        let merged = writer.merge(&fixture.tables.storage.files, &inputs).await.unwrap();
+        assert_eq!(fixture.files_on_disk(), inputs.len() + merged.files().len(), "seed {seed}");
+        let inputs = inputs.iter().map(|file| file.id).collect();
+        merged.commit(|outputs| vec![Change::Compact { table, inputs, outputs }]).await.unwrap();
+
+        let files = fixture.files();
+        assert!(files.len() <= 9 && files.iter().all(|file| file.rows <= 160), "seed {seed}");
+        let all = fixture.contents(&files).await;
+        assert_eq!(sorted_by_arrow(&definition, &all), sorted_by_arrow(&definition, &rows));
+        for files in files.chunk_by(|a, b| a.partition == b.partition) {
+            let partition = fixture.contents(files).await;
+            assert_eq!(sort_batch(&definition, &partition).unwrap(), partition, "seed {seed}");
+        }
+    }
+}
