@@ -18,6 +18,9 @@ use quick_cache::sync::Cache;
 use super::object::{Failure, Object, Stamp};
 use super::types::map_leaves;
 
+/// The decoder recurses. A list takes two levels, so this is more than any table's column has.
+const LEVELS_MAX: usize = 100;
+
 /// What a Parquet file says of itself.
 #[derive(Debug)]
 pub struct Footer {
@@ -29,6 +32,12 @@ pub struct Footer {
 impl Footer {
     pub fn new(metadata: Arc<ParquetMetaData>) -> Result<Self, ParquetError> {
         let metadata = with_true_row_count(metadata)?;
+        let leaves = metadata.file_metadata().schema_descr().columns();
+        if leaves.iter().any(|leaf| leaf.path().parts().len() > LEVELS_MAX) {
+            let problem =
+                format!("a column is nested more than {LEVELS_MAX} levels deep; flatten it");
+            return Err(Failure::Other(problem).into());
+        }
         let arrow = ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new())?;
         let schema = arrow.parquet_schema();
         let roots: Vec<_> =

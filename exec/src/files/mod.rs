@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use datafusion::common::Result;
-use fulmar_catalog::{ColumnDefinition, ColumnId, Zone};
+use fulmar_catalog::{ColumnDefinition, ColumnId, DataFile, Zone};
 
 pub use address::{Address, ObjectStores};
 pub use convert::{Misfit, convert, folder_value};
@@ -56,10 +56,30 @@ pub struct ReadRequest {
     pub columns: Vec<ColumnDefinition>,
     /// Row numbers within the file.
     pub rows: Range<u64>,
+    /// Leaves out the rows beyond these ranges, which ascend and do not overlap.
+    pub only: Option<Vec<Range<u64>>>,
     /// Skips the row groups and pages that this rules out. It looks at the statistics of those
     /// of its columns that are among `columns` or the filter's.
     pub pruning: Option<Arc<dyn ZoneTest>>,
     /// Only the rows that this keeps are returned. Its columns need not be among `columns`.
     pub filter: Option<Arc<dyn RowTest>>,
     pub batch_rows: usize,
+}
+
+impl ReadRequest {
+    /// Every row of these columns.
+    pub fn all(file: &DataFile, columns: Vec<ColumnDefinition>, batch_rows: usize) -> Self {
+        Self { columns, rows: 0..file.rows, only: None, pruning: None, filter: None, batch_rows }
+    }
+
+    /// The requested rows that lie `within` some others, in order.
+    fn spans(&self, within: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let (start, end) = (within.start.max(self.rows.start), within.end.min(self.rows.end));
+        let only = self.only.as_deref().unwrap_or(std::slice::from_ref(&self.rows));
+        let meeting = only[only.partition_point(|span| span.end <= start)..].iter();
+        let meeting = meeting.take_while(move |span| span.start < end);
+        meeting
+            .map(move |span| span.start.max(start)..span.end.min(end))
+            .filter(|span| !span.is_empty())
+    }
 }

@@ -156,12 +156,8 @@ pub(super) struct LocalFile {
 }
 
 impl LocalFile {
-    pub(super) fn open(
-        path: &std::path::Path,
-        bytes: u64,
-        expected: Option<Stamp>,
-    ) -> Result<Self, Failure> {
-        let opened = Self { file: Arc::new(File::open(path)?), bytes, expected };
+    pub(super) fn new(bytes: u64, file: File, expected: Option<Stamp>) -> Result<Self, Failure> {
+        let opened = Self { file: Arc::new(file), bytes, expected };
         opened.check_unchanged()?;
         Ok(opened)
     }

@@ -1,14 +1,18 @@
 //! The one way into a database's files.
 
+use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use bytes::Bytes;
 use datafusion::common::Result;
 use fulmar_catalog::{DataFile, Location};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
+use parquet::file::reader::ChunkReader;
 
 use super::assembly::Assembly;
 use super::decode::{Decoded, Decoder, Filter};
@@ -46,6 +50,26 @@ impl FileReader {
 
     pub fn root(&self) -> Option<&Address> {
         self.root.as_ref()
+    }
+
+    /// The store that is rooted at the database.
+    pub fn objects(&self) -> &Arc<dyn ObjectStore> {
+        &self.objects
+    }
+
+    /// Some bytes of the file at `path` within the database.
+    pub async fn read_own(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+        let read = async {
+            let Some(Address::Local(root)) = &self.root else {
+                return Ok(self.objects.get_range(&Path::from(path), range).await?);
+            };
+            let file = File::open(root.join(path))?;
+            let file = LocalFile::new(file.metadata()?.len(), file, None)?;
+            Ok::<_, Failure>(
+                file.get_bytes(range.start, range.end.saturating_sub(range.start) as usize)?,
+            )
+        };
+        read.await.map_err(|failure| failure.naming(path, false))
     }
 
     /// The clients through which it reaches registered files.
@@ -99,7 +123,7 @@ impl FileReader {
         let assembly = Assembly::new(file, &request.columns)?;
         let batch_rows = request.batch_rows.max(1);
         let mut filter = request.filter.as_ref().map(|test| Filter::new(file, test)).transpose()?;
-        let rows = request.rows.end.min(file.rows).saturating_sub(request.rows.start);
+        let rows = request.spans(0..file.rows).map(|span| span.end - span.start).sum();
         let constant = filter.take_if(|filter| filter.is_constant());
         if rows == 0 || constant.map(|filter| filter.keeps_all()).transpose()? == Some(false) {
             return Ok(assembly.repeat(0, batch_rows));
@@ -129,7 +153,8 @@ impl FileReader {
                 self.open_at(&Address::parse(file.name()).map_err(Failure::other)?, stamp)
             }
             (None, Some(Address::Local(root))) => {
-                LocalFile::open(&root.join(file.name()), file.bytes, None).map(Object::Local)
+                LocalFile::new(file.bytes, File::open(root.join(file.name()))?, None)
+                    .map(Object::Local)
             }
             (None, _) => {
                 let (store, path) = (self.objects.clone(), Path::from(file.name()));
@@ -141,7 +166,7 @@ impl FileReader {
     fn open_at(&self, address: &Address, stamp: Stamp) -> Result<Object, Failure> {
         let (bytes, expected) = (stamp.bytes, Some(stamp));
         if let Address::Local(path) = address {
-            return LocalFile::open(path, bytes, expected).map(Object::Local);
+            return LocalFile::new(bytes, File::open(path)?, expected).map(Object::Local);
         }
         let (store, path) = self.stores.resolve(address).map_err(Failure::other)?;
         Ok(Object::Remote(RemoteFile { store, path, bytes, expected }))

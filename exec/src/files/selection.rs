@@ -66,10 +66,11 @@ impl Selection {
         let mut first = 0;
         for (group, metadata) in footer.metadata().row_groups().iter().enumerate() {
             let rows = metadata.num_rows() as u64;
-            let within = |row: u64| row.clamp(first, first + rows) - first;
-            let span = within(request.rows.start)..within(request.rows.end);
-            if !span.is_empty() {
-                groups.push(GroupRows { group, rows, spans: vec![span] });
+            let spans =
+                request.spans(first..first + rows).map(|span| span.start - first..span.end - first);
+            let spans = spans.collect_vec();
+            if !spans.is_empty() {
+                groups.push(GroupRows { group, rows, spans });
             }
             first += rows;
         }
@@ -109,17 +110,22 @@ impl Selection {
                 pages.into_iter().map(|(first, zone)| (first, Cow::Owned(zone))).collect()
             });
             let pages = pages.collect_vec();
-            let wanted = rows.spans[0].clone();
-            let breaks = pages.iter().map(|pages| pages.iter().map(|(first, _)| *first)).kmerge();
-            let breaks = breaks.filter(|row| wanted.contains(row));
-            let edges = [wanted.start].into_iter().chain(breaks).chain([wanted.end]).dedup();
-            let kept = edges.tuple_windows().filter(|&(start, _)| {
+            let breaks = pages.iter().flatten().map(|(first, _)| *first);
+            let stretches = breaks.chain([0, rows.rows]).sorted().dedup().tuple_windows();
+            let (mut kept, mut wanted) = (Vec::new(), &rows.spans[..]);
+            for (start, end) in stretches {
+                wanted = &wanted[wanted.partition_point(|span| span.end <= start)..];
+                let meeting = &wanted[..wanted.partition_point(|span| span.start < end)];
                 let zones = pages.iter().map(|pages| {
                     pages[pages.partition_point(|(first, _)| *first <= start) - 1].1.as_ref()
                 });
-                test.may_match(&zones.collect_vec())
-            });
-            rows.spans = kept.map(|(start, end)| start..end).collect();
+                if !meeting.is_empty() && test.may_match(&zones.collect_vec()) {
+                    kept.extend(
+                        meeting.iter().map(|span| span.start.max(start)..span.end.min(end)),
+                    );
+                }
+            }
+            rows.spans = kept;
         }
         self.groups.retain(|rows| !rows.spans.is_empty());
     }

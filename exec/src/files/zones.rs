@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::{DataType, Field, Float64Type};
 use fulmar_catalog::{Value, Zone};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::{ColumnOrder, ConvertedType, SortOrder, Type as PhysicalType};
@@ -120,11 +120,18 @@ impl Footer {
         read: impl FnOnce(StatisticsConverter<'_>) -> Result<[ArrayRef; 2], ParquetError>,
     ) -> Vec<Bounds> {
         let (leaf, schema) = (self.leaves(field).start, self.arrow.parquet_schema());
-        let read =
-            || read(StatisticsConverter::from_column_index(leaf, &self.fields()[field], schema)?);
+        let own = &self.fields()[field];
+        // The library reads no bounds of durations, so they are read as the integers they are.
+        let is_duration = matches!(own.data_type(), DataType::Duration(_));
+        let stored = if is_duration { &Field::new("", DataType::Int64, true) } else { &**own };
+        let read = || read(StatisticsConverter::from_column_index(leaf, stored, schema)?);
         let arrays = catch_unwind(AssertUnwindSafe(read)).ok().and_then(Result::ok);
-        let converted = arrays
-            .and_then(|[mins, maxes]| Some((in_type(&mins, to, -0.0)?, in_type(&maxes, to, 0.0)?)));
+        let converted = arrays.and_then(|[mins, maxes]| {
+            let typed = |bounds: ArrayRef| {
+                if is_duration { cast(&bounds, own.data_type()).ok() } else { Some(bounds) }
+            };
+            Some((in_type(&typed(mins)?, to, -0.0)?, in_type(&typed(maxes)?, to, 0.0)?))
+        });
         let Some((mins, maxes)) = converted.filter(|(a, b)| a.len() == count && b.len() == count)
         else {
             return vec![(None, None); count];

@@ -112,6 +112,7 @@ impl Run {
         let request = ReadRequest {
             columns: vec![column.clone()],
             rows: part.clone(),
+            only: None,
             pruning: None,
             filter: None,
             batch_rows: (part.end - part.start) as usize,
@@ -127,6 +128,7 @@ impl Run {
         let request = ReadRequest {
             columns: self.columns().cloned().collect(),
             rows: start + task.slice.start as u64..start + task.slice.end as u64,
+            only: None,
             pruning: self.pruning.clone().map(|pruning| pruning as Arc<dyn ZoneTest>),
             filter: None,
             batch_rows: self.spec.limit.map_or(WINDOW_ROWS, |limit| limit.clamp(1024, WINDOW_ROWS)),

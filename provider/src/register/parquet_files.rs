@@ -85,15 +85,8 @@ impl ParquetFiles {
             (self.tables.storage.files.clone(), self.table.definition.clone());
         let reads =
             stream::iter(self.table.files.values().cloned().collect_vec()).then(move |file| {
-                let (reader, columns, rows) =
-                    (reader.clone(), definition.columns.clone(), 0..file.rows);
-                let request = ReadRequest {
-                    columns,
-                    rows,
-                    pruning: None,
-                    filter: None,
-                    batch_rows: BATCH_ROWS,
-                };
+                let reader = reader.clone();
+                let request = ReadRequest::all(&file, definition.columns.clone(), BATCH_ROWS);
                 async move { reader.read(&file, request).await }
             });
         reads.try_flatten().boxed()

@@ -143,13 +143,8 @@ impl Merger {
             let row_bytes = (file.decoded_bytes / file.rows.max(1)).max(1) as usize;
             let chunk_rows =
                 writer.options.file_rows_max.min(writer.options.buffer_bytes_max / row_bytes);
-            let request = ReadRequest {
-                columns: writer.definition.columns.clone(),
-                rows: 0..file.rows,
-                pruning: None,
-                filter: None,
-                batch_rows: (chunk_rows / (8 * readers)).clamp(1, BATCH_ROWS_MAX),
-            };
+            let batch_rows = (chunk_rows / (8 * readers)).clamp(1, BATCH_ROWS_MAX);
+            let request = ReadRequest::all(&file, writer.definition.columns.clone(), batch_rows);
             async move { reader.read(&file, request).await }
         });
         reads.try_flatten().boxed()

@@ -117,8 +117,7 @@ impl Fixture {
 
     /// A request for all of a file.
     pub fn request(&self, file: &DataFile) -> ReadRequest {
-        let columns = self.table().definition.columns.clone();
-        ReadRequest { columns, rows: 0..file.rows, pruning: None, filter: None, batch_rows: 100 }
+        ReadRequest::all(file, self.table().definition.columns.clone(), 100)
     }
 
     pub async fn read(

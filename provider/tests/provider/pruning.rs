@@ -81,6 +81,21 @@ async fn only_the_pages_that_may_match_are_read() {
 }
 
 #[tokio::test]
+async fn listed_rows_are_intersected_with_the_range_and_the_pruning() {
+    let fixture = paged_files().await;
+    for file in fixture.files() {
+        let only = Some(vec![3..4, 88..92, 99..101, 105..106, 208..212, 950..951]);
+        let request = ReadRequest { only, rows: 4..1000, ..fixture.request(&file) };
+        let columns = request.columns[..1].to_vec();
+        let pruning = Some(Arc::new(Between(95..=205)) as _);
+        let read = fixture.read(&file, ReadRequest { columns, pruning, ..request.clone() }).await;
+        assert_eq!(read.unwrap().iter().flat_map(lines).join(" "), "90 91 99 100 105 208 209");
+        let counted = fixture.read(&file, ReadRequest { columns: Vec::new(), ..request }).await;
+        assert_eq!(counted.unwrap()[0].num_rows(), 12);
+    }
+}
+
+#[tokio::test]
 async fn a_row_test_may_use_columns_that_are_not_returned() {
     let fixture = paged_files().await;
     let columns = fixture.table().definition.columns.clone();
