@@ -1,5 +1,7 @@
 use std::fmt::Display;
 
+use crate::COLUMNS_MAX;
+
 pub(crate) type Result<T, E = TextError> = std::result::Result<T, E>;
 
 /// Why text could not be read. Each message gives the cause and, where there is one, the remedy.
@@ -33,9 +35,17 @@ pub(crate) fn quoted(text: &str) -> String {
 
 /// An option as it is typed on the command line and in SQL.
 pub(crate) fn option(name: &str, value: impl Display) -> String {
-    let value = value.to_string();
-    let value = value.escape_debug();
-    format!("--{}='{value}' (in SQL: {name} '{value}')", name.replace('_', "-"))
+    let value = value.to_string().replace(char::is_control, " ");
+    let (in_shell, in_sql) = (value.replace('\'', r"'\''"), value.replace('\'', "''"));
+    format!("--{}='{in_shell}' (in SQL: {name} '{in_sql}')", name.replace('_', "-"))
+}
+
+pub(crate) fn too_many_columns() -> String {
+    format!(
+        "there are more than {COLUMNS_MAX} columns, counting the keys of nested objects. If the \
+         keys are data, keep their object as JSON text with {}",
+        option("types", "COLUMN=text")
+    )
 }
 
 /// A value that cannot be read, before its file and line are known.
@@ -53,14 +63,27 @@ impl BadCell {
         Self { row, path: String::new(), problem: problem.into() }
     }
 
-    /// The same fault, seen from the enclosing value in `row`.
+    /// The same fault, seen from the value in `row` that encloses it.
     pub fn within(self, row: usize, step: &str) -> Self {
         Self { row, path: format!("{step}{}", self.path), problem: self.problem }
     }
+}
 
-    /// The same fault, seen from the row that holds it. Each child comes with its row.
-    pub fn within_child(self, children: &[(usize, &str)], step: &str) -> Self {
-        let row = children.get(self.row).map_or(0, |child| child.0);
-        self.within(row, step)
+/// Text that cannot be split into rows and cells, before its file and line are known.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    /// The position in the chunk, in bytes.
+    pub offset: usize,
+    pub column: Option<String>,
+    pub problem: String,
+}
+
+impl Fault {
+    pub fn new(offset: usize, problem: impl Into<String>) -> Self {
+        Self { offset, column: None, problem: problem.into() }
+    }
+
+    pub fn in_column(self, name: Option<&String>) -> Self {
+        Self { column: name.cloned(), ..self }
     }
 }

@@ -4,17 +4,25 @@
 //! guessed, or turned into text to make a file load.
 //!
 //! ```text
-//! bytes ─input─► text ─csv, json─► cells ─┬─infer──► schema
-//!                                         └─arrays─► record batches
+//! bytes ─input─► text ─chunks─► whole rows ─csv, json─► cells ─┬─infer──► schema
+//!                                                              └─arrays─► record batches
 //! ```
+//!
+//! One thread cuts the text into chunks; everything after that runs on all cores.
 
-#![allow(dead_code)]
-
+mod arrays;
+mod chunks;
+mod csv;
 mod error;
 mod file;
 mod infer;
+mod input;
+mod json;
 mod options;
+mod parallel;
 mod reader;
+mod source;
+mod values;
 
 pub use error::TextError;
 pub use file::TextFile;
@@ -24,7 +32,7 @@ pub use reader::{TextReader, read};
 
 /// The longest row, in bytes of text.
 pub const ROW_BYTES_MAX: usize = 64 << 20;
-/// The most columns of a file, or distinct keys of a nested object.
+/// The most columns of a file, counting the keys of nested objects.
 pub const COLUMNS_MAX: usize = 10_000;
 /// The deepest nesting of JSON arrays and objects whose type is inferred.
 pub const DEPTH_MAX: usize = 24;

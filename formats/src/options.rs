@@ -37,6 +37,12 @@ pub struct TextOptions {
     /// Texts that stand for NULL. Without any, an empty CSV field does.
     pub null: Vec<String>,
     pub delimiter: Option<u8>,
+    /// The character around CSV fields: `"` by default, and `Some(None)` if they have none.
+    pub quote: Option<Option<u8>>,
+    /// The character before a quote within a quoted field. By default, the quote is doubled.
+    pub escape: Option<u8>,
+    /// Removes the spaces around CSV fields. By default, only if the header is padded too.
+    pub trim: Option<bool>,
     pub header: Option<bool>,
     /// Lines to pass over at the start of the file.
     pub skip: Option<usize>,
@@ -51,6 +57,8 @@ pub struct TextOptions {
     pub encoding: Option<&'static Encoding>,
     /// Reads a CSV row of nothing but separators as NULLs, instead of passing over it.
     pub keep_empty_rows: bool,
+    /// Whether to load a last CSV row that is labelled as a total. Unset, such a row is an error.
+    pub keep_total_row: Option<bool>,
     /// Columns whose type is given rather than inferred.
     pub types: Vec<(String, DataType)>,
 }
@@ -67,20 +75,23 @@ impl TextOptions {
             "false" | "off" | "no" | "0" => Ok(false),
             _ => Err(expected("true or false")),
         };
+        let character = || match value.as_bytes() {
+            b"\\t" | b"tab" => Ok(b'\t'),
+            [byte] if !b"\r\n".contains(byte) => Ok(*byte),
+            _ => Err(expected("one ASCII character, or `tab`")),
+        };
         match name.to_ascii_lowercase().replace('-', "_").as_str() {
             "format" => {
                 self.format =
                     Some(TextFormat::named(&lowercase).ok_or_else(|| expected("csv or jsonl"))?);
             }
             "null" => self.null.push(value.to_owned()),
-            "delimiter" => {
-                self.delimiter = Some(match value.as_bytes() {
-                    b"\\t" | b"tab" => b'\t',
-                    [byte] if !b"\"\r\n".contains(byte) => *byte,
-                    _ => return Err(expected("one ASCII character, or `tab`")),
-                });
-            }
-            "header" => self.header = Some(flag()?),
+            "delimiter" => self.delimiter = Some(character()?),
+            "quote" if lowercase == "none" => self.quote = Some(None),
+            "quote" => self.quote = Some(Some(character()?)),
+            "escape" => self.escape = Some(character()?),
+            "trim" => self.trim = Some(flag()?),
+            "header" | "has_header" => self.header = Some(flag()?),
             "skip" => self.skip = Some(value.parse().map_err(|_| expected("a number of lines"))?),
             "date_format" => {
                 let is_pattern = value.contains('%') && StrftimeItems::new(value).parse().is_ok();
@@ -104,6 +115,7 @@ impl TextOptions {
                     Some(encoding.ok_or_else(|| expected("a name such as windows-1252"))?);
             }
             "keep_empty_rows" => self.keep_empty_rows = flag()?,
+            "keep_total_row" => self.keep_total_row = Some(flag()?),
             "types" => {
                 let types = parse_types(value);
                 self.types.extend(types.ok_or_else(|| {
@@ -116,8 +128,8 @@ impl TextOptions {
             _ => {
                 return Err(TextError::Option(format!(
                     "there is no option `{name}`; the options are format, null, delimiter, \
-                     header, skip, date_format, time_zone, decimal_comma, thousands, encoding, \
-                     keep_empty_rows and types"
+                     quote, escape, trim, header, skip, date_format, time_zone, decimal_comma, \
+                     thousands, encoding, keep_empty_rows, keep_total_row and types"
                 )));
             }
         }

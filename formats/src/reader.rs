@@ -1,24 +1,105 @@
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+//! Reads a file into batches of a given schema.
 
-use crate::error::{Result, TextError};
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, SchemaRef};
+
+use crate::arrays::{Builder, sources, unknown_name};
+use crate::chunks::Chunk;
+use crate::error::{BadCell, Result, TextError};
+use crate::parallel::InOrder;
+use crate::source::Source;
+use crate::values::DayOrder;
 use crate::{TextFile, TextOptions};
+
+/// Bounds a batch even when short rows fill a wide table with NULLs.
+const BATCH_VALUES_MAX: usize = 4 << 20;
 
 /// Reads `file` as rows of `schema`, on all cores. This call and the iterator block.
 ///
 /// Header names and keys are matched to columns in any order. A nullable column that the file
 /// lacks is NULL; a column that the schema lacks is an error.
-pub fn read(_file: &TextFile, _schema: SchemaRef, _options: &TextOptions) -> Result<TextReader> {
-    Err(TextError::Option("not implemented yet".into()))
+pub fn read(file: &TextFile, schema: SchemaRef, options: &TextOptions) -> Result<TextReader> {
+    let opened = Source::open(file, options, Some(schema.fields()))?;
+    let width: usize = schema.fields().iter().map(|field| count_leaves(field)).sum();
+    let rows_max = (BATCH_VALUES_MAX / width.max(1)).max(1);
+    let day_orders = schema.fields().iter().map(|_| OnceLock::new()).collect();
+    let target = Target { schema, day_orders };
+    let batches = InOrder::new(opened, rows_max, move |source, chunk| target.batch(source, chunk));
+    Ok(TextReader { batches })
 }
 
 /// The batches of one file, in order. It is `Send`, and ends after the first error.
-pub struct TextReader {}
+pub struct TextReader {
+    batches: InOrder<RecordBatch>,
+}
 
 impl Iterator for TextReader {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        None
+        self.batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0))
+    }
+}
+
+fn count_leaves(field: &Field) -> usize {
+    match field.data_type() {
+        DataType::Struct(fields) => fields.iter().map(|field| count_leaves(field)).sum(),
+        DataType::List(element) | DataType::LargeList(element) => count_leaves(element),
+        _ => 1,
+    }
+}
+
+struct Target {
+    schema: SchemaRef,
+    /// For each column, found when its first date like 01/02/2024 is met.
+    day_orders: Vec<OnceLock<Option<DayOrder>>>,
+}
+
+impl Target {
+    fn batch(&self, source: &Source, mut chunk: Chunk) -> Result<RecordBatch> {
+        let (rows, fields) = (source.rows(&mut chunk)?, self.schema.fields());
+        let sources = sources(rows.names(), fields).map_err(|name| {
+            let row = rows.cells(name).first().map_or(0, |cell| cell.row);
+            rows.error(&rows.names()[name], BadCell::new(row, unknown_name(fields)))
+        })?;
+        let (mut columns, mut first_fault) = (Vec::new(), None::<(&str, BadCell)>);
+        for ((field, column), day_order) in fields.iter().zip(sources).zip(&self.day_orders) {
+            let search = || self.find_day_order(source, &rows.names()[column?]);
+            let day_order = &|| *day_order.get_or_init(search);
+            let builder = Builder { spelling: &source.spelling, syntax: rows.syntax(), day_order };
+            let cells = column.map(|column| rows.cells(column)).unwrap_or_default();
+            match builder.column(&cells, rows.count(), field) {
+                Ok(array) => columns.push(array),
+                Err(bad) if first_fault.as_ref().is_some_and(|(_, first)| first.row <= bad.row) => {}
+                Err(bad) => first_fault = Some((field.name(), bad)),
+            }
+        }
+        if let Some((name, bad)) = first_fault {
+            return Err(rows.error(name, bad));
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.count()));
+        RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options).map_err(
+            |error| TextError::File { file: source.file.name().to_owned(), problem: error.to_string() },
+        )
+    }
+
+    /// Looks through a column for a date, such as 13/02/2024, that can be read only one way.
+    /// A fault on the way ends the search; the reading proper reports it.
+    fn find_day_order(&self, source: &Source, name: &str) -> Option<DayOrder> {
+        let opened = Source::open(&source.file, &source.options, Some(self.schema.fields()));
+        let (source, mut chunks) = opened.ok()?;
+        loop {
+            let mut chunk = chunks.next(|text| source.cut(text, usize::MAX)).ok()??;
+            let rows = source.rows(&mut chunk).ok()?;
+            let Some(column) = rows.names().iter().position(|other| other == name) else { continue };
+            let cells = rows.cells(column);
+            // Splitting at quotes reaches the strings within JSON values too.
+            let found = cells.iter().flat_map(|cell| cell.text.split('"')).find_map(DayOrder::shown_by);
+            if found.is_some() {
+                return found;
+            }
+        }
     }
 }
