@@ -1,0 +1,31 @@
+use fulmar::ErrorKind;
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+
+pyo3::create_exception!(
+    fulmar,
+    Error,
+    PyException,
+    "A failure, with its cause and remedy. `kind` says what to do next."
+);
+
+pub(crate) fn raise(error: impl Into<fulmar::Error>) -> PyErr {
+    let error = error.into();
+    let kind = match error.kind() {
+        ErrorKind::Invalid => "invalid",
+        ErrorKind::Unsupported => "unsupported",
+        ErrorKind::Exhausted => "exhausted",
+        ErrorKind::Unavailable => "unavailable",
+        ErrorKind::Locked => "locked",
+        ErrorKind::InDoubt => "in_doubt",
+        ErrorKind::Damaged => "damaged",
+        ErrorKind::Closed => "closed",
+        _ => "internal",
+    };
+    let exception = Error::new_err(error.to_string());
+    Python::attach(|py| exception.value(py).setattr("kind", kind).err().unwrap_or(exception))
+}
+
+pub(crate) fn invalid(message: impl Into<String>) -> PyErr {
+    raise(fulmar::Error::invalid(message))
+}

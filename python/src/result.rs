@@ -1,0 +1,95 @@
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchIterator};
+use arrow::datatypes::SchemaRef;
+use arrow::ffi_stream::FFI_ArrowArrayStream;
+use arrow::util::display::FormatOptions;
+use arrow::util::pretty::pretty_format_batches_with_options;
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyList, PyTuple};
+
+use crate::error::raise;
+
+const SHOWN_ROWS_MAX: usize = 20;
+
+/// A statement's rows. They can be read any number of times, and outlive the database.
+#[pyclass(frozen, module = "fulmar", name = "Result")]
+pub(crate) struct QueryResult {
+    schema: SchemaRef,
+    batches: Vec<RecordBatch>,
+}
+
+impl QueryResult {
+    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        Self { schema, batches }
+    }
+}
+
+#[pymethods]
+impl QueryResult {
+    /// The columns' names.
+    #[getter]
+    fn columns(&self) -> Vec<&str> {
+        self.schema.fields().iter().map(|field| field.name().as_str()).collect()
+    }
+
+    fn __len__(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    /// Exports the rows without copying them. The interface lets a producer keep its own schema.
+    #[pyo3(signature = (requested_schema=None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        py: Python<'py>,
+        requested_schema: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        let _ = requested_schema;
+        let batches = self.batches.clone().into_iter().map(Ok);
+        let reader = RecordBatchIterator::new(batches, Arc::clone(&self.schema));
+        let stream = FFI_ArrowArrayStream::new(Box::new(reader));
+        PyCapsule::new_with_value(py, stream, c"arrow_array_stream")
+    }
+
+    /// The rows as a `pyarrow.Table`.
+    fn to_arrow<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("pyarrow")?.call_method1("table", (this,))
+    }
+
+    /// The rows as a `pandas.DataFrame`.
+    fn to_pandas<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        Self::to_arrow(this)?.call_method0("to_pandas")
+    }
+
+    /// The rows as a `polars.DataFrame`.
+    fn to_polars<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("polars")?.call_method1("DataFrame", (this,))
+    }
+
+    /// The rows as a list of tuples.
+    fn fetchall<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let py = this.py();
+        let columns = Self::to_arrow(this)?.getattr("columns")?.try_iter()?;
+        let columns = columns.map(|column| column?.call_method0("to_pylist"));
+        let columns = PyTuple::new(py, columns.collect::<PyResult<Vec<_>>>()?)?;
+        let rows = py.import("builtins")?.call_method1("zip", columns)?;
+        py.get_type::<PyList>().call1((rows,))
+    }
+
+    fn __repr__(&self) -> PyResult<String> {
+        let mut shown = vec![RecordBatch::new_empty(Arc::clone(&self.schema))];
+        let mut room = SHOWN_ROWS_MAX;
+        for batch in &self.batches {
+            let rows = batch.num_rows().min(room);
+            shown.push(batch.slice(0, rows));
+            room -= rows;
+        }
+        let options = FormatOptions::new().with_null("NULL");
+        let table = pretty_format_batches_with_options(&shown, &options).map_err(raise)?;
+        let table = table.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
+        Ok(match self.__len__() {
+            rows if rows > SHOWN_ROWS_MAX => format!("{table}\n{SHOWN_ROWS_MAX} of {rows} rows"),
+            _ => table,
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! The `fulmar` command.
+
+mod demo;
+mod failure;
+mod load;
+mod output;
+mod script;
+mod shell;
+mod sql;
+mod terminal;
+
+use std::io::{IsTerminal, stderr};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use fulmar_database::{Database, Options};
+use tracing_subscriber::EnvFilter;
+
+use self::failure::{Failure, Result};
+
+/// A real-time analytical store: Parquet in place and streamed rows, queried with SQL.
+#[derive(Parser)]
+#[command(name = "fulmar", version, after_help = "To see it work, run: fulmar demo")]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make sample events, then show live queries on them
+    Demo(demo::Arguments),
+    /// Run SQL from -c, -f or standard input, or open a shell
+    Sql(sql::Arguments),
+    /// Copy CSV, JSON lines or Parquet files into a table, creating it if it is missing
+    Load(load::Arguments),
+}
+
+/// Which database to open, and how.
+#[derive(Args)]
+struct Location {
+    /// A folder, or an s3://, gs:// or az:// URL. A missing database is created
+    #[arg(long, env = "FULMAR_DB")]
+    db: PathBuf,
+    /// A setting, such as fulmar.memory_limit=4GB. Repeat it, or part several with `;`
+    #[arg(long, env = "FULMAR_SET", value_name = "NAME=VALUE")]
+    #[arg(value_delimiter = ';', value_parser = name_and_value)]
+    set: Vec<(String, String)>,
+}
+
+impl Location {
+    /// Opens the database for `work`, and closes it whatever the outcome.
+    async fn using<T>(&self, work: impl AsyncFnOnce(&Database) -> Result<T>) -> Result<T> {
+        let mut options = Options::default();
+        for (name, value) in &self.set {
+            options.set(name, value)?;
+        }
+        let database = Database::open_with(&self.db, options).await?;
+        let outcome = work(&database).await;
+        let closed = database.close().await;
+        outcome.and_then(|value| Ok(closed.map(|()| value)?))
+    }
+}
+
+fn name_and_value(setting: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = setting.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let command = CommandLine::parse().command;
+    let filter = EnvFilter::try_from_env("FULMAR_LOG_LEVEL").unwrap_or_else(|_| "warn".into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(stderr().is_terminal());
+    log.with_writer(stderr).init();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            failure.report();
+            ExitCode::from(failure.exit_status())
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new().map_err(Failure::io("start threads"))?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Demo(arguments) => demo::run(arguments).await,
+            Command::Sql(arguments) => sql::run(arguments).await,
+            Command::Load(arguments) => load::run(arguments).await,
+        }
+    });
+    // Cancelled work may still be waiting on a file, and is not worth waiting for.
+    runtime.shutdown_background();
+    outcome
+}
