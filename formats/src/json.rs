@@ -58,7 +58,7 @@ impl Layout {
                 Some(Err(error)) if !error.is_eof() && end == 0 => {
                     return text.iter().rposition(u8::is_ascii).map(|at| at + 1);
                 }
-                None if end == 0 => end = text.len(),
+                None if end == 0 && start > 0 => return Some(start),
                 _ => break,
             }
         }
@@ -86,7 +86,8 @@ impl Layout {
                 return Err(Fault::new(start, not_an_object(row)));
             }
             let mut objects = serde_json::Deserializer::from_str(row).into_iter();
-            let object = objects.next().transpose().map_err(|error| malformed(text, start, &error))?;
+            let object =
+                objects.next().transpose().map_err(|error| malformed(text, start, &error))?;
             (members.add(starts.len(), object.unwrap_or_default()))
                 .map_err(|bad| Fault::new(start, bad.problem))?;
             starts.push(start);

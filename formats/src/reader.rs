@@ -72,7 +72,8 @@ impl Target {
             let cells = column.map(|column| rows.cells(column)).unwrap_or_default();
             match builder.column(&cells, rows.count(), field) {
                 Ok(array) => columns.push(array),
-                Err(bad) if first_fault.as_ref().is_some_and(|(_, first)| first.row <= bad.row) => {}
+                Err(bad) if first_fault.as_ref().is_some_and(|(_, first)| first.row <= bad.row) => {
+                }
                 Err(bad) => first_fault = Some((field.name(), bad)),
             }
         }
@@ -81,7 +82,10 @@ impl Target {
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows.count()));
         RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options).map_err(
-            |error| TextError::File { file: source.file.name().to_owned(), problem: error.to_string() },
+            |error| TextError::File {
+                file: source.file.name().to_owned(),
+                problem: error.to_string(),
+            },
         )
     }
 
@@ -93,10 +97,13 @@ impl Target {
         loop {
             let mut chunk = chunks.next(|text| source.cut(text, usize::MAX)).ok()??;
             let rows = source.rows(&mut chunk).ok()?;
-            let Some(column) = rows.names().iter().position(|other| other == name) else { continue };
+            let Some(column) = rows.names().iter().position(|other| other == name) else {
+                continue;
+            };
             let cells = rows.cells(column);
             // Splitting at quotes reaches the strings within JSON values too.
-            let found = cells.iter().flat_map(|cell| cell.text.split('"')).find_map(DayOrder::shown_by);
+            let found =
+                cells.iter().flat_map(|cell| cell.text.split('"')).find_map(DayOrder::shown_by);
             if found.is_some() {
                 return found;
             }

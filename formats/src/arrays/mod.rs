@@ -51,7 +51,8 @@ fn convert(array: ArrayRef, cells: &[Cell], to: &DataType) -> Result<ArrayRef, B
     if array.data_type() == to {
         return Ok(array);
     }
-    let converted = cast(&array, to).map_err(|error| BadCell::new(cells[0].row, error.to_string()))?;
+    let converted =
+        cast(&array, to).map_err(|error| BadCell::new(cells[0].row, error.to_string()))?;
     let nulls = converted.logical_nulls();
     let is_lost = |cell: &&Cell| {
         array.is_valid(cell.row) && nulls.as_ref().is_some_and(|nulls| nulls.is_null(cell.row))
@@ -83,7 +84,8 @@ pub(crate) fn match_names(names: &[String], fields: &Fields) -> Vec<Option<usize
     let mut is_taken = vec![false; fields.len()];
     for fold in [str::to_owned, str::to_lowercase] {
         let free = fields.iter().enumerate().filter(|(index, _)| !is_taken[*index]);
-        let mut free: HashMap<_, _> = free.map(|(index, field)| (fold(field.name()), index)).collect();
+        let mut free: HashMap<_, _> =
+            free.map(|(index, field)| (fold(field.name()), index)).collect();
         for (name, found) in names.iter().zip(&mut matches).filter(|(_, found)| found.is_none()) {
             *found = free.remove(&fold(name));
             found.inspect(|&index| is_taken[index] = true);

@@ -47,7 +47,9 @@ impl Builder<'_> {
             let cells = source.map_or(&[][..], |source| &members.columns[source]);
             let array = self.of_json().array(cells, rows, field);
             array
-                .and_then(|array| require_values(&array, field, nulls.valid_indices()).map(|()| array))
+                .and_then(|array| {
+                    require_values(&array, field, nulls.valid_indices()).map(|()| array)
+                })
                 .map_err(|bad| within(field.name(), bad))
         };
         let children = fields.iter().zip(sources).map(child).collect::<Result<_, _>>()?;
@@ -108,7 +110,8 @@ impl Builder<'_> {
 
     /// An array with a value for each cell, where a row may have any number of cells.
     fn children(&self, cells: &[Cell], field: &FieldRef, step: &str) -> Result<ArrayRef, BadCell> {
-        let numbered: Vec<_> = cells.iter().enumerate().map(|(row, cell)| Cell { row, ..*cell }).collect();
+        let numbered: Vec<_> =
+            cells.iter().enumerate().map(|(row, cell)| Cell { row, ..*cell }).collect();
         self.column(&numbered, cells.len(), field).map_err(|bad| {
             let row = cells[bad.row].row;
             bad.within(row, step)
@@ -122,6 +125,8 @@ fn offsets(children: &[Cell], rows: usize) -> OffsetBuffer<i32> {
     OffsetBuffer::from_lengths(lengths)
 }
 
-fn finish<A: arrow::array::Array + 'static>(array: Result<A, ArrowError>) -> Result<ArrayRef, BadCell> {
+fn finish<A: arrow::array::Array + 'static>(
+    array: Result<A, ArrowError>,
+) -> Result<ArrayRef, BadCell> {
     Ok(Arc::new(array.map_err(|error| BadCell::new(0, error.to_string()))?))
 }

@@ -86,7 +86,8 @@ impl Builder<'_> {
 
     fn booleans(&self, column: Column) -> Result<ArrayRef, BadCell> {
         let parse = |text: &str| {
-            boolean(text).ok_or_else(|| format!("{} is not true or false. Correct it", quoted(text)))
+            boolean(text)
+                .ok_or_else(|| format!("{} is not true or false. Correct it", quoted(text)))
         };
         let (values, nulls) = self.parse_all(column, parse)?;
         Ok(Arc::new(BooleanArray::new(values.into(), nulls)))
@@ -108,7 +109,9 @@ impl Builder<'_> {
                         "{shown} does not fit the type {data_type} exactly. Correct it, or widen \
                          the column's type"
                     ),
-                    (None, Some(dress)) => format!("{shown} is not a plain number. {}", dress.remedy()),
+                    (None, Some(dress)) => {
+                        format!("{shown} is not a plain number. {}", dress.remedy())
+                    }
                     (None, None) => format!("{shown} is not a number. Correct it"),
                 }
             })
@@ -147,7 +150,9 @@ impl Builder<'_> {
 
     fn dates(&self, column: Column) -> Result<ArrayRef, BadCell> {
         let parse = |text: &str| match self.moment(text)?.at {
-            at if at.time() == NaiveTime::MIN => Ok((at.date() - NaiveDate::default()).num_days() as i32),
+            at if at.time() == NaiveTime::MIN => {
+                Ok((at.date() - NaiveDate::default()).num_days() as i32)
+            }
             _ => Err(format!(
                 "{} has a time of day, which a date cannot hold. Make the column a timestamp",
                 quoted(text)

@@ -83,7 +83,11 @@ impl Dialect {
                 if field_start == 0 || self.is_boundary(text[field_start - 1]) {
                     let close = self.closing_quote(text, at, quote);
                     at = close.map_or(text.len(), |close| close + 1);
-                    return Some(Quoted { field_start, span: open..at, is_closed: close.is_some() });
+                    return Some(Quoted {
+                        field_start,
+                        span: open..at,
+                        is_closed: close.is_some(),
+                    });
                 }
             }
         })

@@ -192,7 +192,8 @@ fn find_delimiter(head: &Chunk, dialect_of: impl Fn(u8) -> Dialect) -> u8 {
     };
     let fits = DELIMITERS.map(fit);
     let best = fits.into_iter().max().unwrap_or_default();
-    let tied: Vec<_> = (0..fits.len()).filter(|&i| fits[i] == best).map(|i| DELIMITERS[i]).collect();
+    let tied: Vec<_> =
+        (0..fits.len()).filter(|&i| fits[i] == best).map(|i| DELIMITERS[i]).collect();
     if tied.len() == 1 || best.0 == 0 {
         return tied[0];
     }

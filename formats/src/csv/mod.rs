@@ -74,9 +74,10 @@ impl Layout {
 
     /// A row needs a field for each named column. Any other field must be empty.
     fn check_width(&self, records: &Records, record: &Record) -> Result<(), Fault> {
-        let stray = records.fields(record).enumerate().find(|(position, text)| {
-            !text.trim().is_empty() && self.name_at(*position).is_none()
-        });
+        let stray = records
+            .fields(record)
+            .enumerate()
+            .find(|(position, text)| !text.trim().is_empty() && self.name_at(*position).is_none());
         let lacking = self.positions.iter().find(|&&position| position >= record.width);
         let counts = || {
             let delimiter = char::from(self.dialect.delimiter);

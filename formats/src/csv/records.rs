@@ -39,8 +39,11 @@ impl Records {
             let blank = text[read..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
             let (start, first_field) = (read + blank, fields);
             let outcome = loop {
-                let (outcome, bytes_read, bytes_written, fields_ended) =
-                    parser.read_record(&text[read..], &mut values[written..], &mut bounds[fields + 1..]);
+                let (outcome, bytes_read, bytes_written, fields_ended) = parser.read_record(
+                    &text[read..],
+                    &mut values[written..],
+                    &mut bounds[fields + 1..],
+                );
                 read += bytes_read;
                 written += bytes_written;
                 fields += fields_ended;

@@ -47,8 +47,10 @@ impl Surveys {
     /// Adds what was seen later. `ID` there is `id` here, unless both are used together.
     pub fn merge(&mut self, later: Self) {
         let unused = self.index.keys().filter(|name| !later.index.contains_key(*name));
-        let mut unused: HashMap<_, _> = unused.map(|name| (name.to_lowercase(), name.clone())).collect();
-        let known: HashSet<_> = later.index.keys().filter(|name| self.index.contains_key(*name)).collect();
+        let mut unused: HashMap<_, _> =
+            unused.map(|name| (name.to_lowercase(), name.clone())).collect();
+        let known: HashSet<_> =
+            later.index.keys().filter(|name| self.index.contains_key(*name)).collect();
         for (name, survey) in later.surveys {
             let namesake = (!known.contains(&name)).then(|| unused.remove(&name.to_lowercase()));
             self.named(&namesake.flatten().unwrap_or(name)).merge(survey);
@@ -87,7 +89,9 @@ impl Survey {
             }
             match shape {
                 Shape::Boolean => self.scalars.observe(example, |_| Kind::Boolean),
-                Shape::Number => self.scalars.observe(example, |tally| tally.classify(&text, spelling)),
+                Shape::Number => {
+                    self.scalars.observe(example, |tally| tally.classify(&text, spelling))
+                }
                 Shape::String => {
                     self.scalars.observe(example, |tally| tally.classify_string(&text, spelling));
                 }

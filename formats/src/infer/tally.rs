@@ -92,7 +92,8 @@ impl Tally {
     }
 
     pub fn merge(&mut self, later: Self) {
-        let unseen = later.examples.into_iter().filter(|(kind, _)| self.counts[*kind as usize] == 0);
+        let unseen =
+            later.examples.into_iter().filter(|(kind, _)| self.counts[*kind as usize] == 0);
         self.examples.extend(unseen);
         self.counts.iter_mut().zip(later.counts).for_each(|(count, more)| *count += more);
         later.words.iter().for_each(|word| self.note_word(word));
@@ -113,7 +114,9 @@ impl Tally {
             return Kind::Boolean;
         }
         match self.classify_string(text, spelling) {
-            Kind::Word if float::<f64>(text).is_some_and(|value| !value.is_finite()) => Kind::Scientific,
+            Kind::Word if float::<f64>(text).is_some_and(|value| !value.is_finite()) => {
+                Kind::Scientific
+            }
             Kind::Word if Dress::of(text).is_some() => Kind::Dressed,
             kind => kind,
         }
@@ -168,7 +171,9 @@ impl Tally {
             let is_inexact = || whole.parse().is_ok_and(|whole: u64| whole > DOUBLE_EXACT_MAX);
             return match whole.len() + fraction.len() {
                 16.. if significant() > DOUBLE_DIGITS || is_inexact() => Kind::LongFraction,
-                _ if spelling.points_may_group && Dress::is_one_group(text) => Kind::FractionOrGroup,
+                _ if spelling.points_may_group && Dress::is_one_group(text) => {
+                    Kind::FractionOrGroup
+                }
                 _ => Kind::Fraction,
             };
         }

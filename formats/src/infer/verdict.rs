@@ -50,7 +50,8 @@ pub(super) fn data_type<'a>(
     if let Some((_, odd)) = tally.examples.iter().find(|(kind, _)| family(*kind) != Some(usual)) {
         let typed = count(usual);
         let others = kinds().map(|kind| tally.count(kind)).sum::<u64>() - typed;
-        let are_few = others * 9 <= typed || (others <= typed && tally.words.len() <= STRAY_WORDS_MAX);
+        let are_few =
+            others * 9 <= typed || (others <= typed && tally.words.len() <= STRAY_WORDS_MAX);
         if !are_few && others > tally.count(Kind::Marker) {
             return Ok(DataType::Utf8);
         }
@@ -61,7 +62,10 @@ pub(super) fn data_type<'a>(
             Family::Times => "a time of day",
         };
         let (shown, remedy) = (quoted(&odd.text), remedy(&odd.text, column));
-        return Err((odd, format!("{shown} is not {expected}, unlike {typed} in its column. {remedy}")));
+        return Err((
+            odd,
+            format!("{shown} is not {expected}, unlike {typed} in its column. {remedy}"),
+        ));
     }
     match usual {
         Family::Booleans => Ok(DataType::Boolean),
@@ -72,7 +76,11 @@ pub(super) fn data_type<'a>(
 }
 
 pub(super) fn remedy(text: &str, column: &str) -> String {
-    format!("Correct it, read it as NULL with {}, or {}", option("null", text), keep_as_text(column))
+    format!(
+        "Correct it, read it as NULL with {}, or {}",
+        option("null", text),
+        keep_as_text(column)
+    )
 }
 
 fn keep_as_text(column: &str) -> String {
@@ -95,8 +103,8 @@ fn number_type<'a>(tally: &'a Tally, column: &str) -> Result<DataType, Refusal<'
         return Ok(DataType::Int64);
     }
     let long_integer = tally.example(Kind::BigInteger).or(tally.example(Kind::HugeInteger));
-    let fits_decimal =
-        !has(Kind::Scientific) && tally.whole_digits_max + tally.fraction_digits_max <= DECIMAL_DIGITS;
+    let fits_decimal = !has(Kind::Scientific)
+        && tally.whole_digits_max + tally.fraction_digits_max <= DECIMAL_DIGITS;
     match long_integer {
         _ if fits_decimal && (long_integer.is_some() || has(Kind::LongFraction)) => {
             Ok(DataType::Decimal128(DECIMAL_DIGITS as u8, tally.fraction_digits_max as i8))
@@ -116,7 +124,8 @@ fn date_type<'a>(
     options: &TextOptions,
 ) -> Result<DataType, Refusal<'a>> {
     if let Some(example) = tally.example(Kind::FaultyDate) {
-        let parsed = Calendar::new(options.date_format.as_deref()).parse_in_either_order(&example.text);
+        let parsed =
+            Calendar::new(options.date_format.as_deref()).parse_in_either_order(&example.text);
         let problem = parsed.err().unwrap_or(DateFault::NotADate).describe(&example.text);
         return Err((example, format!("{problem}, or {}", keep_as_text(column))));
     }

@@ -59,7 +59,11 @@ impl Spelling {
 
     /// A cell's text, or `None` for NULL, in a text column.
     #[inline]
-    pub fn text<'a>(&self, cell: Cell<'a>, syntax: Syntax) -> Result<Option<Cow<'a, str>>, BadCell> {
+    pub fn text<'a>(
+        &self,
+        cell: Cell<'a>,
+        syntax: Syntax,
+    ) -> Result<Option<Cow<'a, str>>, BadCell> {
         let text = match syntax {
             Syntax::Plain if cell.text.is_empty() && self.nulls.is_empty() => return Ok(None),
             Syntax::Plain => Cow::Borrowed(cell.text),

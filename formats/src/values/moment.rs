@@ -30,8 +30,8 @@ impl DayOrder {
     /// The order of a date that can be read only one way, such as 13/02/2024.
     pub fn shown_by(text: &str) -> Option<Self> {
         match date_numbers(split_time(text.trim()).0)?.map(|(value, _)| value) {
-            [13..=31, 1..=12, 1000..] => Some(Self::DayFirst),
-            [1..=12, 13..=31, 1000..] => Some(Self::MonthFirst),
+            [13..=31, 1..=12, 1000..=9999] => Some(Self::DayFirst),
+            [1..=12, 13..=31, 1000..=9999] => Some(Self::MonthFirst),
             _ => None,
         }
     }
@@ -124,7 +124,8 @@ impl Calendar {
         // `%Y` would take the 24 of 01/02/24 for the first century.
         let date = parsed.to_naive_date().ok().filter(|date| date.year() >= 1000)?;
         let has_time = parsed.hour_mod_12().is_some();
-        let at = date.and_time(if has_time { parsed.to_naive_time().ok()? } else { NaiveTime::MIN });
+        let at =
+            date.and_time(if has_time { parsed.to_naive_time().ok()? } else { NaiveTime::MIN });
         let offset = TimeDelta::seconds(parsed.offset().unwrap_or(0).into());
         let is_zoned = parsed.offset().is_some();
         Some(Moment { at: at.checked_sub_signed(offset)?, has_time, is_zoned })
@@ -182,7 +183,8 @@ fn split_time(text: &str) -> (&str, Option<&str>) {
 
 /// The three numbers of a date such as 31.1.2024, each with its count of digits.
 fn date_numbers(text: &str) -> Option<[(u32, usize); 3]> {
-    let mark = text.chars().find(|mark| !mark.is_ascii_digit()).filter(|mark| "/.-".contains(*mark))?;
+    let mark =
+        text.chars().find(|mark| !mark.is_ascii_digit()).filter(|mark| "/.-".contains(*mark))?;
     let mut parts = text.split(mark).map(|part| Some((part.parse().ok()?, part.len())));
     let numbers = [parts.next()??, parts.next()??, parts.next()??];
     parts.next().is_none().then_some(numbers)
@@ -206,7 +208,8 @@ fn informal_date(text: &str, order: &dyn Fn() -> Option<DayOrder>) -> Result<Nai
             let is_compact = text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit());
             let patterns: &[&str] = if is_compact { &["%Y%m%d"] } else { &NAMED_MONTHS };
             let has_letters = text.bytes().any(|byte| byte.is_ascii_alphabetic());
-            let date = patterns.iter().find_map(|pattern| NaiveDate::parse_from_str(text, pattern).ok());
+            let date =
+                patterns.iter().find_map(|pattern| NaiveDate::parse_from_str(text, pattern).ok());
             return match date {
                 Some(date) if date.year() >= 1000 => Ok(date),
                 // chrono reads "May 2024" as the 20th of May in the year 24.

@@ -20,7 +20,9 @@ impl<'a> Numeral<'a> {
     #[inline]
     pub fn parse(text: &'a str) -> Option<Self> {
         let digits = |text: &'a str| {
-            text.split_at(text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
+            text.split_at(
+                text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()),
+            )
         };
         let (whole, mut rest) = digits(text.strip_prefix(['-', '+']).unwrap_or(text));
         let mut fraction = None;
@@ -58,7 +60,8 @@ impl<'a> Numeral<'a> {
 #[inline]
 pub(crate) fn float<F: FromStr + Into<f64> + Copy>(text: &str) -> Option<F> {
     let value: F = text.parse().ok()?;
-    (!value.into().is_infinite() || !text.bytes().any(|byte| byte.is_ascii_digit())).then_some(value)
+    (!value.into().is_infinite() || !text.bytes().any(|byte| byte.is_ascii_digit()))
+        .then_some(value)
 }
 
 /// The characters between a number's digits.
@@ -75,7 +78,11 @@ impl Marks {
     /// out of place.
     #[inline]
     pub fn plain(self, text: &str) -> Option<Cow<'_, str>> {
-        if self == Self::PLAIN { Some(Cow::Borrowed(text)) } else { self.rewrite(text).map(Cow::Owned) }
+        if self == Self::PLAIN {
+            Some(Cow::Borrowed(text))
+        } else {
+            self.rewrite(text).map(Cow::Owned)
+        }
     }
 
     fn rewrite(self, text: &str) -> Option<String> {
@@ -84,7 +91,8 @@ impl Marks {
             None => (text, None),
         };
         let is_mark = |mark: char| {
-            self.thousands.is_some_and(|ours| mark == ours || mark.is_whitespace() && ours.is_whitespace())
+            self.thousands
+                .is_some_and(|ours| mark == ours || mark.is_whitespace() && ours.is_whitespace())
         };
         let mut groups = whole.split(is_mark);
         let mut plain = groups.next()?.to_owned();
@@ -166,7 +174,8 @@ impl Dress {
                 option("thousands", "MARK")
             ),
             Self::Decorated => {
-                "Write it with ASCII digits and a leading minus, and without unit or brackets".into()
+                "Write it with ASCII digits and a leading minus, and without unit or brackets"
+                    .into()
             }
         }
     }

@@ -101,12 +101,16 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
         until_interrupted(async {
             let inputs = Inputs::gather(files).await?;
             let options = LoadOptions { on_progress: Some(Arc::new(show_progress())), ..options };
-            database.load(&table, &inputs.files, options).await.map_err(|error| inputs.rename(&error))
+            database
+                .load(&table, &inputs.files, options)
+                .await
+                .map_err(|error| inputs.rename(&error))
         })
         .await
     });
     let rows = row_count(load.await?);
-    Stdout::default().write(&format!("Loaded {rows} into {table} in {}\n", elapsed(started.elapsed())))
+    Stdout::default()
+        .write(&format!("Loaded {rows} into {table} in {}\n", elapsed(started.elapsed())))
 }
 
 fn show_progress() -> impl Fn(LoadProgress) + Send + Sync {

@@ -37,7 +37,9 @@ impl Script {
         let offset = statement.as_ptr().addr().saturating_sub(self.text.as_ptr().addr());
         let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         match &self.name {
-            Some(name) => Failure::At { place: format!("{name}, line {line}"), cause: cause.into() },
+            Some(name) => {
+                Failure::At { place: format!("{name}, line {line}"), cause: cause.into() }
+            }
             None => cause,
         }
     }

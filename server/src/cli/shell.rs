@@ -100,7 +100,9 @@ fn obey(runner: &mut Runner, name: &str, argument: &str) -> Result<Option<Script
             return Ok(Some(Script::typed(format!("DESCRIBE {table}"))));
         }
         ("read", file) if !file.is_empty() => return Script::read(file.as_ref()).map(Some),
-        ("format", _) => runner.style.format = Format::from_str(argument, true).map_err(|_| misused())?,
+        ("format", _) => {
+            runner.style.format = Format::from_str(argument, true).map_err(|_| misused())?
+        }
         ("rows", _) => runner.style.rows_max = argument.parse().map_err(|_| misused())?,
         ("timing", "on" | "off") => runner.is_timed = argument == "on",
         ("help" | "?", _) => note(HELP),

@@ -80,7 +80,8 @@ pub(super) async fn with_spinner<T>(started: Instant, step: impl Future<Output =
         return output;
     }
     let _spinner = stderr().is_terminal().then(|| {
-        progress_bar("{spinner} running for {elapsed}; Ctrl-C cancels").with_elapsed(started.elapsed())
+        progress_bar("{spinner} running for {elapsed}; Ctrl-C cancels")
+            .with_elapsed(started.elapsed())
     });
     step.await
 }

@@ -59,7 +59,8 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<()> {
-    let temporary = TempDir::with_prefix("fulmar-").map_err(Failure::io("make a temporary folder"))?;
+    let temporary =
+        TempDir::with_prefix("fulmar-").map_err(Failure::io("make a temporary folder"))?;
     if let Some(folder) = &arguments.keep {
         fs::create_dir(folder).map_err(Failure::io(format!("make {}", folder.display())))?;
     }
@@ -86,7 +87,10 @@ struct Demo<'a> {
 
 impl Demo<'_> {
     async fn show(&mut self, files: &Path, rows: u32) -> Result<()> {
-        self.say(&format!("1. Write {} of sample events to {DAYS} Parquet files.", row_count(rows.into())))?;
+        self.say(&format!(
+            "1. Write {} of sample events to {DAYS} Parquet files.",
+            row_count(rows.into())
+        ))?;
         self.write_files(files, rows)?;
 
         self.say("\n2. Register the files in place. Only their footers are read.\n")?;
@@ -99,7 +103,9 @@ impl Demo<'_> {
             self.say(&format!("  {statement};  -- {}", elapsed(time)))?;
         }
 
-        self.say(&format!("\n3. Stream rows in. Each is durable and visible at once.\n\n  {LIVE_QUERY};\n"))?;
+        self.say(&format!(
+            "\n3. Stream rows in. Each is durable and visible at once.\n\n  {LIVE_QUERY};\n"
+        ))?;
         for _ in 0..LIVE_ROUNDS {
             self.stream_and_count().await?;
         }
@@ -120,7 +126,8 @@ impl Demo<'_> {
         for day in 0..DAYS {
             let rows = (rows + day) / DAYS;
             let batch = self.events.batch(rows as usize, midnight(day)..midnight(day + 1))?;
-            write_parquet(&folder.join(format!("day-{}.parquet", day + 1)), &batch).map_err(failed())?;
+            write_parquet(&folder.join(format!("day-{}.parquet", day + 1)), &batch)
+                .map_err(failed())?;
         }
         Ok(())
     }
@@ -157,7 +164,10 @@ impl Demo<'_> {
             printer.finish(&mut table)?;
         }
         table.lines().try_for_each(|line| self.say(&format!("  {line}")))?;
-        self.say(&format!("  {} (median of {TIMED_RUNS} runs; the first took {first})", elapsed(*median)))
+        self.say(&format!(
+            "  {} (median of {TIMED_RUNS} runs; the first took {first})",
+            elapsed(*median)
+        ))
     }
 
     async fn timed(&self, statement: &str) -> Result<(Vec<RecordBatch>, Duration)> {

@@ -62,7 +62,8 @@ impl Table {
         let height = row.iter().map(|value| value.lines().count()).max().unwrap_or(0).max(1);
         let mut values: Vec<_> = row.iter().map(|value| value.lines()).collect();
         for _ in 0..height {
-            for ((lines, width), is_numeric) in values.iter_mut().zip(widths).zip(&self.is_numeric) {
+            for ((lines, width), is_numeric) in values.iter_mut().zip(widths).zip(&self.is_numeric)
+            {
                 let line = lines.next().unwrap_or_default();
                 let padding = " ".repeat(width.saturating_sub(line.width()));
                 let [left, right] = if *is_numeric { [&padding, line] } else { [line, &padding] };
@@ -81,7 +82,8 @@ impl Printer for Table {
         let columns = batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for row in 0..rows as usize {
-            let value = |column: &ArrayFormatter| Ok(printable(&column.value(row).try_to_string()?));
+            let value =
+                |column: &ArrayFormatter| Ok(printable(&column.value(row).try_to_string()?));
             self.waiting.push(columns.iter().map(value).collect::<Result<_>>()?);
         }
         drop(columns);
