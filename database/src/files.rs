@@ -53,7 +53,7 @@ impl Files {
         }
         let mut text = TextFiles::default();
         let zone = planner.context.options().execution.time_zone.as_ref();
-        text.options.time_zone = zone.and_then(|zone| zone.parse().ok());
+        text.options.session_zone = zone.and_then(|zone| zone.parse().ok());
         for (name, value) in options {
             text.options.set(name, value)?;
         }

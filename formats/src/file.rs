@@ -35,7 +35,8 @@ impl TextFile {
         &self.name
     }
 
-    pub(crate) fn open(&self) -> io::Result<Box<dyn Read + Send>> {
+    /// The bytes as they are stored, from the start.
+    pub fn open(&self) -> io::Result<Box<dyn Read + Send>> {
         (self.opener)()
     }
 }

@@ -1,4 +1,4 @@
-//! Reads CSV and JSON lines as people save them, streaming, into Arrow.
+//! Reads CSV and JSON lines as people save them, streaming, into Arrow, and writes them.
 //!
 //! A value is read exactly or refused, with its file, line and column. Nothing is rounded,
 //! guessed, or turned into text to make a file load.
@@ -23,12 +23,14 @@ mod parallel;
 mod reader;
 mod source;
 mod values;
+mod writer;
 
 pub use error::TextError;
 pub use file::TextFile;
 pub use infer::infer_schema;
 pub use options::{TextFormat, TextOptions};
-pub use reader::{TextReader, read};
+pub use reader::{TextReader, columns_present, read};
+pub use writer::{CsvStyle, TextStyle, TextWriter};
 
 /// The longest row, in bytes of text.
 pub const ROW_BYTES_MAX: usize = 64 << 20;

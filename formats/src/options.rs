@@ -48,8 +48,10 @@ pub struct TextOptions {
     pub skip: Option<usize>,
     /// A `strftime` pattern, or `epoch_s`, `epoch_ms`, `epoch_us` or `epoch_ns`.
     pub date_format: Option<String>,
-    /// The zone of times that name none, in columns that have one. By default, the column's.
+    /// The zone of times that name none. A column of such times is then inferred to have a zone.
     pub time_zone: Option<Tz>,
+    /// The zone of such times in a column that has one, without `time_zone`. By default, its own.
+    pub session_zone: Option<Tz>,
     pub decimal_comma: Option<bool>,
     /// The character between groups of three digits.
     pub thousands: Option<char>,

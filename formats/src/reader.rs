@@ -1,11 +1,12 @@
 //! Reads a file into batches of a given schema.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 
-use crate::arrays::{Builder, sources, unknown_name};
+use crate::arrays::{Builder, match_names, sources, unknown_name};
 use crate::chunks::Chunk;
 use crate::error::{BadCell, Result, TextError};
 use crate::parallel::InOrder;
@@ -28,6 +29,30 @@ pub fn read(file: &TextFile, schema: SchemaRef, options: &TextOptions) -> Result
     let target = Target { schema, day_orders };
     let batches = InOrder::new(opened, rows_max, move |source, chunk| target.batch(source, chunk));
     Ok(TextReader { batches })
+}
+
+/// The positions in `schema` of the columns that `file` has: in its header, or as a key in any
+/// row. This call blocks, and reads all of a JSON file.
+pub fn columns_present(
+    file: &TextFile,
+    schema: &SchemaRef,
+    options: &TextOptions,
+) -> Result<Vec<usize>> {
+    let (source, chunks) = Source::open(file, options, Some(schema.fields()))?;
+    let positions = |names: &[String], schema: &SchemaRef| {
+        match_names(names, schema.fields()).into_iter().flatten().collect::<BTreeSet<_>>()
+    };
+    if let Some(header) = source.header() {
+        return Ok(positions(header, schema).into_iter().collect());
+    }
+    let (schema, mut present) = (Arc::clone(schema), BTreeSet::new());
+    let in_chunk = move |source: &Source, mut chunk: Chunk| {
+        Ok(positions(source.rows(&mut chunk)?.names(), &schema))
+    };
+    for found in InOrder::new((source, chunks), usize::MAX, in_chunk) {
+        present.extend(found?);
+    }
+    Ok(present.into_iter().collect())
 }
 
 /// The batches of one file, in order. It is `Send`, and ends after the first error.

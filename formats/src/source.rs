@@ -70,6 +70,14 @@ impl Source {
         Ok((Self { file: file.clone(), options: options.clone(), spelling, layout }, chunks))
     }
 
+    /// The columns' names, if they are known before the rows are read.
+    pub fn header(&self) -> Option<&[String]> {
+        match &self.layout {
+            Layout::Csv(layout) => Some(&layout.names),
+            Layout::Json(_) => None,
+        }
+    }
+
     /// Where some whole rows of `text` end, if any do: at most `rows_max` of them.
     pub fn cut(&self, text: &[u8], rows_max: usize) -> Option<usize> {
         match &self.layout {

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, PrimitiveArray, StringBuilder};
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, PrimitiveArray, StringBuilder,
+};
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::cast_utils::string_to_time_nanoseconds;
 use arrow::datatypes::*;
@@ -54,6 +56,10 @@ impl Builder<'_> {
             DataType::Date32 | DataType::Date64 => self.dates(column),
             DataType::Time32(unit) | DataType::Time64(unit) => self.times(column, *unit),
             DataType::Timestamp(unit, zone) => self.timestamps(column, *unit, zone.as_ref()),
+            DataType::Binary
+            | DataType::LargeBinary
+            | DataType::BinaryView
+            | DataType::FixedSizeBinary(_) => self.binaries(column),
             _ => self.texts(column, field),
         }
     }
@@ -191,6 +197,23 @@ impl Builder<'_> {
         };
         // Counts from 1970 in UTC cast to a timestamp of any zone unchanged.
         Ok(Arc::new(self.primitives::<Int64Type>(column, parse)?))
+    }
+
+    /// Bytes are written in hexadecimal, with or without PostgreSQL's `\x`.
+    fn binaries(&self, (cells, rows): Column) -> Result<ArrayRef, BadCell> {
+        let mut values = vec![None; rows];
+        for &cell in cells {
+            let Some(text) = self.spelling.text(cell, self.syntax)? else { continue };
+            let bytes = hex::decode(text.strip_prefix("\\x").unwrap_or(&text)).map_err(|_| {
+                refuse(
+                    cell,
+                    &text,
+                    format!("{} is not hexadecimal bytes. Correct it", quoted(&text)),
+                )
+            });
+            values[cell.row] = Some(bytes?);
+        }
+        Ok(Arc::new(BinaryArray::from_iter(values)))
     }
 
     fn texts(&self, (cells, rows): Column, field: &Field) -> Result<ArrayRef, BadCell> {

@@ -25,7 +25,7 @@ const SAMPLE_ROWS: usize = 100;
 
 pub(crate) struct Layout {
     pub dialect: Dialect,
-    pub(super) names: Vec<String>,
+    pub names: Vec<String>,
     /// The field that each name stands over, ascending.
     pub(super) positions: Vec<usize>,
     /// The fields in a row, named or not.

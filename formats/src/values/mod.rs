@@ -38,7 +38,7 @@ impl Spelling {
                 TextFormat::JsonLines => Marks::PLAIN,
             },
             calendar: Calendar::new(options.date_format.as_deref()),
-            time_zone: options.time_zone,
+            time_zone: options.time_zone.or(options.session_zone),
             points_may_group: false,
         })
     }

@@ -5,6 +5,7 @@ mod inference;
 mod json;
 mod large;
 mod typed;
+mod writing;
 
 use std::sync::Arc;
 

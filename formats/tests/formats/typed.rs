@@ -1,9 +1,10 @@
 //! Reading into a table that exists.
 
 use arrow::datatypes::{DataType, Field};
+use fulmar_formats::columns_present;
 
 use crate::inference::column;
-use crate::{csv, json};
+use crate::{Load, csv, json};
 
 #[test]
 fn values_are_read_exactly() {
@@ -75,6 +76,16 @@ fn columns_are_matched_by_name() {
     csv("id,nmae\n1,Ann\n").into_types(&table).is_refused(&["\"nmae\"", "no such column"]);
     json("{\"id\":1}\n{\"x\":2}").into_types(&table).is_refused(&["line 2, column \"x\""]);
     csv("A,a\n1,2\n").into_types(&[("a", "Int32"), ("A", "Int32")]).gives(&["2|1"]);
+}
+
+#[test]
+fn the_columns_that_a_file_has_are_listed() {
+    let present = |load: Load| {
+        let load = load.into_types(&[("a", "Int32"), ("b", "Int32"), ("c", "Int32")]);
+        columns_present(&load.file, load.schema.as_ref().unwrap(), &load.options).unwrap()
+    };
+    assert_eq!(present(csv("C,a\n1,2\n")), [0, 2]);
+    assert_eq!(present(json("{\"c\": 1}\n{\"b\": null}")), [1, 2]);
 }
 
 #[test]

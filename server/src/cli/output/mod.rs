@@ -1,7 +1,5 @@
 //! Prints rows, a batch at a time.
 
-mod csv;
-mod json;
 mod table;
 
 use std::io::{ErrorKind, IsTerminal, Write, stdout};
@@ -9,6 +7,7 @@ use std::io::{ErrorKind, IsTerminal, Write, stdout};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use clap::ValueEnum;
+use fulmar_formats::{CsvStyle, TextStyle, TextWriter};
 
 use super::terminal::harmless;
 use super::{Failure, Result};
@@ -41,12 +40,29 @@ pub(super) trait Printer {
 
 impl Style {
     pub fn printer(&self, schema: &SchemaRef) -> Box<dyn Printer> {
-        match self.format {
-            Format::Table => Box::new(table::Table::new(schema, self)),
-            Format::Csv => Box::new(csv::Csv::new(schema, self)),
-            Format::Json => Box::new(json::Json::new(schema, true)),
-            Format::Jsonl => Box::new(json::Json::new(schema, false)),
-        }
+        let style = match self.format {
+            Format::Table => return Box::new(table::Table::new(schema, self)),
+            Format::Csv => TextStyle::Csv(CsvStyle {
+                null: self.null.clone().unwrap_or_default(),
+                spreadsheet: self.escapes_formulas,
+                ..CsvStyle::default()
+            }),
+            Format::Json => TextStyle::JsonArray,
+            Format::Jsonl => TextStyle::JsonLines,
+        };
+        Box::new(TextWriter::new(schema.clone(), style))
+    }
+}
+
+impl Printer for TextWriter {
+    fn batch(&mut self, batch: &RecordBatch, text: &mut String) -> Result<()> {
+        text.push_str(&self.write(batch)?);
+        Ok(())
+    }
+
+    fn finish(&mut self, text: &mut String) -> Result<()> {
+        text.push_str(&TextWriter::finish(self)?);
+        Ok(())
     }
 }
 

@@ -1,0 +1,69 @@
+//! Writes batches as text that this crate reads back.
+
+mod csv;
+mod json;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+
+pub use self::csv::CsvStyle;
+
+type Result<T> = std::result::Result<T, ArrowError>;
+
+#[derive(Clone, Debug)]
+pub enum TextStyle {
+    Csv(CsvStyle),
+    JsonLines,
+    /// One array, with an object on each line.
+    JsonArray,
+}
+
+/// Turns one result into text, a batch at a time.
+#[derive(Debug)]
+pub struct TextWriter {
+    schema: SchemaRef,
+    style: TextStyle,
+    /// Whether the header, or the array's bracket, has been written.
+    has_started: bool,
+}
+
+impl TextWriter {
+    pub fn new(schema: SchemaRef, style: TextStyle) -> Self {
+        Self { schema, style, has_started: false }
+    }
+
+    /// The next piece of the text.
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<String> {
+        if batch.num_rows() == 0 {
+            return Ok(String::new());
+        }
+        let has_started = std::mem::replace(&mut self.has_started, true);
+        match &self.style {
+            TextStyle::Csv(style) => style.rows(batch, !has_started),
+            TextStyle::JsonLines => json::lines(batch),
+            TextStyle::JsonArray => {
+                let objects = json::lines(batch)?.trim_end().replace('\n', ",\n");
+                Ok(format!("{}\n{objects}", if has_started { ',' } else { '[' }))
+            }
+        }
+    }
+
+    /// The last piece of the text.
+    pub fn finish(&self) -> Result<String> {
+        Ok(match (&self.style, self.has_started) {
+            (TextStyle::Csv(style), false) => {
+                style.rows(&RecordBatch::new_empty(Arc::clone(&self.schema)), true)?
+            }
+            (TextStyle::JsonArray, false) => "[]\n".to_owned(),
+            (TextStyle::JsonArray, true) => "\n]\n".to_owned(),
+            _ => String::new(),
+        })
+    }
+}
+
+fn text(bytes: Vec<u8>) -> Result<String> {
+    Ok(String::from_utf8(bytes)?)
+}
