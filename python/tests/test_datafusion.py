@@ -1,0 +1,86 @@
+"""Our tables in a stock datafusion-python context."""
+
+import datafusion
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+
+import fulmar
+
+VIEWS = pa.table(
+    {
+        "id": range(3000),
+        "video": [n % 7 for n in range(3000)],
+        "country": [["NO", "IN", None][n % 3] for n in range(3000)],
+        "tags": [[n % 5, n % 11] for n in range(3000)],
+    }
+)
+
+
+@pytest.fixture
+def context(db):
+    """`views` is ours, in files and in the memtable. `expected` is DataFusion's own copy."""
+    db.sql("CREATE TABLE views (id BIGINT, video BIGINT, country TEXT, tags BIGINT[])")
+    db.insert("views", VIEWS.slice(0, 2000))
+    db.sql("CHECKPOINT")
+    db.insert("views", VIEWS.slice(2000))
+    context = datafusion.SessionContext()
+    context.register_table("views", db.table("views"))
+    context.register_catalog_provider("fulmar", db.catalog())
+    context.from_arrow(VIEWS, "expected")
+    context.from_pydict({"video": [1, 2], "title": ["one", "two"]}, "videos")
+    is_odd = lambda values: pc.equal(pc.bit_wise_and(values, 1), 1)  # noqa: E731
+    context.register_udf(datafusion.udf(is_odd, [pa.int64()], pa.bool_(), "immutable", "is_odd"))
+    return context
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM {} ORDER BY id",
+        "SELECT count(*) AS n FROM {}",
+        "SELECT id FROM {} WHERE video = 3 AND id BETWEEN 1900 AND 2100 ORDER BY id",
+        "SELECT country, sum(id) AS s FROM {} WHERE country <> 'IN' GROUP BY 1",
+        "SELECT count(*) AS n FROM {} WHERE lower(country) = 'no' AND array_has(tags, 4)",
+        "SELECT count(*) AS n FROM {} WHERE is_odd(video)",
+        "SELECT title, count(*) AS n FROM {} JOIN videos USING (video) GROUP BY 1 ORDER BY 1",
+        "SELECT id FROM {} ORDER BY id DESC LIMIT 3",
+    ],
+)
+def test_queries_answer_as_on_datafusions_own_table(context, query):
+    expected = context.sql(query.format("expected")).to_pylist()
+    assert expected
+    for table in ["views", "fulmar.public.views"]:
+        assert context.sql(query.format(table)).to_pylist() == expected
+
+
+def test_filters_are_pushed_into_our_scan(context):
+    plan = context.sql("SELECT id FROM views WHERE video = 3").execution_plan().display_indent()
+    assert "FilterExec" not in plan
+
+
+def test_each_query_sees_the_newest_rows_and_tables(db, context):
+    db.sql("INSERT INTO views (id) VALUES (5000)")
+    db.sql("CREATE TABLE later AS SELECT 1 AS n")
+    assert context.sql("SELECT max(id) AS id FROM views").to_pylist() == [{"id": 5000}]
+    assert context.sql("SELECT * FROM fulmar.public.later").to_pylist() == [{"n": 1}]
+
+
+def test_rows_go_from_the_context_into_a_table(db, context):
+    context.sql("INSERT INTO views (id) VALUES (5000)").collect()
+    assert db.insert("views", context.sql("SELECT id + 1 AS id FROM views WHERE id = 5000")) == 1
+    assert db.sql("SELECT id FROM views WHERE id > 4000 ORDER BY 1").fetchall() == [
+        (5000,),
+        (5001,),
+    ]
+
+
+def test_mistakes_are_errors_and_not_crashes(db, context, monkeypatch):
+    with pytest.raises(fulmar.Error, match="nowhere"):
+        db.table("nowhere")
+    monkeypatch.setattr(datafusion, "__version__", "54.0.0")
+    with pytest.raises(Exception, match="works with datafusion 55"):
+        context.register_table("again", db.table("views"))
+    db.close()
+    with pytest.raises(Exception, match="closed"):
+        context.sql("SELECT * FROM views").collect()
