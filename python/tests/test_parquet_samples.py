@@ -11,9 +11,18 @@ FOLDER = os.environ.get("FULMAR_PARQUET_SAMPLES")
 SAMPLES = sorted(Path(FOLDER).glob("*.parquet")) if FOLDER else []
 
 
-def values(table):
-    """Each column's rows as text, in which NaN equals NaN and -0.0 differs from 0.0."""
-    return {name: [repr(value) for value in table[name].to_pylist()] for name in table.column_names}
+def values(column):
+    """The rows as text, in which NaN equals NaN and -0.0 differs from 0.0."""
+    try:
+        return [repr(value) for value in column.to_pylist()]
+    except OverflowError:  # A timestamp beyond Python's years.
+        return values(column.cast(as_counts(column.type)))
+
+
+def as_counts(struct):
+    return pa.struct(
+        [(f.name, pa.int64() if pa.types.is_timestamp(f.type) else f.type) for f in struct]
+    )
 
 
 @pytest.mark.skipif(not SAMPLES, reason="set FULMAR_PARQUET_SAMPLES to a folder of Parquet files")
@@ -38,5 +47,7 @@ def test_a_sample_registers_and_reads_as_in_pyarrow(db, path):
                 9089380393200000000,
             ]
         else:
-            assert values(ours) == values(expected)
+            assert ours.column_names == expected.column_names
+            for name in expected.column_names:
+                assert values(ours[name]) == values(expected[name]), name
     assert db.sql("SELECT count(*) FROM t").fetchall() == [(expected.num_rows,)]
