@@ -48,17 +48,17 @@ impl Layout {
         if self == Self::Lines {
             return memrchr2(b'\n', b'\r', first_lines(text, rows_max)).map(|at| at + 1);
         }
+        // Half a number or half a character would look like a fault.
+        let text = &text[..=text.iter().rposition(|byte| b",} \n".contains(byte))?];
         let mut end = 0;
         for _ in 0..rows_max {
             let start = skip_separators(text, end);
             let mut values = serde_json::Deserializer::from_slice(&text[start..]).into_iter();
             match values.next() {
                 Some(Ok(IgnoredAny)) => end = start + values.byte_offset(),
-                // Hand over the fault too, whole characters and all, for `parse` to report.
-                Some(Err(error)) if !error.is_eof() && end == 0 => {
-                    return text.iter().rposition(u8::is_ascii).map(|at| at + 1);
-                }
-                None if end == 0 && start > 0 => return Some(start),
+                // A fault is handed over too, for `parse` to report.
+                Some(Err(error)) if !error.is_eof() && end == 0 => return Some(text.len()),
+                None => return Some(text.len()),
                 _ => break,
             }
         }

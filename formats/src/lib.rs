@@ -33,7 +33,7 @@ pub use reader::{TextReader, columns_present, read};
 pub use writer::{CsvStyle, TextStyle, TextWriter};
 
 /// The longest row, in bytes of text.
-pub const ROW_BYTES_MAX: usize = 64 << 20;
+pub const ROW_BYTES_MAX: usize = 16 << 20;
 /// The most columns of a file, counting the keys of nested objects.
 pub const COLUMNS_MAX: usize = 10_000;
 /// The deepest nesting of JSON arrays and objects whose type is inferred.

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::SchemaRef;
 
-use crate::arrays::{Builder, match_names, sources, unknown_name};
+use crate::arrays::{Builder, count_leaves, match_names, sources, unknown_name};
 use crate::chunks::Chunk;
 use crate::error::{BadCell, Result, TextError};
 use crate::parallel::InOrder;
@@ -23,7 +23,7 @@ const BATCH_VALUES_MAX: usize = 4 << 20;
 /// lacks is NULL; a column that the schema lacks is an error.
 pub fn read(file: &TextFile, schema: SchemaRef, options: &TextOptions) -> Result<TextReader> {
     let opened = Source::open(file, options, Some(schema.fields()))?;
-    let width: usize = schema.fields().iter().map(|field| count_leaves(field)).sum();
+    let width = count_leaves(schema.fields());
     let rows_max = (BATCH_VALUES_MAX / width.max(1)).max(1);
     let day_orders = schema.fields().iter().map(|_| OnceLock::new()).collect();
     let target = Target { schema, day_orders };
@@ -65,14 +65,6 @@ impl Iterator for TextReader {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0))
-    }
-}
-
-fn count_leaves(field: &Field) -> usize {
-    match field.data_type() {
-        DataType::Struct(fields) => fields.iter().map(|field| count_leaves(field)).sum(),
-        DataType::List(element) | DataType::LargeList(element) => count_leaves(element),
-        _ => 1,
     }
 }
 

@@ -84,3 +84,12 @@ def test_mistakes_are_errors_and_not_crashes(db, context, monkeypatch):
     db.close()
     with pytest.raises(Exception, match="closed"):
         context.sql("SELECT * FROM views").collect()
+
+
+@pytest.mark.parametrize("name", ["views", "all_views"])
+def test_a_registered_table_follows_another_connections_writes(db, context, tmp_path, name):
+    db.sql("CREATE VIEW all_views AS SELECT * FROM views")
+    with fulmar.connect(tmp_path / "db") as reader:
+        context.register_table("followed", reader.table(name))
+        db.sql("INSERT INTO views (id) VALUES (5000)")
+        assert context.sql("SELECT max(id) AS id FROM followed").to_pylist() == [{"id": 5000}]

@@ -5,7 +5,7 @@ mod scalars;
 
 use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use foldhash::HashMap;
 
 use crate::error::{BadCell, Result, quoted};
@@ -76,6 +76,18 @@ fn require_values(
         Some(row) => Err(BadCell::new(row, "a value is missing, and the column is NOT NULL")),
         None => Ok(()),
     }
+}
+
+/// The values in one row, if each list has one element.
+pub(crate) fn count_leaves(fields: &[FieldRef]) -> usize {
+    let leaves = |field: &FieldRef| match field.data_type() {
+        DataType::Struct(fields) => count_leaves(fields),
+        DataType::List(inner) | DataType::LargeList(inner) | DataType::Map(inner, _) => {
+            count_leaves(std::slice::from_ref(inner))
+        }
+        _ => 1,
+    };
+    fields.iter().map(leaves).sum()
 }
 
 /// For each name, the field that it fills: its namesake, or else one that differs only in case.

@@ -8,10 +8,13 @@ use arrow::datatypes::{DataType, FieldRef, Fields};
 use arrow::error::ArrowError;
 use foldhash::HashSet;
 
-use super::{Builder, require_values, sources, unknown_name};
-use crate::error::{BadCell, Result};
+use super::{Builder, count_leaves, require_values, sources, unknown_name};
+use crate::error::{BadCell, Result, option};
 use crate::json::{Key, Members, Object, elements, repeated_key};
 use crate::source::{Cell, Syntax};
+
+/// Every key is a value of every object in a list, so a little text can ask for a lot of NULLs.
+const NESTED_VALUES_MAX: usize = 64 << 20;
 
 impl Builder<'_> {
     pub(super) fn lists(
@@ -110,6 +113,14 @@ impl Builder<'_> {
 
     /// An array with a value for each cell, where a row may have any number of cells.
     fn children(&self, cells: &[Cell], field: &FieldRef, step: &str) -> Result<ArrayRef, BadCell> {
+        if cells.len() * count_leaves(std::slice::from_ref(field)) > NESTED_VALUES_MAX {
+            let problem = format!(
+                "the lists from here on hold objects with so many different keys that they need \
+                 more than {NESTED_VALUES_MAX} values. Keep the column as JSON text with {}",
+                option("types", "COLUMN=text")
+            );
+            return Err(BadCell::new(cells[0].row, problem));
+        }
         let numbered: Vec<_> =
             cells.iter().enumerate().map(|(row, cell)| Cell { row, ..*cell }).collect();
         self.column(&numbered, cells.len(), field).map_err(|bad| {

@@ -163,7 +163,8 @@ impl Sample {
         let is_title = above.iter().all(|row| filled(row) == 1)
             && self.rows[index + 1..].iter().any(has_figures);
         let is_clear = is_set_apart || is_title || above.iter().all(is_comment);
-        (is_clear && !has_figures(header)).then_some(header)
+        let is_fullest = above.iter().all(|row| is_comment(row) || filled(row) < filled(header));
+ (is_clear && is_fullest && !has_figures(header)).then_some(header)
     }
 }
 

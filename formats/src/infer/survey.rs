@@ -1,5 +1,7 @@
 //! What has been seen in each column, and at each place within its JSON values.
 
+use std::cmp::Reverse;
+
 use arrow::datatypes::{DataType, Field};
 use foldhash::{HashMap, HashSet};
 
@@ -64,8 +66,8 @@ impl Surveys {
 
 #[derive(Default)]
 pub(super) struct Survey {
-    /// The first JSON value of each shape. There must be only one.
-    shapes: Vec<(Shape, Example)>,
+    /// The count and the first of the JSON values of each shape. There must be only one shape.
+    shapes: Vec<(Shape, u64, Example)>,
     scalars: Tally,
     elements: Option<Box<Survey>>,
     members: Surveys,
@@ -84,9 +86,7 @@ impl Survey {
                 continue;
             }
             let shape = Shape::of(cell.text);
-            if self.shapes.iter().all(|(seen, _)| *seen != shape) {
-                self.shapes.push((shape, example()));
-            }
+            self.count_shape(shape, 1, example);
             match shape {
                 Shape::Boolean => self.scalars.observe(example, |_| Kind::Boolean),
                 Shape::Number => {
@@ -118,11 +118,16 @@ impl Survey {
         Ok(())
     }
 
+    fn count_shape(&mut self, shape: Shape, count: u64, first: impl FnOnce() -> Example) {
+        match self.shapes.iter_mut().find(|(seen, ..)| *seen == shape) {
+            Some((_, total, _)) => *total += count,
+            None => self.shapes.push((shape, count, first())),
+        }
+    }
+
     fn merge(&mut self, later: Self) {
-        for (shape, example) in later.shapes {
-            if self.shapes.iter().all(|(seen, _)| *seen != shape) {
-                self.shapes.push((shape, example));
-            }
+        for (shape, count, first) in later.shapes {
+            self.count_shape(shape, count, || first);
         }
         self.scalars.merge(later.scalars);
         if let Some(elements) = later.elements {
@@ -138,10 +143,14 @@ impl Survey {
 
     /// `path` leads from `column` to this place, as in `user.tags[]`.
     pub fn data_type(&self, column: &str, path: &str, options: &TextOptions) -> Result<DataType> {
-        if let [(first, _), (second, example), ..] = &self.shapes[..] {
+        // The rarer shape is blamed; of two equals, the string, or else the later.
+        let mut shapes: Vec<_> = self.shapes.iter().collect();
+        shapes.sort_by_key(|(shape, count, _)| (Reverse(*count), *shape == Shape::String));
+        if let [(usual, count, _), (odd, _, example), ..] = shapes[..] {
             let problem = format!(
-                "{} is {second}, but an earlier value is {first}. {}",
+                "{} is {odd}, but {count} of the column's values {} {usual}. {}",
                 quoted(&example.text),
+                if *count == 1 { "is" } else { "are each" },
                 verdict::remedy(&example.text, column)
             );
             return Err(example.error(path, problem));

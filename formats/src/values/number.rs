@@ -187,6 +187,9 @@ fn undecorated(text: &str) -> String {
         _ => text,
     };
     let is_decoration = |mark: char| "$€£¥₹%()-−".contains(mark) || mark.is_whitespace();
-    let ascii = |digit| if ('０'..='９').contains(&digit) { '1' } else { digit };
+    let ascii = |character| match character {
+ '０'..='９' => '1',
+ '．' => '.',
+ _ => character };
     text.trim_matches(is_decoration).chars().map(ascii).collect()
 }

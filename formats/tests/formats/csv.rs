@@ -73,6 +73,7 @@ fn a_malformed_row_names_its_file_line_and_column() {
 fn a_short_header_is_not_taken_for_a_title() {
     csv("a,b\nx,y,z\nu,v,w\n").is_refused(&["line 2", "\"z\" is left over"]);
     csv("name\nLee, Ann\nKim, Bo\n").is_refused(&["line 2", "needs quotes"]);
+    csv("a,b\n\nx,y,\nu,v,\n").has_columns("a: Utf8, b: Utf8").gives(&["x|y", "u|v"]);
     csv("amount\n1,5\n2,5\n").is_refused(&["line 2"]);
 }
 

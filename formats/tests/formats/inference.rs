@@ -73,6 +73,7 @@ fn a_bad_cell_never_retypes_its_column() {
         ("$12|$13", 2, "without unit"),
         ("12 kg|13 kg", 2, "without unit"),
         ("1|(2.5)", 3, "leading minus"),
+        ("1|１２．５", 3, "ASCII digits"),
         ("1|−2", 3, "leading minus"),
         ("1.2e17|9007199254740993", 3, "lose digits"),
     ] {

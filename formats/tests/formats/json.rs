@@ -41,6 +41,7 @@ fn a_malformed_row_names_its_line() {
     second(r#"{"a": "2"}"#).is_refused(&["line 2, column \"a\"", "is a string"]);
     second(r#"{"b": "\ud800"}"#).is_refused(&["line 2, column \"b\"", "Unicode"]);
     second(r#"{"b": {"c": [1, true]}}"#).is_refused(&["line 2, column \"b.c[]\""]);
+    json("{\"a\": \"n/a\"}\n{\"a\": 2}").is_refused(&["line 1", "--null='n/a'"]);
     json("[{\"a\": 1},\n{\"a\":\n?}]").is_refused(&["line 3", "character 1"]);
     json("[{\"a\": 1},\n{\"a\": 2},").is_refused(&["line 2", "cut short"]);
 }
@@ -79,5 +80,7 @@ fn nesting_and_width_have_limits() {
     nested(100_000).with("types", "a=text").has_columns("a: Utf8");
     let keyed: String =
         (0..=COLUMNS_MAX).map(|key| format!("{{\"a\": {{\"{key}\": 1}}}}\n")).collect();
+    let sparse: String = (0..9000).map(|key| format!("{{\"{key}\": 1}},")).collect();
+    json(format!("{{\"a\": [{sparse}{{}}]}}")).is_refused(&["line 1", "different keys"]);
     json(keyed).is_refused(&["more than 10000 columns"]);
 }
