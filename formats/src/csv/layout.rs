@@ -164,7 +164,7 @@ impl Sample {
             && self.rows[index + 1..].iter().any(has_figures);
         let is_clear = is_set_apart || is_title || above.iter().all(is_comment);
         let is_fullest = above.iter().all(|row| is_comment(row) || filled(row) < filled(header));
- (is_clear && is_fullest && !has_figures(header)).then_some(header)
+        (is_clear && is_fullest && !has_figures(header)).then_some(header)
     }
 }
 

@@ -188,8 +188,9 @@ fn undecorated(text: &str) -> String {
     };
     let is_decoration = |mark: char| "$€£¥₹%()-−".contains(mark) || mark.is_whitespace();
     let ascii = |character| match character {
- '０'..='９' => '1',
- '．' => '.',
- _ => character };
+        '０'..='９' => '1',
+        '．' => '.',
+        _ => character,
+    };
     text.trim_matches(is_decoration).chars().map(ascii).collect()
 }
