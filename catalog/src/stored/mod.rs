@@ -11,12 +11,15 @@ mod envelope;
 mod file;
 mod state;
 
+use std::sync::Arc;
+
 pub use envelope::{FORMAT_VERSION, FormatError, check_version, seal, unseal};
 
-use crate::{Catalog, Change};
+use crate::{Catalog, Change, Definition};
 
 const CHANGES_MAGIC: &[u8; 4] = b"FCHG";
 const CATALOG_MAGIC: &[u8; 4] = b"FCAT";
+const DEFINITION_MAGIC: &[u8; 4] = b"FDEF";
 
 pub fn encode_changes(changes: &[Change]) -> Result<Vec<u8>, FormatError> {
     let stored = changes.iter().map(change::StoredChange::new);
@@ -34,6 +37,14 @@ pub fn encode_catalog(catalog: &Catalog) -> Result<Vec<u8>, FormatError> {
 
 pub fn decode_catalog(bytes: &[u8]) -> Result<Catalog, FormatError> {
     unseal::<state::StoredCatalog>(CATALOG_MAGIC, bytes)?.load()
+}
+
+pub fn encode_definition(definition: &Definition) -> Result<Vec<u8>, FormatError> {
+    seal(DEFINITION_MAGIC, &definition::StoredDefinition::new(definition)?)
+}
+
+pub fn decode_definition(bytes: &[u8]) -> Result<Arc<Definition>, FormatError> {
+    unseal::<definition::StoredDefinition>(DEFINITION_MAGIC, bytes)?.load()
 }
 
 fn convert_all<A, B: From<A>>(items: impl IntoIterator<Item = A>) -> Vec<B> {

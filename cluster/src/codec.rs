@@ -1,0 +1,164 @@
+//! Fulmar's plan nodes on the wire.
+
+use std::sync::Arc;
+
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err, not_impl_err};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
+use datafusion_proto::physical_plan::{
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension as Converter,
+};
+use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
+use fulmar_catalog::stored::{decode_definition, encode_definition};
+use fulmar_catalog::{TableId, Version};
+use fulmar_exec::{ScanAggregateExec, ScanExec, ScanSpec, Shard, Storage};
+use prost::Message;
+
+/// Holds one of its fields.
+#[derive(Message)]
+struct NodeMessage {
+    #[prost(message, optional, tag = "1")]
+    scan: Option<ScanMessage>,
+    /// An `AggregateExec` over an empty input. The real input travels as the node's child.
+    #[prost(message, optional, tag = "2")]
+    scan_aggregate: Option<PhysicalPlanNode>,
+}
+
+/// A [`ScanSpec`].
+#[derive(Message)]
+struct ScanMessage {
+    #[prost(uint64, tag = "1")]
+    table: u64,
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(bytes = "vec", tag = "3")]
+    definition: Vec<u8>,
+    #[prost(uint64, repeated, tag = "4")]
+    projection: Vec<u64>,
+    #[prost(message, optional, tag = "5")]
+    predicate: Option<PhysicalExprNode>,
+    #[prost(uint64, optional, tag = "6")]
+    limit: Option<u64>,
+    #[prost(uint64, tag = "7")]
+    partitions: u64,
+    #[prost(uint64, tag = "8")]
+    estimated_rows: u64,
+    #[prost(uint64, tag = "9")]
+    shard_index: u64,
+    #[prost(uint64, tag = "10")]
+    shard_count: u64,
+    #[prost(uint64, tag = "11")]
+    version: u64,
+    #[prost(bool, tag = "12")]
+    prune: bool,
+}
+
+/// Encodes scans of one database, and decodes them into scans of this process's handle on it.
+#[derive(Debug)]
+pub(crate) struct ScanCodec {
+    pub storage: Arc<Storage>,
+}
+
+impl ScanCodec {
+    fn encode_scan(&self, scan: &ScanExec, converter: &dyn Converter) -> Result<ScanMessage> {
+        let spec = scan.spec();
+        if !Arc::ptr_eq(scan.storage(), &self.storage) {
+            return not_impl_err!("`{}` is not in the database that the workers have", spec.name);
+        }
+        let predicate = spec.predicate.as_ref();
+        Ok(ScanMessage {
+            table: spec.table.0,
+            name: spec.name.clone(),
+            definition: encode_definition(&spec.definition).map_err(external)?,
+            projection: spec.projection.iter().map(|&position| position as u64).collect(),
+            predicate: predicate.map(|p| converter.physical_expr_to_proto(p, self)).transpose()?,
+            limit: spec.limit.map(|limit| limit as u64),
+            partitions: spec.partitions as u64,
+            estimated_rows: spec.estimated_rows,
+            shard_index: spec.shard.index as u64,
+            shard_count: spec.shard.count as u64,
+            version: scan.pin().0,
+            prune: spec.prune,
+        })
+    }
+
+    fn decode_scan(
+        &self,
+        scan: ScanMessage,
+        context: &PhysicalPlanDecodeContext,
+        converter: &dyn Converter,
+    ) -> Result<ScanExec> {
+        let definition = decode_definition(&scan.definition).map_err(external)?;
+        let schema = definition.schema();
+        let predicate = scan.predicate.map(|p| converter.proto_to_physical_expr(&p, &schema, context));
+        let spec = ScanSpec {
+            table: TableId(scan.table),
+            name: scan.name,
+            definition,
+            projection: scan.projection.into_iter().map(|position| position as usize).collect(),
+            predicate: predicate.transpose()?,
+            limit: scan.limit.map(|limit| limit as usize),
+            partitions: scan.partitions as usize,
+            estimated_rows: scan.estimated_rows,
+            shard: Shard { index: scan.shard_index as usize, count: scan.shard_count as usize },
+            version: Some(Version(scan.version)),
+            prune: scan.prune,
+        };
+        Ok(ScanExec::new(self.storage.clone(), spec))
+    }
+}
+
+impl PhysicalExtensionCodec for ScanCodec {
+    fn try_encode(
+        &self,
+        node: Arc<dyn ExecutionPlan>,
+        bytes: &mut Vec<u8>,
+        converter: &dyn Converter,
+    ) -> Result<()> {
+        let mut message = NodeMessage::default();
+        if let Some(scan) = node.downcast_ref::<ScanExec>() {
+            message.scan = Some(self.encode_scan(scan, converter)?);
+        } else if let Some(node) = node.downcast_ref::<ScanAggregateExec>() {
+            let aggregate = node.aggregate();
+            let nothing = Arc::new(EmptyExec::new(aggregate.input().schema()));
+            let alone = over(Arc::new(aggregate.clone()), &[nothing])?;
+            message.scan_aggregate = Some(converter.execution_plan_to_proto(&alone, self)?);
+        } else {
+            return not_impl_err!("{} cannot be sent to another node", node.name());
+        }
+        message.encode(bytes).map_err(external)
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        task: &TaskContext,
+        converter: &dyn Converter,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let context = PhysicalPlanDecodeContext::new(task, self);
+        let message = NodeMessage::decode(bytes).map_err(external)?;
+        if let Some(scan) = message.scan {
+            return Ok(Arc::new(self.decode_scan(scan, &context, converter)?));
+        }
+        let unknown = || internal_datafusion_err!("a plan node is of an unknown kind");
+        let alone = message.scan_aggregate.ok_or_else(unknown)?;
+        let aggregate = over(converter.proto_to_execution_plan(&alone, &context)?, inputs)?;
+        let aggregate = aggregate.downcast_ref::<AggregateExec>().ok_or_else(unknown)?;
+        Ok(Arc::new(ScanAggregateExec::try_new(aggregate.clone())?))
+    }
+}
+
+fn over(
+    node: Arc<dyn ExecutionPlan>,
+    inputs: &[Arc<dyn ExecutionPlan>],
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
+    node.replace_children(inputs.to_vec(), options)
+}
+
+fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
