@@ -92,7 +92,8 @@ impl ScanCodec {
     ) -> Result<ScanExec> {
         let definition = decode_definition(&scan.definition).map_err(external)?;
         let schema = definition.schema();
-        let predicate = scan.predicate.map(|p| converter.proto_to_physical_expr(&p, &schema, context));
+        let predicate =
+            scan.predicate.map(|p| converter.proto_to_physical_expr(&p, &schema, context));
         let spec = ScanSpec {
             table: TableId(scan.table),
             name: scan.name,

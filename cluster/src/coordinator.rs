@@ -42,7 +42,8 @@ pub fn distribute(
     let (settings, zone) = (Settings::of(options), options.execution.time_zone.clone());
     let mut headers = HeaderMap::new();
     if let Some(zone) = &zone {
-        let value = zone.parse().map_err(|_| plan_datafusion_err!("`{zone}` is not a time zone"))?;
+        let value =
+            zone.parse().map_err(|_| plan_datafusion_err!("`{zone}` is not a time zone"))?;
         headers.insert(TIME_ZONE_HEADER, value);
     }
     let (ours, rows_per_worker) = (storage.clone(), cluster.rows_per_worker.max(1));

@@ -21,7 +21,8 @@ pub fn worker(storage: Arc<Storage>) -> Worker {
 fn session(storage: Arc<Storage>, query: WorkerQueryContext) -> Result<SessionState> {
     let WorkerQueryContext { mut builder, headers } = query;
     let zone = headers.get(TIME_ZONE_HEADER).and_then(|zone| zone.to_str().ok());
-    builder.config().get_or_insert_default().options_mut().execution.time_zone = zone.map(Into::into);
+    builder.config().get_or_insert_default().options_mut().execution.time_zone =
+        zone.map(Into::into);
     // Plans name their functions, and must find Fulmar's.
     Ok(fulmar_planner_rules::install(builder)
         .with_distributed_option_extension_from_headers::<Settings>(&headers)?

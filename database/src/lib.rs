@@ -32,4 +32,6 @@ pub use options::Options;
 pub use rows::{Outcome, Rows};
 pub use session::Session;
 pub use syntax::{is_complete, split_statements};
+#[doc(hidden)]
+pub use upkeep::Upkeep;
 pub use upkeep::UpkeepOptions;

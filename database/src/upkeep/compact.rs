@@ -47,6 +47,6 @@ impl Chores {
     }
 
     fn policy(&self) -> Policy {
-        Policy { large_rows: self.options.write.file_rows_max as u64 / 2 }
+        Policy::new(&self.options.write)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fulmar_catalog::{DataFile, SortKey, Table, Value};
+use fulmar_provider::WriteOptions;
 
 /// In the background, no fewer files than this are merged…
 const FILES_MIN: usize = 8;
@@ -18,10 +19,17 @@ const BACKGROUND_BYTES: u64 = 4 * LARGE_BYTES;
 pub(super) type Merge = Vec<Arc<DataFile>>;
 
 pub(super) struct Policy {
-    pub large_rows: u64,
+    large_rows: u64,
+    large_bytes: u64,
 }
 
 impl Policy {
+    /// Whatever the writer makes of plenty of rows must count as large.
+    pub fn new(options: &WriteOptions) -> Self {
+        let large_bytes = LARGE_BYTES.min(options.buffer_bytes_max as u64 / 4);
+        Self { large_rows: options.file_rows_max as u64 / 2, large_bytes }
+    }
+
     /// At most one merge for each partition, of its smallest files.
     pub fn to_keep_tidy(&self, table: &Table) -> Vec<Merge> {
         let merges = partitions(table).into_iter().filter_map(|mut files| {
@@ -38,7 +46,7 @@ impl Policy {
                 }
             }
             files.truncate(due?);
-            Some(files)
+            (!are_merged(&files)).then_some(files)
         });
         merges.collect()
     }
@@ -66,7 +74,7 @@ impl Policy {
     }
 
     fn is_large(&self, file: &DataFile) -> bool {
-        file.rows >= self.large_rows || file.decoded_bytes >= LARGE_BYTES
+        file.rows >= self.large_rows || file.decoded_bytes >= self.large_bytes
     }
 }
 

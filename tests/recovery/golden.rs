@@ -1,0 +1,70 @@
+//! Databases that earlier releases wrote must open in this one.
+//!
+//! Those in `golden/` stand for users' data, so never write them again: add one for each new format.
+//! Each has a compacted file, a checkpoint that holds memtable rows, and a log after it.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use object_store::local::LocalFileSystem;
+use tempfile::TempDir;
+
+use super::rig::*;
+
+fn copy_of(name: &str) -> TempDir {
+    fn copy(from: &Path, to: &Path) {
+        if from.is_file() {
+            fs::copy(from, to).unwrap();
+            return;
+        }
+        fs::create_dir_all(to).unwrap();
+        for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+            copy(&entry.path(), &to.join(entry.file_name()));
+        }
+    }
+    let folder = TempDir::new().unwrap();
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recovery/golden").join(name), folder.path());
+    folder
+}
+
+async fn check(place: Place) {
+    let rig = Rig::open(&place, by_hand()).await;
+    let snapshot = rig.store.current();
+    assert_eq!(snapshot.catalog.table_named("t").unwrap().definition.layout, sorted());
+    assert_eq!(snapshot.catalog.view("v"), Some("SELECT n FROM t"));
+    assert_eq!(rig.numbers().await, Vec::from_iter(1..=9));
+    rig.insert([10]).await;
+    rig.upkeep.optimize(TABLE).await.unwrap();
+    assert_eq!(Rig::open(&place, by_hand()).await.numbers().await, Vec::from_iter(1..=10));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_folder_in_format_1_opens() {
+    let copy = copy_of("format-1-folder");
+    check(Place::Folder(copy.path().into())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_bucket_in_format_1_opens() {
+    let copy = copy_of("format-1-bucket");
+    check(Place::Bucket(Arc::new(LocalFileSystem::new_with_prefix(copy.path()).unwrap()))).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore]
+async fn zz_write() {
+    fs::create_dir_all("tests/recovery/golden/format-1-bucket").unwrap();
+    let bucket = LocalFileSystem::new_with_prefix("tests/recovery/golden/format-1-bucket").unwrap();
+    for place in [Place::Folder("tests/recovery/golden/format-1-folder".into()), Place::Bucket(Arc::new(bucket))] {
+        let rig = Rig::open(&place, by_hand()).await.with_table(sorted()).await;
+        rig.insert_and_flush([1, 3]).await;
+        rig.insert([2]).await;
+        rig.upkeep.optimize(TABLE).await.unwrap();
+        for n in 4..=7 { rig.insert([n]).await; }
+        rig.store.save_checkpoint().await.unwrap();
+        rig.change(fulmar_catalog::Change::CreateView { name: "v".into(), query: "SELECT n FROM t".into() }).await;
+        futures::join!(rig.insert([8]), rig.insert([9]));
+        rig.close().await;
+    }
+}
