@@ -11,6 +11,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_distributed::{DistributedLeafExec, display_plan_ascii};
 use fulmar::{Database, Options};
 use fulmar_cluster::{Cluster, distribute, worker};
+use fulmar_exec::{ScanExec, Storage};
 use fulmar_realtime::Store;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
@@ -46,14 +47,21 @@ async fn insert(database: &Database, hundreds: u32) {
     run(database, &sql).await;
 }
 
-fn context(database: &Database, cluster: Option<Cluster>) -> SessionContext {
+/// The database's own storage, as any scan of it holds it.
+async fn storage_of(database: &Database) -> Arc<Storage> {
+    let (table, state) = (database.table("events").await.unwrap(), SessionContext::new().state());
+    let scan = table.scan(&state, None, &[], None).await.unwrap();
+    scan.downcast_ref::<ScanExec>().unwrap().storage().clone()
+}
+
+async fn context(database: &Database, cluster: Option<Cluster>) -> SessionContext {
     let config = SessionConfig::new()
         .with_target_partitions(2)
         .with_default_catalog_and_schema("fulmar", "public")
         .set_str("datafusion.execution.time_zone", "Asia/Tokyo");
     let mut builder = SessionStateBuilder::new_with_default_features().with_config(config);
     if let Some(cluster) = cluster {
-        builder = distribute(builder, database.storage().clone(), cluster).unwrap();
+        builder = distribute(builder, storage_of(database).await, cluster).unwrap();
     }
     database.install(builder).build().into()
 }
@@ -74,7 +82,8 @@ async fn scans_run_in_other_processes() {
     // The workers start first, and so learn of every row from the log.
     let mut workers = [(); 2].map(|()| Second::start(folder.path().to_str().unwrap()));
     let urls = workers.each_mut().map(|worker| worker.message().unwrap().parse().unwrap());
-    run(&database, "CREATE TABLE events (n BIGINT, kind TEXT, day TEXT) WITH (sort_by = 'n')").await;
+    run(&database, "CREATE TABLE events (n BIGINT, kind TEXT, day TEXT) WITH (sort_by = 'n')")
+        .await;
     for hundreds in 0..9 {
         insert(&database, hundreds).await;
         if hundreds < 6 {
@@ -82,8 +91,9 @@ async fn scans_run_in_other_processes() {
         }
     }
 
-    let here = context(&database, None);
-    let spread = context(&database, Some(Cluster { workers: urls.into(), rows_per_worker: 100 }));
+    let here = context(&database, None).await;
+    let spread =
+        context(&database, Some(Cluster { workers: urls.into(), rows_per_worker: 100 })).await;
     let mut plans = Vec::new();
     for sql in QUERIES {
         let plan = spread.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
@@ -96,12 +106,12 @@ async fn scans_run_in_other_processes() {
     for (plan, _) in &plans {
         answers.push(text(&collect(plan.clone(), spread.task_ctx()).await.unwrap()));
     }
-    let cache = database.storage().cache.statistics();
+    let cache = storage_of(&database).await.cache.statistics();
     assert_eq!(cache.hits + cache.misses, 0, "this process has read no file");
     for (sql, answer) in QUERIES.iter().zip(&answers) {
         assert_eq!(*answer, text(&here.sql(sql).await.unwrap().collect().await.unwrap()), "{sql}");
     }
-    assert!(database.storage().cache.statistics().misses > 0);
+    assert!(storage_of(&database).await.cache.statistics().misses > 0);
     assert!(answers[1].contains("| 701 "), "{}", answers[1]);
 
     // A query keeps its version although the workers have since seen a later one.
@@ -124,7 +134,7 @@ async fn scans_run_in_other_processes() {
 
 fn pin_scans(plan: &Arc<dyn ExecutionPlan>) {
     if let Some(leaf) = plan.downcast_ref::<DistributedLeafExec>() {
-        leaf.original().downcast_ref::<fulmar_exec::ScanExec>().unwrap().pin();
+        leaf.original().downcast_ref::<ScanExec>().unwrap().pin();
     }
     plan.children().into_iter().for_each(pin_scans);
 }

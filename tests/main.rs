@@ -1,1 +1,2 @@
-
+mod distributed;
+mod recovery;

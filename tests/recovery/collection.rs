@@ -15,6 +15,7 @@ in_every_place!(
     a_dropped_table_leaves_no_files,
     an_upload_that_stalls_past_its_time_cannot_commit,
     an_upload_within_its_time_is_left_alone,
+    indexes_go_with_their_files,
 );
 
 fn ruthless() -> UpkeepOptions {
@@ -43,7 +44,8 @@ async fn a_scan_keeps_the_files_that_it_reads(place: Place) {
 }
 
 async fn another_handle_can_read_replaced_files_for_the_grace(place: Place) {
-    let rig = two_files(&place, UpkeepOptions { grace: Duration::from_secs(3600), ..ruthless() }).await;
+    let rig =
+        two_files(&place, UpkeepOptions { grace: Duration::from_secs(3600), ..ruthless() }).await;
     let reader = Rig::open(&place, by_hand()).await;
     let scan = reader.begin_scan().await;
     rig.upkeep.optimize(TABLE).await.unwrap();
@@ -75,7 +77,8 @@ async fn an_upload_that_stalls_past_its_time_cannot_commit(place: Place) {
         rig.stored("data").await == expected
     })
     .await;
-    let late = stalled.commit(|outputs| vec![Change::Compact { table: TABLE, inputs, outputs }]).await;
+    let late =
+        stalled.commit(|outputs| vec![Change::Compact { table: TABLE, inputs, outputs }]).await;
     assert!(matches!(late, Err(StoreError::Catalog(CatalogError::Abandoned(_)))), "{late:?}");
     rig.insert_and_flush([4]).await;
     assert_eq!(rig.numbers().await, [1, 2, 3, 4]);
@@ -87,6 +90,23 @@ async fn an_upload_within_its_time_is_left_alone(place: Place) {
     rig.upkeep.optimize(TABLE).await.unwrap();
     uploaded.commit(|files| vec![Change::AddFiles { table: TABLE, files }]).await.unwrap();
     assert_eq!(rig.numbers().await, [1, 2, 3, 4]);
+}
+
+async fn indexes_go_with_their_files(place: Place) {
+    let rig = two_files(&place, by_hand()).await;
+    let index = async |id: u128| {
+        let path = format!("indexes/{id:032x}-1-0.postings");
+        rig.store.objects().put(&path.as_str().into(), "".into()).await.unwrap();
+        path
+    };
+    let (_replaced, stray) = (index(rig.files()[0].id.0).await, index(7).await);
+    rig.upkeep.optimize(TABLE).await.unwrap();
+    assert_eq!(rig.stored("indexes").await, [stray].into());
+    let live = index(rig.files()[0].id.0).await;
+    rig.close().await;
+    let rig = Rig::open(&place, ruthless()).await;
+    rig.upkeep.checkpoint().await.unwrap();
+    assert_eq!(rig.stored("indexes").await, [live].into());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -120,7 +140,8 @@ async fn registered_files_are_never_rewritten_or_deleted() {
 
     let options = fulmar::Options { upkeep: ruthless(), ..Default::default() };
     let database = Database::open_with(folder.path().join("db"), options).await.unwrap();
-    let run = async |sql: &str| database.session().sql(sql).await.unwrap().into_batches().await.unwrap();
+    let run =
+        async |sql: &str| database.session().sql(sql).await.unwrap().into_batches().await.unwrap();
     run("CREATE TABLE u (n BIGINT, parity BIGINT) WITH (sort_by = 'n')").await;
     for file in [&own, &users] {
         run(&format!("ALTER TABLE u ADD FILES '{}'", file.display())).await;

@@ -36,7 +36,8 @@ async fn count_writes(database: &Database) -> [i64; WRITERS] {
     rows.map(|mut rows| {
         rows.sort();
         let writes = rows.last().map_or(0, |(write, _)| write + 1);
-        let expected = (0..writes).flat_map(|write| (0..rows_in_write(write)).map(move |n| (write, n)));
+        let expected =
+            (0..writes).flat_map(|write| (0..rows_in_write(write)).map(move |n| (write, n)));
         assert!(rows.into_iter().eq(expected), "rows are lost or doubled");
         writes
     })

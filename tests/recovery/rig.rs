@@ -57,7 +57,10 @@ pub fn by_hand() -> UpkeepOptions {
 }
 
 pub fn sorted() -> Layout {
-    Layout { sort_by: vec![SortKey { column: ColumnId(1), descending: false }], ..Layout::default() }
+    Layout {
+        sort_by: vec![SortKey { column: ColumnId(1), descending: false }],
+        ..Layout::default()
+    }
 }
 
 pub fn partitioned() -> Layout {
@@ -139,7 +142,8 @@ impl Rig {
 
     /// Writes a file of a sorted table, and does not commit it.
     pub async fn upload(&self, numbers: impl IntoIterator<Item = i64>) -> NewFiles {
-        let writer = FileWriter::new(self.store.clone(), TABLE, definition(sorted()), by_hand().write);
+        let writer =
+            FileWriter::new(self.store.clone(), TABLE, definition(sorted()), by_hand().write);
         writer.write(stream::iter([Ok(batch(numbers))]).boxed()).await.unwrap()
     }
 

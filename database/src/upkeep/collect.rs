@@ -16,6 +16,9 @@ use uuid::Uuid;
 
 use super::Chores;
 
+/// Holds what is derived from data files, under names that begin `<file id>-`.
+const INDEX_FOLDER: &str = "indexes";
+
 impl Chores {
     /// Trims history, then deletes the retired files that no kept version has and no query holds.
     pub(super) async fn collect(&self) -> Result<()> {
@@ -38,7 +41,9 @@ impl Chores {
             self.store
                 .delete(due.iter().map(|(_, file)| Path::from(&*file.path)).collect())
                 .await?;
-            let files = due.iter().map(|(id, _)| **id).collect();
+            let files: BTreeSet<_> = due.iter().map(|(id, _)| **id).collect();
+            self.delete_indexes(|id, _| files.contains(&id)).await?;
+            let files = files.into_iter().collect();
             self.store.commit(Transaction::change(Change::Forget { files })).await?;
         }
         Ok(())
@@ -51,6 +56,8 @@ impl Chores {
             return Ok(());
         };
         self.store.delete_unfinished_before(cutoff).await?;
+        let known = self.known_files();
+        self.delete_indexes(|id, written_at| written_at < cutoff && !known.contains(&id)).await?;
         let mut orphans = Vec::new();
         let mut listing = self.store.objects().list(Some(&DATA_FOLDER.into()));
         while let Some(object) = listing.try_next().await? {
@@ -58,32 +65,49 @@ impl Chores {
             let id = id.filter(|id| written_at(*id).is_some_and(|time| time < cutoff));
             orphans.extend(id.map(|id| (id, object.location)));
         }
-        self.keep_unknown(&mut orphans);
+        orphans.retain(|(id, _)| !known.contains(id));
         let Some(through) = orphans.iter().map(|(id, _)| *id).max() else { return Ok(()) };
         // A stalled writer may yet commit one. After this record it cannot; look again for any
         // that did before.
         self.store.commit(Transaction::change(Change::Abandon { through })).await?;
-        self.keep_unknown(&mut orphans);
+        let known = self.known_files();
+        orphans.retain(|(id, _)| !known.contains(id));
         tracing::info!(files = orphans.len(), "deleting files that were never committed");
         Ok(self.store.delete(orphans.into_iter().map(|(_, path)| path).collect()).await?)
     }
 
-    fn keep_unknown(&self, files: &mut Vec<(FileId, Path)>) {
+    /// Deletes the indexes that `is_unwanted` picks by their data file and the time of writing.
+    async fn delete_indexes(&self, is_unwanted: impl Fn(FileId, SystemTime) -> bool) -> Result<()> {
+        let mut unwanted = Vec::new();
+        let mut listing = self.store.objects().list(Some(&INDEX_FOLDER.into()));
+        while let Some(object) = listing.try_next().await? {
+            let name = object.location.filename().and_then(|name| name.split_once('-'));
+            let id = name.and_then(|(id, _)| parse_id(id));
+            if id.is_some_and(|id| is_unwanted(id, object.last_modified.into())) {
+                unwanted.push(object.location);
+            }
+        }
+        Ok(self.store.delete(unwanted).await?)
+    }
+
+    fn known_files(&self) -> BTreeSet<FileId> {
         let catalog = &self.store.current().catalog;
-        let held: BTreeSet<_> = held_by_tables(catalog).collect();
-        files.retain(|(id, _)| !held.contains(id) && !catalog.retired().contains_key(id));
+        held_by_tables(catalog).chain(catalog.retired().keys().copied()).collect()
     }
 }
 
-/// Goes by name, because a user may register one of the database's own files with another table.
+/// Goes by name too, because a user may register one of the database's own files with another table.
 fn held_by_tables(catalog: &Catalog) -> impl Iterator<Item = FileId> {
     let files = catalog.tables().flat_map(|table| table.files.values());
-    files.filter_map(|file| id_in_name(file.name()))
+    files.flat_map(|file| [Some(file.id), id_in_name(file.name())]).flatten()
 }
 
 fn id_in_name(path: &str) -> Option<FileId> {
-    let name = path.rsplit('/').next()?.strip_suffix(".parquet")?;
-    Some(FileId(Uuid::try_parse(name).ok()?.as_u128()))
+    parse_id(path.rsplit('/').next()?.strip_suffix(".parquet")?)
+}
+
+fn parse_id(text: &str) -> Option<FileId> {
+    Some(FileId(Uuid::try_parse(text).ok()?.as_u128()))
 }
 
 fn written_at(id: FileId) -> Option<SystemTime> {
