@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use fulmar_catalog::stored::{FORMAT_VERSION, check_version};
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::Error::{AlreadyExists, NotFound};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
@@ -20,23 +21,24 @@ const MARKER_TEXT: &str = "Fulmar database, format ";
 /// Makes sure that `objects` holds a database that this release can read, or nothing yet. Returns
 /// which.
 pub(crate) async fn is_database(objects: &Arc<dyn ObjectStore>, place: &str) -> Result<bool> {
-    let listing = objects.list_with_delimiter(None).await?;
-    let files = listing.objects.iter().map(|object| &object.location);
-    let mut names = files.chain(&listing.common_prefixes).filter_map(Path::filename);
-    // Read after the listing, since a database that is being created gets its marker first.
-    let marker = match objects.get(&MARKER.into()).await {
-        Err(object_store::Error::NotFound { .. }) => {
-            let is_litter = |name: &str| name.starts_with('.') || name == "lost+found";
-            return match names.find(|name| !is_litter(name)) {
-                None => Ok(false),
-                Some(name) => Err(StoreError::Invalid(format!(
-                    "{place} is not a Fulmar database, and holds other things (such as `{name}`); \
-                     name a database, or a folder that is new or empty"
-                ))),
-            };
+    let mut marker = objects.get(&MARKER.into()).await;
+    if let Err(NotFound { .. }) = marker {
+        let listing = objects.list_with_delimiter(None).await?;
+        let files = listing.objects.iter().map(|object| &object.location);
+        let mut names = files.chain(&listing.common_prefixes).filter_map(Path::filename);
+        let Some(name) = names.find(|name| !name.starts_with('.') && *name != "lost+found") else {
+            return Ok(false);
+        };
+        // Another process may have just made a database here.
+        marker = objects.get(&MARKER.into()).await;
+        if let Err(NotFound { .. }) = marker {
+            return Err(StoreError::Invalid(format!(
+                "{place} is not a Fulmar database, and holds other things (such as `{name}`); \
+                 name a database, or a folder that is new or empty"
+            )));
         }
-        marker => marker?.bytes().await?,
-    };
+    }
+    let marker = marker?.bytes().await?;
     let text = str::from_utf8(&marker).unwrap_or_default();
     let version = text.strip_prefix(MARKER_TEXT).and_then(|number| number.trim().parse().ok());
     let file = format!("{MARKER} in {place}");
@@ -48,7 +50,7 @@ pub(crate) async fn is_database(objects: &Arc<dyn ObjectStore>, place: &str) -> 
 pub(crate) async fn mark_as_database(objects: &Arc<dyn ObjectStore>) -> Result<()> {
     let text = format!("{MARKER_TEXT}{FORMAT_VERSION}\n");
     match objects.put_opts(&MARKER.into(), text.into(), PutMode::Create.into()).await {
-        Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+        Ok(_) | Err(AlreadyExists { .. }) => Ok(()),
         Err(error) => Err(error.into()),
     }
 }
@@ -99,7 +101,7 @@ pub(crate) async fn delete_all(
     let mut outcomes = objects.delete_stream(stream::iter(paths).boxed());
     while let Some(outcome) = outcomes.next().await {
         match outcome {
-            Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+            Ok(_) | Err(NotFound { .. }) => {}
             Err(error) => return Err(error.into()),
         }
     }

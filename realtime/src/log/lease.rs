@@ -57,9 +57,11 @@ impl Candidate {
         let earlier = self.epochs().await?;
         if let Some(&last) = earlier.last() {
             let lease = self.read(last).await?;
-            if lease.candidate != self.id && SystemTime::from(lease.expires_at) > SystemTime::now()
-            {
-                return Err(StoreError::Locked { holder: lease.holder });
+            let left = SystemTime::from(lease.expires_at).duration_since(SystemTime::now());
+            if let (true, Ok(left)) = (lease.candidate != self.id, left) {
+                let seconds = left.as_secs() + 1;
+                let holder = format!("{} (if it has died, wait {seconds} s)", lease.holder);
+                return Err(StoreError::Locked { holder });
             }
         }
         let (epoch, now) = (earlier.last().map_or(1, |last| last + 1), SystemTime::now());
