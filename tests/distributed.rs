@@ -24,8 +24,8 @@ const QUERIES: [&str; 4] = [
      GROUP BY kind ORDER BY kind",
     "SELECT count(*), avg(n), count(DISTINCT kind) FROM events WHERE n BETWEEN 150 AND 850",
     "SELECT n, kind FROM events WHERE kind LIKE '%2' ORDER BY n DESC LIMIT 7",
-    // Reading text as a time depends on the session's zone.
-    "SELECT max(to_timestamp(day)) FROM events",
+    // The hour depends on the session's zone.
+    "SELECT max(date_part('hour', to_timestamp(n))) FROM events",
 ];
 
 async fn serve(folder: &Path) {
@@ -42,7 +42,7 @@ async fn run(database: &Database, sql: &str) {
 
 async fn insert(database: &Database, hundreds: u32) {
     let (first, last) = (hundreds * 100, hundreds * 100 + 99);
-    let values = format!("value, 'k' || (value % 4), '2026-01-1{}'", hundreds % 10);
+    let values = "value, 'k' || (value % 4)";
     let sql = format!("INSERT INTO events SELECT {values} FROM generate_series({first}, {last})");
     run(database, &sql).await;
 }
@@ -82,8 +82,7 @@ async fn scans_run_in_other_processes() {
     // The workers start first, and so learn of every row from the log.
     let mut workers = [(); 2].map(|()| Second::start(folder.path().to_str().unwrap()));
     let urls = workers.each_mut().map(|worker| worker.message().unwrap().parse().unwrap());
-    run(&database, "CREATE TABLE events (n BIGINT, kind TEXT, day TEXT) WITH (sort_by = 'n')")
-        .await;
+    run(&database, "CREATE TABLE events (n BIGINT, kind TEXT) WITH (sort_by = 'n')").await;
     for hundreds in 0..9 {
         insert(&database, hundreds).await;
         if hundreds < 6 {

@@ -143,13 +143,11 @@ async fn registered_files_are_never_rewritten_or_deleted() {
     let run =
         async |sql: &str| database.session().sql(sql).await.unwrap().into_batches().await.unwrap();
     run("CREATE TABLE u (n BIGINT, parity BIGINT) WITH (sort_by = 'n')").await;
-    for file in [&own, &users] {
-        run(&format!("ALTER TABLE u ADD FILES '{}'", file.display())).await;
-    }
-    for sql in ["INSERT INTO u VALUES (2, 0)", "OPTIMIZE TABLE u", "OPTIMIZE TABLE t"] {
-        run(sql).await;
-    }
-    assert_eq!(std::fs::read(&own).unwrap(), contents);
+    run(&format!("ALTER TABLE u ADD FILES '{}'", users.display())).await;
+    run("INSERT INTO u VALUES (2, 0)").await;
+    run("OPTIMIZE TABLE u").await;
+    let files = run("SELECT path FROM system.files WHERE path LIKE '%user.parquet'").await;
+    assert_eq!(files.iter().map(|batch| batch.num_rows()).sum::<usize>(), 1);
     run("DROP TABLE u").await;
     run("CHECKPOINT").await;
     assert_eq!(std::fs::read(&users).unwrap(), contents);

@@ -53,30 +53,3 @@ async fn a_bucket_in_format_1_opens() {
     let copy = copy_of("format-1-bucket");
     check(Place::Bucket(Arc::new(LocalFileSystem::new_with_prefix(copy.path()).unwrap()))).await;
 }
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore]
-async fn zz_write() {
-    fs::create_dir_all("tests/recovery/golden/format-1-bucket").unwrap();
-    let bucket = LocalFileSystem::new_with_prefix("tests/recovery/golden/format-1-bucket").unwrap();
-    for place in [
-        Place::Folder("tests/recovery/golden/format-1-folder".into()),
-        Place::Bucket(Arc::new(bucket)),
-    ] {
-        let rig = Rig::open(&place, by_hand()).await.with_table(sorted()).await;
-        rig.insert_and_flush([1, 3]).await;
-        rig.insert([2]).await;
-        rig.upkeep.optimize(TABLE).await.unwrap();
-        for n in 4..=7 {
-            rig.insert([n]).await;
-        }
-        rig.store.save_checkpoint().await.unwrap();
-        rig.change(fulmar_catalog::Change::CreateView {
-            name: "v".into(),
-            query: "SELECT n FROM t".into(),
-        })
-        .await;
-        futures::join!(rig.insert([8]), rig.insert([9]));
-        rig.close().await;
-    }
-}
