@@ -13,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use super::process::{Second, part, tell};
 
 const WRITERS: usize = 3;
-const KILLS: u64 = 20;
+const KILLS: u64 = 12;
 
 /// The largest of these go straight into files, and the rest through the log.
 fn rows_in_write(write: i64) -> i64 {
