@@ -1,0 +1,132 @@
+//! Statements just within the limits run on an ordinary thread's stack, and larger ones are refused.
+
+use fulmar_database::{ErrorKind, Options};
+
+use crate::Fixture;
+
+fn chain(count: usize, separator: &str, link: impl Fn(usize) -> String) -> String {
+    (0..count).map(link).collect::<Vec<_>>().join(separator)
+}
+
+fn nest(count: usize, before: &str, core: &str, after: &str) -> String {
+    format!("{}{core}{}", before.repeat(count), after.repeat(count))
+}
+
+/// WITH queries, each of which reads the one before as `step` says.
+fn steps(count: usize, step: &str) -> String {
+    let steps = chain(count, ", ", |at| {
+        format!("s{} AS ({})", at + 1, step.replace("last", &format!("s{at}")))
+    });
+    format!("WITH s0 AS (SELECT n FROM t), {steps} SELECT max(n) FROM s{count}")
+}
+
+/// A way to grow a statement, a size that runs, its answer, and a size that is refused.
+type Growth = (fn(usize) -> String, usize, &'static str, usize);
+
+const GROWTHS: [Growth; 16] = [
+    (|size| format!("SELECT {} FROM t", chain(size, " + ", |_| "n".into())), 250, "250", 300),
+    (
+        |size| format!("SELECT n FROM t WHERE {} > 0", chain(size, " + ", |_| "n".into())),
+        250,
+        "1",
+        4000,
+    ),
+    (|size| format!("SELECT sum(n{}) FROM t", "::INT::BIGINT".repeat(size)), 125, "1", 100_000),
+    (
+        |size| format!("SELECT n FROM t WHERE {}", chain(size, " OR ", |at| format!("n = {at}"))),
+        1000,
+        "1",
+        5000,
+    ),
+    (
+        |size| {
+            format!("SELECT n FROM t WHERE {}", chain(size, " AND ", |at| format!("n <> -{at}")))
+        },
+        500,
+        "1",
+        5000,
+    ),
+    (|size| format!("SELECT {} FROM t", nest(size, "abs(", "n", ")")), 60, "1", 100_000),
+    (|size| format!("SELECT {} FROM t", nest(size, "NOT ", "n = 1", "")), 60, "true", 4000),
+    (
+        |size| format!("SELECT {} FROM t", nest(size, "CASE WHEN n > 0 THEN ", "n", " END")),
+        60,
+        "1",
+        1000,
+    ),
+    (|size| format!("SELECT {} FROM t", nest(size, "coalesce(", "n", ", n)")), 8, "1", 40),
+    (|size| nest(size, "SELECT n FROM (", "SELECT n FROM t", ")"), 60, "1", 100),
+    (
+        |size| {
+            format!(
+                "SELECT sum(n) FROM ({})",
+                chain(size, " UNION ALL ", |_| "SELECT n FROM t".into())
+            )
+        },
+        250,
+        "250",
+        2000,
+    ),
+    (
+        |size| {
+            format!(
+                "SELECT count(*) FROM t {}",
+                chain(size, " ", |at| format!("JOIN t t{at} ON t{at}.n = t.n"))
+            )
+        },
+        63,
+        "1",
+        1000,
+    ),
+    (|size| steps(size, "SELECT max(n) AS n FROM last GROUP BY n"), 60, "1", 2000),
+    (|size| steps(size, "SELECT n FROM last UNION ALL SELECT n FROM last"), 5, "1", 60),
+    (|size| format!("SELECT CAST(NULL AS {})", nest(size, "ARRAY<", "INT", ">")), 20, "NULL", 1000),
+    (|size| format!("SELECT length('{}')", "x".repeat(size)), 4_000_000, "4000000", 5_000_000),
+];
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_statements_run_and_larger_ones_are_refused() {
+    let fixture = Fixture::new().await;
+    fixture.run("CREATE TABLE t (n BIGINT) AS VALUES (1)").await;
+    for (statement, allowed, answer, refused) in GROWTHS {
+        let sql = statement(allowed);
+        eprintln!("{sql:.80}");
+        let started = std::time::Instant::now();
+        assert_eq!(fixture.run(&sql).await, answer, "{sql:.200}");
+        eprintln!("{:?}", started.elapsed());
+        let error = fixture.refusal(&statement(refused)).await;
+        assert!(error.to_string().starts_with("the statement has more than"), "{error:.200}");
+    }
+    let error = fixture.refusal(&nest(100_000, "EXPLAIN ", "SELECT 1", "")).await;
+    assert!(error.to_string().contains("levels of nesting"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn views_cannot_multiply_without_end() {
+    let fixture = Fixture::new().await;
+    fixture.run("CREATE VIEW v0 AS SELECT 1 AS n").await;
+    for level in 0..20 {
+        let query = chain(8, " UNION ALL ", |_| format!("SELECT n FROM v{level}"));
+        if let Err(error) = fixture.try_run(&format!("CREATE VIEW v{} AS {query}", level + 1)).await
+        {
+            return assert!(error.to_string().contains("steps, counting its views"), "{error}");
+        }
+    }
+    panic!("a view of 8^20 steps was accepted");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_spills_or_fails_within_its_memory() {
+    let mut options = Options::default();
+    options.set("fulmar.memory_limit", "6MB").unwrap();
+    options.set("datafusion.execution.target_partitions", "2").unwrap();
+    let fixture = Fixture::with(options).await;
+    let numbers = "(SELECT value * 7919 % 1000003 AS n FROM generate_series(1, 1000000))";
+
+    let plan = fixture.run(&format!("EXPLAIN ANALYZE SELECT n FROM {numbers} ORDER BY n")).await;
+    assert!(plan.contains("spill_count=") && !plan.contains("spill_count=0"), "{plan}");
+
+    let error = fixture.refusal(&format!("SELECT cardinality(array_agg(n)) FROM {numbers}")).await;
+    assert_eq!(error.kind(), ErrorKind::Exhausted);
+    assert!(error.to_string().contains("fulmar.memory_limit"), "{error}");
+}
