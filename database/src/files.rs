@@ -40,7 +40,10 @@ impl Files {
         options: &NamedOptions,
     ) -> Result<Self> {
         let tables = &planner.database.tables;
-        let found = tables.find_files(patterns).await?;
+        let mut found = tables.find_files(patterns).await?;
+        if found.iter().any(has_parquet_name) {
+            found.retain(FoundFile::may_be_parquet);
+        }
         let bytes = found.iter().map(|file| file.bytes).sum();
         if are_parquet(&found, options)? {
             if let Some((name, _)) = options.iter().find(|(name, _)| name != "format") {
@@ -83,16 +86,19 @@ pub(crate) fn is_parquet_name(name: &str) -> bool {
     matches!(extension.as_str(), "parquet" | "parq" | "pq")
 }
 
+fn has_parquet_name(file: &FoundFile) -> bool {
+    match &file.address {
+        Address::Web(url) => is_parquet_name(url.path()),
+        other => is_parquet_name(&other.to_string()),
+    }
+}
+
 /// Whether the files are Parquet rather than text, by the `format` option or else their names.
 fn are_parquet(files: &[FoundFile], options: &NamedOptions) -> Result<bool> {
     if let Some((_, format)) = options.iter().rfind(|(name, _)| name == "format") {
         return Ok(format.eq_ignore_ascii_case("parquet"));
     }
-    let name = |file: &&FoundFile| match &file.address {
-        Address::Web(url) => url.path().to_owned(),
-        other => other.to_string(),
-    };
-    match files.iter().partition::<Vec<_>, _>(|file| is_parquet_name(&name(file))) {
+    match files.iter().partition::<Vec<_>, _>(|file| has_parquet_name(file)) {
         (parquet, others) if parquet.is_empty() || others.is_empty() => Ok(others.is_empty()),
         (parquet, others) => Err(Error::invalid(format!(
             "{} is Parquet but {} is not; match one kind, as in '*.parquet'",
