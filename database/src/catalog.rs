@@ -11,6 +11,7 @@ use fulmar_realtime::StoreError;
 
 use crate::database::Shared;
 use crate::planning::plan_constant;
+use crate::stack::poll_with_room;
 use crate::system::SystemSchema;
 use crate::{Database, Result};
 
@@ -60,7 +61,7 @@ impl StoredSql {
 #[async_trait]
 impl SqlPlanner for StoredSql {
     async fn plan_view(&self, query: &str) -> datafusion::common::Result<LogicalPlan> {
-        Ok(self.database()?.planner().await?.plan_view(query, &[]).await?)
+        Ok(poll_with_room(self.database()?.planner().await?.plan_view(query, &[])).await?)
     }
 
     fn plan_default(&self, expression: &str) -> datafusion::common::Result<Expr> {

@@ -42,6 +42,10 @@ impl Database {
 
     pub async fn open_with(location: impl AsRef<Path>, mut options: Options) -> Result<Self> {
         let mut config = settings::defaults();
+        // Each sort sets this much aside for merging, and all of them must leave room to sort in.
+        let share = options.memory_limit_bytes as usize / 8 / config.execution.target_partitions;
+        let reserve = &mut config.execution.sort_spill_reservation_bytes;
+        *reserve = share.min(*reserve);
         for (name, value) in &options.settings {
             settings::set(&mut config, name, value)?;
         }

@@ -16,6 +16,7 @@ mod planning;
 mod rows;
 mod session;
 mod settings;
+mod stack;
 mod statements;
 mod syntax;
 mod system;

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 
 use crate::planning::Planner;
 use crate::settings::Context;
+use crate::stack::poll_with_room;
 use crate::statements::{export, insert, show, tables, views};
-use crate::syntax::{self, Statement};
+use crate::syntax::{self, Insert, Statement};
 use crate::{Database, Error, ParamValues, Result, Rows, load};
 
 /// Runs statements, and holds what `SET` has set. It may be shared between threads.
@@ -41,19 +42,22 @@ impl Session {
         let (statement, parameters) = syntax::parse(text, parameters)?;
         let context = self.context.lock().clone();
         let planner = Planner::new(&self.database.0, context).await?.with_parameters(parameters);
-        match statement {
-            Statement::Query(query) => {
-                let plan = planner.plan_query(query, None).await?;
-                Ok(Rows::new(planner.execute(plan).await?))
+        let is_deep = match &statement {
+            Statement::Query(query) | Statement::Insert(Insert { query, .. }) => {
+                planner.is_deep(query)
             }
-            other => Box::pin(self.run_other(other, &planner)).await,
-        }
+            _ => true,
+        };
+        let run = self.run_statement(statement, &planner);
+        if is_deep { poll_with_room(run).await } else { run.await }
     }
 
-    async fn run_other(&self, statement: Statement, planner: &Planner<'_>) -> Result<Rows> {
+    async fn run_statement(&self, statement: Statement, planner: &Planner<'_>) -> Result<Rows> {
         let database = &self.database.0;
         match statement {
-            Statement::Query(_) => unreachable!("queries take the shorter way"),
+            Statement::Query(query) => {
+                Ok(Rows::new(planner.execute(planner.plan_query(query, None).await?).await?))
+            }
             Statement::Explain(explain) => Ok(Rows::new(planner.explain(explain).await?)),
             Statement::Show(what) => show::show(planner, what).await,
             Statement::CreateTable(create) => tables::create(planner, create).await,

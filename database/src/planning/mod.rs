@@ -28,6 +28,7 @@ use crate::database::Shared;
 use crate::files::Files;
 use crate::limits::{PLAN_DEPTH, PLAN_STEPS, VIEW_DEPTH};
 use crate::settings::Context;
+use crate::stack::SHALLOW_DEPTH;
 use crate::syntax::{self, Explain, Query, Relation};
 use crate::{Error, Result};
 use names::Names;
@@ -74,6 +75,12 @@ impl<'a> Planner<'a> {
             self.database.tables.store.commit(transaction).await?;
         }
         Ok(())
+    }
+
+    /// Whether planning the query could take much of the stack.
+    pub fn is_deep(&self, query: &Query) -> bool {
+        let is_view = |name: &TableReference| self.catalog().view(name.table()).is_some();
+        query.depth > SHALLOW_DEPTH || query.relations.keys().any(is_view)
     }
 
     /// `values_schema` gives the types of a query that is a `VALUES` list.

@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use datafusion::common::TableReference;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, DataType, Expr, FunctionArguments, ObjectName, Select, TableFactor,
-    VisitMut, VisitorMut,
+    self, BinaryOperator, DataType, Expr, FunctionArguments, ObjectName, Select, SelectFlavor,
+    SelectItem, TableFactor, VisitMut, VisitorMut,
 };
 
 use super::NamedOptions;
@@ -21,6 +21,8 @@ pub(crate) struct Query {
     pub syntax: Box<ast::Query>,
     /// Some of these may turn out to be the names of its `WITH` queries.
     pub relations: HashMap<TableReference, Relation>,
+    /// Roughly how deep its plan and expressions will be.
+    pub depth: usize,
 }
 
 #[derive(PartialEq)]
@@ -32,8 +34,8 @@ pub(crate) enum Relation {
 
 impl Query {
     pub(super) fn survey(mut syntax: Box<ast::Query>) -> Result<Self> {
-        let relations = Survey::of(&mut syntax)?.relations;
-        Ok(Self { syntax, relations })
+        let Survey { relations, size, expression_depth, .. } = Survey::of(&mut syntax)?;
+        Ok(Self { syntax, relations, depth: size + expression_depth })
     }
 }
 
@@ -57,6 +59,7 @@ struct Survey {
     enclosing: Vec<(Option<String>, usize)>,
     /// For each enclosing expression, how often each of its operands so far is doubled.
     doublings: Vec<Vec<usize>>,
+    expression_depth: usize,
 }
 
 impl Survey {
@@ -96,7 +99,11 @@ impl Survey {
         }
     }
 
-    fn select(&mut self, select: &Select) -> Result<()> {
+    fn select(&mut self, select: &mut Select) -> Result<()> {
+        // DataFusion would take a bare `FROM t` for a query of no columns.
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
         if select.into.is_some() {
             return Err(Error::unsupported("SELECT … INTO", "use CREATE TABLE … AS SELECT"));
         }
@@ -156,7 +163,8 @@ impl Survey {
 
     fn enter_expression(&mut self, expression: &mut Expr) -> Result<()> {
         self.doublings.push(Vec::new());
-        EXPRESSION_DEPTH.check(self.doublings.len())?;
+        self.expression_depth = self.expression_depth.max(self.doublings.len());
+        EXPRESSION_DEPTH.check(self.expression_depth)?;
         match expression {
             Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => {
                 balance(expression)

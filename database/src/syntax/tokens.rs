@@ -11,13 +11,18 @@ use crate::{Error, Result};
 
 pub(super) const DIALECT: &GenericDialect = &GenericDialect;
 
-/// The tokens of a statement that is small enough to parse.
-pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+/// A statement that is small enough to parse.
+pub(super) struct Tokens {
+    pub list: Vec<TokenWithSpan>,
+    /// At least the depth of its syntax tree.
+    pub depth: usize,
+}
+
+pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     STATEMENT_BYTES.check(text.len())?;
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
-    let tokens = tokens.map_err(ParserError::from)?;
-    check_depth(&tokens)?;
-    Ok(tokens)
+    let list = tokens.map_err(ParserError::from)?;
+    Ok(Tokens { depth: checked_depth(&list)?, list })
 }
 
 /// Bounds the depth of what is between one pair of brackets.
@@ -38,7 +43,7 @@ impl Level {
 }
 
 /// Any token that is not a plain name or a value is taken to add a level to the syntax tree.
-fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
+fn checked_depth(tokens: &[TokenWithSpan]) -> Result<usize> {
     let (mut level, mut outer, mut explains) = (Level::default(), Vec::new(), 0);
     for token in tokens {
         match &token.token {
@@ -74,7 +79,9 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         }
         OPERATORS_IN_A_ROW.check(level.depth())?;
     }
-    Ok(())
+    // Brackets are still open only in a statement that will fail to parse.
+    let depth = outer.iter().chain([&level]).map(Level::depth).sum();
+    OPERATORS_IN_A_ROW.check(depth).map(|()| depth)
 }
 
 /// Renames every parameter to `$1`, `$2`, … in order of appearance, and returns their values.

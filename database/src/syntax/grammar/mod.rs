@@ -9,18 +9,22 @@ use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::tokens::{Offsets, bind, tokenize};
+use super::tokens::{Offsets, Tokens, bind, tokenize};
 use super::{NamedOptions, Query, Statement, survey};
 use crate::catalog::{CATALOG, PUBLIC};
 use crate::limits::BRACKET_DEPTH;
+use crate::stack::with_room;
 use crate::{Error, Result};
+
+/// Tokens overstate depth: an ordinary query comes to a few dozen.
+const SHALLOW_TOKEN_DEPTH: usize = 96;
 
 /// Parses one statement. Its parameters become `$1`, `$2`, …, whose values are returned.
 pub(crate) fn parse(text: &str, given: ParamValues) -> Result<(Statement, Vec<ScalarValue>)> {
     let mut tokens = tokenize(text)?;
-    let values = bind(&mut tokens, &given)?;
+    let values = bind(&mut tokens.list, &given)?;
     Ok((Grammar::read(text, tokens, Grammar::statement)?, values))
 }
 
@@ -50,21 +54,29 @@ impl<'a> Grammar<'a> {
     /// Reads all of the text with `rule`.
     fn read<T>(
         text: &'a str,
-        tokens: Vec<TokenWithSpan>,
+        tokens: Tokens,
         rule: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         // The parser takes a few steps for each bracket.
-        let builder = DFParserBuilder::new(tokens).with_recursion_limit(3 * BRACKET_DEPTH.most);
+        let builder =
+            DFParserBuilder::new(tokens.list).with_recursion_limit(3 * BRACKET_DEPTH.most);
         let mut grammar = Self { text, offsets: Offsets::new(text), parser: builder.build()? };
-        let parsed = rule(&mut grammar)?;
-        if !grammar.is_at_end() {
-            return grammar.expected("the end of the statement");
+        let read = || {
+            let parsed = rule(&mut grammar)?;
+            grammar.end().map(|()| parsed)
+        };
+        if tokens.depth > SHALLOW_TOKEN_DEPTH { with_room(read) } else { read() }
+    }
+
+    fn end(&mut self) -> Result<()> {
+        if !self.is_at_end() {
+            return self.expected("the end of the statement");
         }
-        while grammar.symbol(Token::SemiColon) {}
-        if !grammar.is_at_end() {
+        while self.symbol(Token::SemiColon) {}
+        if !self.is_at_end() {
             return Err(Error::invalid("this is more than one statement; run them one at a time"));
         }
-        Ok(parsed)
+        Ok(())
     }
 
     fn statement(&mut self) -> Result<Statement> {
