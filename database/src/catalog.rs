@@ -65,6 +65,6 @@ impl SqlPlanner for StoredSql {
     }
 
     fn plan_default(&self, expression: &str) -> datafusion::common::Result<Expr> {
-        Ok(plan_constant(&self.database()?.0.context, expression)?)
+        plan_constant(&self.database()?.0.context, expression)
     }
 }

@@ -29,8 +29,11 @@ pub(crate) const BRACKET_DEPTH: Limit =
     Limit { most: 64, what: "levels of nesting", remedy: IN_STEPS };
 
 /// A chain of `AND` or `OR` is balanced first, so it counts for little.
-pub(crate) const EXPRESSION_DEPTH: Limit =
-    Limit { most: 256, what: "operators applied one to the result of another", remedy: IN_STEPS };
+pub(crate) const EXPRESSION_DEPTH: Limit = Limit {
+    most: 128,
+    what: "operators applied one to the result of another",
+    remedy: "group them with brackets, as in (a + b) + (c + d)",
+};
 
 /// Each level doubles the size of the expression.
 pub(crate) const DOUBLING_DEPTH: Limit = Limit {

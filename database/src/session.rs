@@ -56,7 +56,7 @@ impl Session {
         let database = &self.database.0;
         match statement {
             Statement::Query(query) => {
-                Ok(Rows::new(planner.execute(planner.plan_query(query, None).await?).await?))
+                Ok(Rows::new(planner.execute(planner.plan_query(query).await?).await?))
             }
             Statement::Explain(explain) => Ok(Rows::new(planner.explain(explain).await?)),
             Statement::Show(what) => show::show(planner, what).await,

@@ -6,6 +6,7 @@ mod as_written;
 mod one_nan;
 mod sliding;
 mod sum;
+mod to_timestamp;
 
 use std::sync::Arc;
 
@@ -19,7 +20,8 @@ pub use sum::{ExactSum, exact_sum, exact_sum_state};
 
 /// Every scalar function. A session that decodes our plans must have them too.
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
-    Checked::ALL.map(Checked::function).into_iter().chain([as_written(), one_nan()]).collect()
+    let checked = Checked::ALL.map(Checked::function).into_iter();
+    checked.chain([as_written(), one_nan()]).chain(to_timestamp::functions()).collect()
 }
 
 /// Every aggregate function. Each replaces any of DataFusion's that has its name.

@@ -1,5 +1,6 @@
 //! Turns queries into running plans.
 
+mod constants;
 mod names;
 mod types;
 
@@ -11,14 +12,14 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue, TableReference};
+use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
-use datafusion::logical_expr::{Expr, LogicalPlan, PlanType, ToStringifiedPlan};
+use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::parser::{ExplainStatement, Statement as Parsed};
-use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 use fulmar_catalog::{Catalog, Change, Table};
 use fulmar_realtime::{Snapshot, Transaction};
@@ -31,7 +32,8 @@ use crate::settings::Context;
 use crate::stack::SHALLOW_DEPTH;
 use crate::syntax::{self, Explain, Query, Relation};
 use crate::{Error, Result};
-use names::Names;
+pub(crate) use constants::plan_constant;
+use names::{Names, Sources};
 pub(crate) use types::{column_type, type_text};
 
 /// All that one statement sees: one version of the database, its session's settings, and its
@@ -83,13 +85,8 @@ impl<'a> Planner<'a> {
         query.depth > SHALLOW_DEPTH || query.relations.keys().any(is_view)
     }
 
-    /// `values_schema` gives the types of a query that is a `VALUES` list.
-    pub async fn plan_query(
-        &self,
-        query: Query,
-        values_schema: Option<DFSchemaRef>,
-    ) -> Result<LogicalPlan> {
-        let plan = self.plan_within(query, values_schema, &[]).await?;
+    pub async fn plan_query(&self, query: Query) -> Result<LogicalPlan> {
+        let plan = self.plan_within(query, &[]).await?;
         match self.parameters.is_empty() {
             true => Ok(plan),
             false => Ok(plan.with_param_values(self.parameters.clone())?),
@@ -99,38 +96,26 @@ impl<'a> Planner<'a> {
     /// `views` names the views that this query is part of, outermost first.
     pub async fn plan_view(&self, query: &str, views: &[&str]) -> Result<LogicalPlan> {
         VIEW_DEPTH.check(views.len())?;
-        Box::pin(self.plan_within(syntax::parse_query(query)?, None, views)).await
+        Box::pin(self.plan_within(syntax::parse_query(query)?, views)).await
     }
 
-    async fn plan_within(
-        &self,
-        query: Query,
-        values_schema: Option<DFSchemaRef>,
-        views: &[&str],
-    ) -> Result<LogicalPlan> {
+    async fn plan_within(&self, query: Query, views: &[&str]) -> Result<LogicalPlan> {
         // A name that fails to resolve may be that of a WITH query, so its error waits for its use.
         let mut sources = HashMap::with_capacity(query.relations.len());
         for (name, relation) in query.relations {
             let provider = self.resolve(&name, &relation, views).await;
             sources.insert(name, provider.map(provider_as_source));
         }
-        let names = Names {
-            context: &self.context,
-            sources,
-            parameters: &self.parameters,
-            now: self.started,
-        };
-        let types = self
-            .parameters
-            .iter()
-            .map(|value| Some(Arc::new(arrow::datatypes::Field::new("", value.data_type(), true))));
-        let mut scope = PlannerContext::new().with_prepare_param_data_types(types.collect());
-        scope.set_table_schema(values_schema);
+        let names = self.names(sources);
         let statement = ast::Statement::Query(query.syntax);
-        let plan =
-            SqlToRel::new(&names).sql_statement_to_plan_with_context(statement, &mut scope)?;
+        let plan = SqlToRel::new(&names)
+            .sql_statement_to_plan_with_context(statement, &mut names.scope())?;
         check_size(&plan, 1, &mut 0)?;
         Ok(plan)
+    }
+
+    fn names(&self, sources: Sources) -> Names<'_> {
+        Names { context: &self.context, sources, parameters: &self.parameters, now: self.started }
     }
 
     async fn resolve(
@@ -178,7 +163,7 @@ impl<'a> Planner<'a> {
     }
 
     pub async fn explain(&self, explain: Explain) -> Result<SendableRecordBatchStream> {
-        let query = Arc::new(self.plan_query(explain.query, None).await?);
+        let query = Arc::new(self.plan_query(explain.query).await?);
         // DataFusion checks the options while it plans a statement, so it is given a stand-in.
         let stand_in = ast::Statement::Query(syntax::parse_query("SELECT 1")?.syntax);
         let statement = Box::new(Parsed::Statement(Box::new(stand_in)));
@@ -218,13 +203,6 @@ impl OptimizerConfig for Planner<'_> {
     fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
         Some(&self.context.state)
     }
-}
-
-/// Plans an expression that refers to no column, such as a default.
-pub(crate) fn plan_constant(context: &Arc<Context>, text: &str) -> Result<Expr> {
-    let (expression, schema) = (syntax::parse_expression(text)?, DFSchema::empty());
-    let names = Names::without_tables(context);
-    Ok(SqlToRel::new(&names).sql_to_expr(expression, &schema, &mut PlannerContext::new())?)
 }
 
 pub(crate) fn no_such_table(name: &str) -> Error {

@@ -3,28 +3,30 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ParamValues, Result, ScalarValue, TableReference, plan_err};
+
+use datafusion::common::{Result, ScalarValue, TableReference, plan_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
-use datafusion::logical_expr::simplify::SimplifyContext;
+
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, lit,
 };
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::planner::PlannerContext;
 
 use super::no_such_table;
 use super::types::MoreTypes;
 use crate::settings::Context;
 
+pub(super) type Sources = HashMap<TableReference, crate::Result<Arc<dyn TableSource>>>;
+
 pub(super) struct Names<'a> {
     pub context: &'a Arc<Context>,
-    pub sources: HashMap<TableReference, crate::Result<Arc<dyn TableSource>>>,
+    pub sources: Sources,
     pub parameters: &'a [ScalarValue],
     pub now: DateTime<Utc>,
 }
@@ -34,22 +36,11 @@ impl<'a> Names<'a> {
         Self { context, sources: HashMap::new(), parameters: &[], now: Utc::now() }
     }
 
-    /// A table function takes its arguments as literals.
-    fn evaluate(&self, argument: Expr) -> Result<Expr> {
-        let parameters = ParamValues::from(self.parameters.to_vec());
-        let argument = argument.transform_up(|expr| match expr {
-            Expr::Placeholder(placeholder) => {
-                let value = parameters.get_placeholders_with_values(&placeholder.id)?;
-                Ok(Transformed::yes(lit(value.into_inner().0)))
-            }
-            other => Ok(Transformed::no(other)),
-        })?;
-        let context = SimplifyContext::builder()
-            .with_config_options(self.context.options().clone())
-            .with_query_execution_start_time(Some(self.now));
-        let simplifier = ExprSimplifier::new(context.build());
-        let argument = simplifier.coerce(argument.data, &DFSchema::empty())?;
-        simplifier.simplify(fulmar_planner_rules::correct(argument, &DFSchema::empty())?)
+    /// Gives each parameter the type of its value.
+    pub fn scope(&self) -> PlannerContext {
+        let field = |value: &ScalarValue| Some(Field::new("", value.data_type(), true).into());
+        PlannerContext::new()
+            .with_prepare_param_data_types(self.parameters.iter().map(field).collect())
     }
 }
 
@@ -70,7 +61,8 @@ impl ContextProvider for Names<'_> {
                 "there is no table function `{name}`; to read files, write FROM 'path'"
             );
         };
-        let args: Vec<_> = args.into_iter().map(|arg| self.evaluate(arg)).collect::<Result<_>>()?;
+        let args: Vec<_> =
+            args.into_iter().map(|arg| self.evaluate(arg).map(lit)).collect::<Result<_>>()?;
         let args = TableFunctionArgs::new(&args, state);
         Ok(provider_as_source(function.create_table_provider_with_args(args)?))
     }

@@ -49,7 +49,9 @@ impl TypePlanner for MoreTypes {
                 column_type(&self.0, &Sql::Timestamp(*digits, TimezoneInfo::None))?
             }
             Sql::Map(key, value) => {
-                let key = Field::new("key", column_type(&self.0, key)?, false);
+                // A look-up by a string literal works only on this kind of string.
+                let key = Some(column_type(&self.0, key)?).filter(|key| !key.is_string());
+                let key = Field::new("key", key.unwrap_or(DataType::Utf8), false);
                 let value = Field::new("value", column_type(&self.0, value)?, true);
                 return Ok(Some(Field::new_map("", "entries", key, value, false, true).into()));
             }

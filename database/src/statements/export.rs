@@ -24,7 +24,7 @@ const ROW_GROUP_BYTES_MAX: usize = 64 << 20;
 pub(crate) async fn copy_to(planner: &Planner<'_>, copy: CopyTo) -> Result<u64> {
     let target = Address::parse(&copy.target)?;
     check_target(planner, &target)?;
-    let rows = planner.execute(planner.plan_query(copy.query, None).await?).await?;
+    let rows = planner.execute(planner.plan_query(copy.query).await?).await?;
     let encoder = Encoder::new(&copy.target, &copy.options, rows.schema())?;
     let (store, path) = planner.database.tables.storage.files.stores().resolve(&target)?;
     let mut file = BufWriter::new(store, path);

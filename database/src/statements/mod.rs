@@ -5,6 +5,7 @@ pub(crate) mod insert;
 pub(crate) mod layout;
 pub(crate) mod show;
 pub(crate) mod tables;
+mod values;
 pub(crate) mod views;
 
 use fulmar_catalog::{Catalog, CatalogError};

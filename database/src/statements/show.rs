@@ -89,7 +89,7 @@ fn functions(planner: &Planner) -> Result<RecordBatch> {
 }
 
 async fn columns(planner: &Planner<'_>, query: Query) -> Result<RecordBatch> {
-    let plan = planner.plan_query(query, None).await?;
+    let plan = planner.plan_query(query).await?;
     let state = &planner.context.state;
     let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
     let fields = Listing(plan.schema().fields().to_vec());

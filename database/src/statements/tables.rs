@@ -4,13 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, FieldRef, Schema};
-use datafusion::logical_expr::{LogicalPlanBuilder, cast};
-use fulmar_catalog::{Change, Definition};
-use futures::{StreamExt, TryStreamExt};
 
-use super::{create_unless_taken, insert, is_taken, layout};
-use crate::planning::{Planner, column_type, plan_constant};
-use crate::syntax::{Column, CreateTable, Drop, IfTaken, NamedOptions};
+use fulmar_catalog::{Change, ColumnDefinition, Definition};
+use futures::StreamExt;
+
+use super::{create_unless_taken, insert, is_taken, layout, values};
+use crate::planning::{Planner, column_type};
+use crate::syntax::{
+    Column, CreateTable, Drop, IfTaken, NamedOptions, keep_digits, parse_expression,
+};
 use crate::{Error, Result, Rows};
 
 pub(crate) async fn create(planner: &Planner<'_>, create: CreateTable) -> Result<Rows> {
@@ -19,28 +21,27 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateTable) -> Result
         let is_replaced = if_taken == IfTaken::Replace && is_taken(planner.catalog(), &name);
         let replaced = is_replaced.then(|| planner.table(&name)).transpose()?.map(|old| old.id);
         let (definition, rows) = match query {
-            None => (declare(planner, columns, &options).await?, None),
+            None => (declare(planner, columns, &options)?, None),
             Some(query) if columns.is_empty() => {
-                let rows = planner.execute(planner.plan_query(query, None).await?).await?;
-                (infer(&rows.schema(), &options)?, Some(rows))
+                let rows = planner.execute(planner.plan_query(query).await?).await?;
+                (infer(&rows.schema(), &options)?, Some(rows.boxed()))
             }
             Some(query) => {
-                let definition = declare(planner, columns, &options).await?;
-                let plan = insert::plan_rows(planner, query, &definition.columns).await?;
-                (definition, Some(planner.execute(plan).await?))
+                let definition = declare(planner, columns, &options)?;
+                let rows = insert::rows_for(planner, query, &definition.columns).await?;
+                (definition, Some(rows))
             }
         };
         let has_rows = rows.is_some();
         let tables = &planner.database.tables;
-        let count =
-            tables.create_table(&name, definition, rows.map(StreamExt::boxed), replaced).await?;
+        let count = tables.create_table(&name, definition, rows, replaced).await?;
         if has_rows { Rows::counted(count) } else { Ok(Rows::done()) }
     })
     .await
 }
 
 /// A table with the columns that `CREATE TABLE` lists.
-async fn declare(
+fn declare(
     planner: &Planner<'_>,
     columns: Vec<Column>,
     options: &NamedOptions,
@@ -53,20 +54,22 @@ async fn declare(
     let mut definition = define(fields, options)?;
     for (defined, column) in definition.columns.iter_mut().zip(columns) {
         let Some(default) = column.default else { continue };
-        let default = insert::exact_text(default, &defined.field)?;
-        try_default(planner, &default, &defined.field).await.map_err(|cause| {
+        defined.default = Some(checked_default(planner, default, defined).map_err(|cause| {
             Error::new(cause.kind(), format!("in the default of `{}`: {cause}", column.name))
-        })?;
-        defined.default = Some(default);
+        })?);
     }
     Ok(definition)
 }
 
-/// Computes a default once, so that a bad one fails now and not at some later insert.
-async fn try_default(planner: &Planner<'_>, default: &str, field: &Field) -> Result<()> {
-    let value = cast(plan_constant(&planner.context, default)?, field.data_type().clone());
-    let plan = LogicalPlanBuilder::empty(true).project([value])?.build()?;
-    Ok(planner.execute(plan).await?.try_for_each(|_| async { Ok(()) }).await?)
+/// The text to store. It is computed once, so that a bad one fails now and not at some later insert.
+fn checked_default(planner: &Planner, text: String, column: &ColumnDefinition) -> Result<String> {
+    let written = parse_expression(&text)?;
+    let mut exact = written.clone();
+    if column.field.data_type().is_decimal() {
+        keep_digits(&mut exact);
+    }
+    values::to_batch(planner, vec![vec![exact.clone()]], std::slice::from_ref(column))?;
+    Ok(if exact == written { text } else { exact.to_string() })
 }
 
 /// A table for rows of this schema. Every column is nullable, whatever these rows hold.

@@ -24,14 +24,14 @@ fn steps(count: usize, step: &str) -> String {
 type Growth = (fn(usize) -> String, usize, &'static str, usize);
 
 const GROWTHS: [Growth; 16] = [
-    (|size| format!("SELECT {} FROM t", chain(size, " + ", |_| "n".into())), 250, "250", 300),
+    (|size| format!("SELECT {} FROM t", chain(size, " + ", |_| "n".into())), 120, "120", 300),
     (
         |size| format!("SELECT n FROM t WHERE {} > 0", chain(size, " + ", |_| "n".into())),
-        250,
+        120,
         "1",
         4000,
     ),
-    (|size| format!("SELECT sum(n{}) FROM t", "::INT::BIGINT".repeat(size)), 125, "1", 100_000),
+    (|size| format!("SELECT sum(n{}) FROM t", "::INT::BIGINT".repeat(size)), 60, "1", 100_000),
     (
         |size| format!("SELECT n FROM t WHERE {}", chain(size, " OR ", |at| format!("n = {at}"))),
         1000,
@@ -47,7 +47,7 @@ const GROWTHS: [Growth; 16] = [
         5000,
     ),
     (|size| format!("SELECT {} FROM t", nest(size, "abs(", "n", ")")), 60, "1", 100_000),
-    (|size| format!("SELECT {} FROM t", nest(size, "NOT ", "n = 1", "")), 60, "true", 4000),
+    (|size| format!("SELECT {} FROM t", nest(size, "NOT ", "n = 1", "")), 60, "true", 5000),
     (
         |size| format!("SELECT {} FROM t", nest(size, "CASE WHEN n > 0 THEN ", "n", " END")),
         60,
@@ -124,7 +124,7 @@ async fn a_query_spills_or_fails_within_its_memory() {
     let numbers = "(SELECT value * 7919 % 1000003 AS n FROM generate_series(1, 1000000))";
 
     let plan = fixture.run(&format!("EXPLAIN ANALYZE SELECT n FROM {numbers} ORDER BY n")).await;
-    assert!(plan.contains("spill_count=") && !plan.contains("spill_count=0"), "{plan}");
+    assert!(plan.contains("spilled_rows=1.00 M"), "{plan}");
 
     let error = fixture.refusal(&format!("SELECT cardinality(array_agg(n)) FROM {numbers}")).await;
     assert_eq!(error.kind(), ErrorKind::Exhausted);

@@ -22,11 +22,12 @@ pub(crate) use floats::BothZeros;
 /// Corrects one expression, whose operands have been corrected already.
 type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
+/// One that wraps an expression hides it from those that follow.
 const CORRECTIONS: [Correction; 7] = [
     arithmetic::check,
     casts::keep,
-    lists::keep,
     floats::equate_zeros,
+    lists::keep,
     floats::keep_window_exact,
     floats::unify_nans,
     guards::keep,

@@ -8,8 +8,10 @@ use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use itertools::Itertools;
 
 use super::tokens::{Offsets, Tokens, bind, tokenize};
 use super::{NamedOptions, Query, Statement, survey};
@@ -62,10 +64,22 @@ impl<'a> Grammar<'a> {
             DFParserBuilder::new(tokens.list).with_recursion_limit(3 * BRACKET_DEPTH.most);
         let mut grammar = Self { text, offsets: Offsets::new(text), parser: builder.build()? };
         let read = || {
-            let parsed = rule(&mut grammar)?;
-            grammar.end().map(|()| parsed)
+            let parsed = rule(&mut grammar).and_then(|parsed| grammar.end().map(|()| parsed));
+            parsed.map_err(|error| grammar.refusal_of_time_travel().unwrap_or(error))
         };
         if tokens.depth > SHALLOW_TOKEN_DEPTH { with_room(read) } else { read() }
+    }
+
+    /// To the parser, `t VERSION AS OF 12` is an alias and then a syntax error.
+    fn refusal_of_time_travel(&self) -> Option<Error> {
+        let tokens = (0..).map(|index| &self.parser.parser.token_at(index).token);
+        let keywords =
+            tokens.take_while(|token| **token != Token::EOF).filter_map(|token| match token {
+                Token::Word(word) => Some(word.keyword),
+                _ => None,
+            });
+        let is_asked = keywords.tuple_windows::<(_, _)>().any(|pair| pair == (Keyword::AS, Keyword::OF));
+        is_asked.then(|| Error::unsupported("AS OF", "queries read the newest version"))
     }
 
     fn end(&mut self) -> Result<()> {
@@ -267,10 +281,7 @@ impl<'a> Grammar<'a> {
     }
 
     fn query(&mut self) -> Result<Query> {
-        let query = self.sql().parse_query()?;
-        // The parser takes the first of these words for an alias.
-        self.refuse(&["AS OF", "FOR SYSTEM_TIME"], "queries read the newest version")?;
-        Query::survey(query)
+        Query::survey(self.sql().parse_query()?)
     }
 
     /// Whether a query comes next, perhaps in brackets.

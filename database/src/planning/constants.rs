@@ -1,0 +1,79 @@
+//! Expressions that refer to no column: defaults, `VALUES`, and the arguments of table functions.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::Schema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::planner::{PlannerContext, SqlToRel};
+use datafusion::sql::sqlparser::ast;
+
+use super::Planner;
+use super::names::Names;
+use crate::settings::Context;
+use crate::syntax::parse_expression;
+
+pub(crate) fn plan_constant(context: &Arc<Context>, text: &str) -> Result<Expr> {
+    let names = Names::without_tables(context);
+    let (expression, mut scope) = (parse_expression(text)?, PlannerContext::new());
+    SqlToRel::new(&names).sql_to_expr(expression, &DFSchema::empty(), &mut scope)
+}
+
+impl Planner<'_> {
+    /// A function that computes one expression after another.
+    pub fn evaluator(&self) -> impl FnMut(ast::Expr) -> Result<ScalarValue> {
+        let (names, no_columns) = (self.names(Default::default()), DFSchema::empty());
+        let mut scope = names.scope();
+        move |expression| {
+            names.evaluate(SqlToRel::new(&names).sql_to_expr(
+                expression,
+                &no_columns,
+                &mut scope,
+            )?)
+        }
+    }
+}
+
+impl Names<'_> {
+    pub(super) fn evaluate(&self, expression: Expr) -> Result<ScalarValue> {
+        let expression = match expression.transform_up(|expr| self.bind(expr))?.data {
+            Expr::Literal(value, _) => return Ok(value),
+            other => other,
+        };
+        let context = SimplifyContext::builder()
+            .with_config_options(self.context.options().clone())
+            .with_query_execution_start_time(Some(self.now));
+        let (simplifier, no_columns) = (ExprSimplifier::new(context.build()), DFSchema::empty());
+        let expression = simplifier.coerce(expression, &no_columns)?;
+        match simplifier.simplify(fulmar_planner_rules::correct(expression, &no_columns)?)? {
+            Expr::Literal(value, _) => Ok(value),
+            // It is volatile, or it fails.
+            unfolded => {
+                let options = RecordBatchOptions::new().with_row_count(Some(1));
+                let row =
+                    RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &options)?;
+                let value = self
+                    .context
+                    .state
+                    .create_physical_expr(unfolded, &no_columns)?
+                    .evaluate(&row)?;
+                ScalarValue::try_from_array(&value.into_array(1)?, 0)
+            }
+        }
+    }
+
+    fn bind(&self, expression: Expr) -> Result<Transformed<Expr>> {
+        let Expr::Placeholder(placeholder) = &expression else {
+            return Ok(Transformed::no(expression));
+        };
+        let position =
+            placeholder.id[1..].parse().ok().and_then(|number: usize| number.checked_sub(1));
+        let value = position.and_then(|position| self.parameters.get(position));
+        let value = value.ok_or_else(|| plan_datafusion_err!("{} has no value", placeholder.id))?;
+        Ok(Transformed::yes(lit(value.clone())))
+    }
+}

@@ -1,0 +1,92 @@
+//! The rows of `INSERT … VALUES`, made without a plan.
+//!
+//! That is quicker, and it keeps each value's own type until the column refuses or takes it.
+//! DataFusion would cast them, and so put 1 in an integer column for 1.9.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::{CastOptions, cast_with_options, concat};
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr};
+use fulmar_catalog::ColumnDefinition;
+use fulmar_exec::files::convert;
+
+use super::insert::{check_width, type_on_the_way};
+use crate::planning::Planner;
+use crate::syntax::{keep_digits, parse_expression};
+use crate::{Error, Result};
+
+/// Takes the rows out of a query that is nothing but `VALUES`.
+pub(super) fn take_rows(query: &mut Query) -> Option<Vec<Vec<Expr>>> {
+    let has_clauses = query.with.is_some()
+        || query.order_by.is_some()
+        || query.limit_clause.is_some()
+        || query.fetch.is_some()
+        || !query.pipe_operators.is_empty();
+    match query.body.as_mut() {
+        SetExpr::Values(values) if !has_clauses => {
+            Some(values.rows.drain(..).map(|row| row.content).collect())
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn to_batch(
+    planner: &Planner,
+    rows: Vec<Vec<Expr>>,
+    columns: &[ColumnDefinition],
+) -> Result<RecordBatch> {
+    let mut values = vec![Vec::with_capacity(rows.len()); columns.len()];
+    let mut evaluate = planner.evaluator();
+    for row in rows {
+        check_width(row.len(), columns)?;
+        for ((value, column), values) in row.into_iter().zip(columns).zip(&mut values) {
+            values.push(evaluate(prepare(value, column)?)?);
+        }
+    }
+    let arrays = columns
+        .iter()
+        .zip(values)
+        .map(|(column, values)| Ok((column.field.name(), to_array(planner, &values, column)?)));
+    Ok(RecordBatch::try_from_iter(arrays.collect::<Result<Vec<_>>>()?)?)
+}
+
+fn prepare(mut value: Expr, column: &ColumnDefinition) -> Result<Expr> {
+    if matches!(&value, Expr::Identifier(word)
+        if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
+    {
+        value = parse_expression(column.default.as_deref().unwrap_or("NULL"))?;
+    }
+    if column.field.data_type().is_decimal() {
+        keep_digits(&mut value);
+    }
+    Ok(value)
+}
+
+/// Converts the values to the column's type, a run of one type at a time.
+fn to_array(
+    planner: &Planner,
+    values: &[ScalarValue],
+    column: &ColumnDefinition,
+) -> Result<ArrayRef> {
+    let (name, wanted) = (column.field.name(), column.field.data_type());
+    let (mut parts, mut rows_before) = (Vec::new(), 0);
+    for run in values.chunk_by(|value, next| value.data_type() == next.data_type()) {
+        let mut array = ScalarValue::iter_to_array(run.iter().cloned())?;
+        if let Some(between) = type_on_the_way(planner, array.data_type(), wanted) {
+            let strict = CastOptions { safe: false, ..CastOptions::default() };
+            array = cast_with_options(&array, &between, &strict).map_err(|cause| {
+                Error::invalid(format!("column `{name}`: {}", Error::from(cause)))
+            })?;
+        }
+        parts.push(convert(&array, wanted).map_err(|misfit| {
+            let row = rows_before + misfit.row.unwrap_or(0) + 1;
+            Error::invalid(format!(
+                "column `{name}`, row {row}: {misfit}; correct or cast it (no rows were added)"
+            ))
+        })?);
+        rows_before += run.len();
+    }
+    Ok(concat(&parts.iter().map(Arc::as_ref).collect::<Vec<&dyn Array>>())?)
+}
