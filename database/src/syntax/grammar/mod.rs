@@ -78,7 +78,8 @@ impl<'a> Grammar<'a> {
                 Token::Word(word) => Some(word.keyword),
                 _ => None,
             });
-        let is_asked = keywords.tuple_windows::<(_, _)>().any(|pair| pair == (Keyword::AS, Keyword::OF));
+        let is_asked =
+            keywords.tuple_windows::<(_, _)>().any(|pair| pair == (Keyword::AS, Keyword::OF));
         is_asked.then(|| Error::unsupported("AS OF", "queries read the newest version"))
     }
 
