@@ -15,8 +15,9 @@ use fulmar_realtime::Store;
 use futures::{StreamExt, stream};
 
 use crate::catalog::{CATALOG, Catalog, StoredSql};
-use crate::planning::{Planner, no_such_table};
+use crate::planning::Planner;
 use crate::settings::{self, Context};
+use crate::stack::poll_with_room;
 use crate::upkeep::Upkeep;
 use crate::{Error, LoadOptions, Options, Result, Session};
 
@@ -115,8 +116,7 @@ impl Database {
 
     /// One table or view, to register in another DataFusion context.
     pub async fn table(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
-        let found = self.0.tables.schema_provider().table(name).await?;
-        found.ok_or_else(|| no_such_table(name))
+        poll_with_room(self.planner().await?.provider(name)).await
     }
 
     /// The schemas `public`, with every table and view, and `system`, to register in another

@@ -1,7 +1,8 @@
 //! Files that a statement reads where they lie: Parquet, CSV or JSON lines.
 
+use std::io::{self, Read};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
@@ -22,6 +23,8 @@ use crate::{Error, Result};
 
 /// How many batches the reader of text may be ahead of their user.
 const READ_AHEAD_BATCHES: usize = 2;
+
+pub(crate) const PARQUET_EXTENSIONS: [&str; 3] = ["parquet", "parq", "pq"];
 
 pub(crate) struct Files {
     pub bytes: u64,
@@ -81,9 +84,9 @@ impl Files {
     }
 }
 
-pub(crate) fn is_parquet_name(name: &str) -> bool {
+fn is_parquet_name(name: &str) -> bool {
     let extension = name.rsplit_once('.').unwrap_or_default().1.to_ascii_lowercase();
-    matches!(extension.as_str(), "parquet" | "parq" | "pq")
+    PARQUET_EXTENSIONS.contains(&extension.as_str())
 }
 
 fn has_parquet_name(file: &FoundFile) -> bool {
@@ -118,8 +121,11 @@ pub(crate) struct TextFiles {
 
 impl TextFiles {
     fn add(&mut self, file: TextFile, bytes: u64) {
+        let (offset, position) = (self.bytes, self.position.clone());
         self.bytes += bytes;
-        self.files.push(file);
+        self.files.push(TextFile::new(file.name().to_owned(), move || {
+            Ok(Box::new(Tracked { input: file.open()?, offset, position: position.clone() }))
+        }));
     }
 
     pub async fn infer_schema(&self) -> Result<SchemaRef> {
@@ -150,6 +156,21 @@ impl TextFiles {
             Ok(())
         });
         stream.build()
+    }
+}
+
+struct Tracked {
+    input: Box<dyn Read + Send>,
+    offset: u64,
+    position: Arc<AtomicU64>,
+}
+
+impl Read for Tracked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.input.read(buffer)?;
+        self.offset += bytes as u64;
+        self.position.store(self.offset, Ordering::Relaxed);
+        Ok(bytes)
     }
 }
 

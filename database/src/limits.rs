@@ -51,8 +51,23 @@ pub(crate) const TABLE_REFERENCES: Limit = Limit {
 pub(crate) const JOINED_TABLES: Limit =
     Limit { most: 64, what: "tables in one FROM clause", remedy: IN_STEPS };
 
-pub(crate) const PLAN_DEPTH: Limit =
-    Limit { most: 256, what: "steps that feed one another, counting its views", remedy: IN_STEPS };
+pub(crate) const PLAN_DEPTH: Limit = Limit {
+    most: 256,
+    what: "levels of steps that feed one another (a grouping counts 14, a join or window 3)",
+    remedy: IN_STEPS,
+};
+
+pub(crate) const MERGED_DEPTH: Limit = Limit {
+    most: 192,
+    what: "operators applied one to the result of another, across its subqueries",
+    remedy: IN_STEPS,
+};
+
+pub(crate) const COPIED_TERMS: Limit = Limit {
+    most: 50_000,
+    what: "terms in a condition, once the columns of its subqueries are written out",
+    remedy: IN_STEPS,
+};
 
 pub(crate) const PLAN_STEPS: Limit =
     Limit { most: 8192, what: "steps, counting its views", remedy: IN_STEPS };

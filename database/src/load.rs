@@ -109,10 +109,7 @@ fn read(files: &Files, columns: &[ColumnDefinition], on_progress: Option<OnProgr
                     return Ok(schema.clone());
                 }
                 // What the file lacks is left out, for the table to fill.
-                let present = {
-                    let _ = (file, options);
-                    Vec::from_iter(0..schema.fields().len())
-                };
+                let present = fulmar_formats::columns_present(file, &schema, options)?;
                 Ok(schema.project(&present)?.into())
             });
             let position = text.position.clone();

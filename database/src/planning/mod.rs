@@ -2,6 +2,7 @@
 
 mod constants;
 mod names;
+mod size;
 mod types;
 
 use std::collections::HashMap;
@@ -11,7 +12,7 @@ use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::TreeNodeRecursion;
+
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
@@ -27,7 +28,7 @@ use fulmar_realtime::{Snapshot, Transaction};
 use crate::catalog::{CATALOG, PUBLIC};
 use crate::database::Shared;
 use crate::files::Files;
-use crate::limits::{PLAN_DEPTH, PLAN_STEPS, VIEW_DEPTH};
+use crate::limits::VIEW_DEPTH;
 use crate::settings::Context;
 use crate::stack::SHALLOW_DEPTH;
 use crate::syntax::{self, Explain, Query, Relation};
@@ -110,8 +111,13 @@ impl<'a> Planner<'a> {
         let statement = ast::Statement::Query(query.syntax);
         let plan = SqlToRel::new(&names)
             .sql_statement_to_plan_with_context(statement, &mut names.scope())?;
-        check_size(&plan, 1, &mut 0)?;
+        size::check(&plan)?;
         Ok(plan)
+    }
+
+    /// A table or a view. It may be kept: each scan of it sees the newest rows.
+    pub async fn provider(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
+        self.resolve(&TableReference::bare(name), &Relation::Named, &[]).await
     }
 
     fn names(&self, sources: Sources) -> Names<'_> {
@@ -213,13 +219,3 @@ pub(crate) fn no_such_table(name: &str) -> Error {
     Error::invalid(format!("there is no table or view named `{name}`; {remedy}"))
 }
 
-fn check_size(plan: &LogicalPlan, depth: usize, steps: &mut usize) -> Result<()> {
-    *steps += 1;
-    PLAN_STEPS.check(*steps)?;
-    PLAN_DEPTH.check(depth)?;
-    plan.apply_subqueries(|subquery| {
-        check_size(subquery, depth + 1, steps)?;
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    plan.inputs().into_iter().try_for_each(|input| check_size(input, depth + 1, steps))
-}

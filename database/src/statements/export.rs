@@ -2,18 +2,18 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::error::DataFusionError;
+use datafusion::parquet::errors::ParquetError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::{Compression, ZstdLevel};
 use datafusion::parquet::file::properties::WriterProperties;
 use fulmar_exec::files::Address;
-use fulmar_formats::{TextFormat, TextOptions};
+use fulmar_formats::{CsvStyle, TextOptions, TextStyle, TextWriter};
 use futures::TryStreamExt;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
-use crate::files::is_parquet_name;
+use crate::files::PARQUET_EXTENSIONS;
 use crate::planning::Planner;
 use crate::syntax::{CopyTo, NamedOptions};
 use crate::{Error, Result};
@@ -85,82 +85,88 @@ async fn write(
 /// Turns batches into the next bytes of the file.
 enum Encoder {
     Parquet(Box<ArrowWriter<Vec<u8>>>),
-    Csv { style: arrow::csv::WriterBuilder, schema: SchemaRef },
-    JsonLines,
+    Text(TextWriter),
 }
 
 impl Encoder {
     fn new(target: &str, options: &NamedOptions, schema: SchemaRef) -> Result<Self> {
+        let extension = target.rsplit_once('.').unwrap_or_default().1.to_ascii_lowercase();
         let named = options.iter().rfind(|(name, _)| name == "format");
-        let is_parquet = named
-            .map_or(is_parquet_name(target), |(_, format)| format.eq_ignore_ascii_case("parquet"));
-        let mut text = TextOptions::default();
-        for (name, value) in options.iter().filter(|_| !is_parquet) {
-            text.set(name, value)?;
-        }
-        let format = text.format.or(TextFormat::from_file_name(target));
-        let allowed: &[&str] = match format {
-            Some(TextFormat::Csv) if !is_parquet => &["format", "header", "delimiter", "null"],
-            _ => &["format"],
-        };
-        if let Some((name, _)) = options.iter().find(|(name, _)| !allowed.contains(&name.as_str()))
-        {
-            let remedy = format!("for this format, COPY … TO takes {}", allowed.join(", "));
-            return Err(Error::unsupported(format!("the option `{name}`"), &remedy));
-        }
-        let target = target.to_ascii_lowercase();
-        if target.ends_with(".gz") {
-            return Err(Error::unsupported("writing gzip", "copy to Parquet, which is compressed"));
-        }
-        Ok(match format {
-            _ if is_parquet => {
-                let properties = WriterProperties::builder()
-                    .set_compression(Compression::ZSTD(ZstdLevel::default()))
-                    .set_max_row_group_bytes(Some(ROW_GROUP_BYTES_MAX));
-                let writer = ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()));
-                Self::Parquet(Box::new(writer.map_err(DataFusionError::from)?))
+        let format = named.map_or(extension.clone(), |(_, format)| format.to_ascii_lowercase());
+        let mut others = options.iter().filter(|(name, _)| name != "format");
+        let style = match format.as_str() {
+            _ if extension == "gz" => {
+                let remedy = "copy to Parquet, which is compressed";
+                return Err(Error::unsupported("writing gzip", remedy));
             }
-            Some(TextFormat::Csv) => {
-                let usual = if target.ends_with(".tsv") { b'\t' } else { b',' };
-                let style = arrow::csv::WriterBuilder::new()
-                    .with_header(text.header.unwrap_or(true))
-                    .with_delimiter(text.delimiter.unwrap_or(usual))
-                    .with_null(text.null.pop().unwrap_or_default());
-                Self::Csv { style, schema }
-            }
-            Some(TextFormat::JsonLines) => Self::JsonLines,
-            None => {
+            "csv" => Some(csv_style(b',', &mut others)?),
+            "tsv" => Some(csv_style(b'\t', &mut others)?),
+            "json" | "jsonl" | "ndjson" => Some(TextStyle::JsonLines),
+            other if PARQUET_EXTENSIONS.contains(&other) => None,
+            _ => {
                 return Err(Error::invalid(
-                    "end the file's name in .parquet, .csv or .jsonl, or add (format parquet)",
+                    "end the file's name in .parquet, .csv or .jsonl, or name one of those formats, \
+                     as in (format csv)",
                 ));
             }
-        })
+        };
+        if let Some((name, _)) = others.next() {
+            return Err(unknown_option(name));
+        }
+        if let Some(style) = style {
+            return Ok(Self::Text(TextWriter::new(schema, style)));
+        }
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES_MAX));
+        let writer = ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()));
+        Ok(Self::Parquet(Box::new(writer.map_err(unfit_for_parquet)?)))
     }
 
     fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
         match self {
             Self::Parquet(writer) => {
-                writer.write(batch).map_err(DataFusionError::from)?;
-                bytes = std::mem::take(writer.inner_mut());
+                writer.write(batch).map_err(unfit_for_parquet)?;
+                Ok(std::mem::take(writer.inner_mut()))
             }
-            Self::Csv { style, .. } => {
-                style.clone().build(&mut bytes).write(batch)?;
-                *style = style.clone().with_header(false);
-            }
-            Self::JsonLines => {
-                let style = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
-                style.build::<_, arrow::json::writer::LineDelimited>(&mut bytes).write(batch)?;
-            }
+            Self::Text(writer) => Ok(writer.write(batch)?.into_bytes()),
         }
-        Ok(bytes)
     }
 
-    fn finish(mut self) -> Result<Vec<u8>> {
+    fn finish(self) -> Result<Vec<u8>> {
         match self {
-            Self::Parquet(writer) => Ok(writer.into_inner().map_err(DataFusionError::from)?),
-            Self::Csv { ref schema, .. } => self.encode(&RecordBatch::new_empty(schema.clone())),
-            Self::JsonLines => Ok(Vec::new()),
+            Self::Parquet(writer) => writer.into_inner().map_err(unfit_for_parquet),
+            Self::Text(writer) => Ok(writer.finish()?.into_bytes()),
         }
     }
+}
+
+fn csv_style<'a>(delimiter: u8, options: impl Iterator<Item = &'a (String, String)>) -> Result<TextStyle> {
+    // The options are spelled as for reading.
+    let (mut text, mut spreadsheet) = (TextOptions::default(), false);
+    for (name, value) in options {
+        match name.as_str() {
+            "header" | "delimiter" | "null" => text.set(name, value)?,
+            "spreadsheet" => {
+                let flag = value.to_ascii_lowercase().parse();
+                spreadsheet = flag.map_err(|_| Error::invalid("`spreadsheet` takes true or false"))?;
+            }
+            _ => return Err(unknown_option(name)),
+        }
+    }
+    Ok(TextStyle::Csv(CsvStyle {
+        delimiter: text.delimiter.unwrap_or(delimiter),
+        header: text.header.unwrap_or(true),
+        null: text.null.pop().unwrap_or_default(),
+        spreadsheet,
+    }))
+}
+
+fn unknown_option(name: &str) -> Error {
+    let remedy = "COPY … TO takes format and, for CSV, header, delimiter, null and spreadsheet";
+    Error::unsupported(format!("the option `{name}`"), remedy)
+}
+
+fn unfit_for_parquet(cause: ParquetError) -> Error {
+    Error::invalid(format!("these rows cannot be written as Parquet; cast the column: {cause}"))
 }

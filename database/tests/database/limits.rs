@@ -23,7 +23,7 @@ fn steps(count: usize, step: &str) -> String {
 /// A way to grow a statement, a size that runs, its answer, and a size that is refused.
 type Growth = (fn(usize) -> String, usize, &'static str, usize);
 
-const GROWTHS: [Growth; 16] = [
+const GROWTHS: [Growth; 20] = [
     (|size| format!("SELECT {} FROM t", chain(size, " + ", |_| "n".into())), 120, "120", 300),
     (
         |size| format!("SELECT n FROM t WHERE {} > 0", chain(size, " + ", |_| "n".into())),
@@ -78,7 +78,11 @@ const GROWTHS: [Growth; 16] = [
         "1",
         1000,
     ),
-    (|size| steps(size, "SELECT max(n) AS n FROM last GROUP BY n"), 60, "1", 2000),
+    (|size| steps(size, "SELECT count(DISTINCT n) AS n FROM last GROUP BY n > 0"), 14, "1", 20),
+(|size| steps(size, "SELECT row_number() OVER (PARTITION BY n) AS n FROM last"), 45, "1", 60),
+(|size| steps(size, "SELECT n + n AS n FROM last WHERE n > 0"), 10, "1024", 40),
+(|size| steps(size, "SELECT abs(abs(abs(abs(n)))) AS n FROM last"), 45, "1", 60),
+(|size| format!("SELECT n FROM t WHERE {}", chain(size, " AND ", |at| format!("n IN (SELECT n FROM t t{at})"))), 60, "1", 100),
     (|size| steps(size, "SELECT n FROM last UNION ALL SELECT n FROM last"), 5, "1", 60),
     (|size| format!("SELECT CAST(NULL AS {})", nest(size, "ARRAY<", "INT", ">")), 20, "NULL", 1000),
     (|size| format!("SELECT length('{}')", "x".repeat(size)), 4_000_000, "4000000", 5_000_000),
