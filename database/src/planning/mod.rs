@@ -218,4 +218,3 @@ pub(crate) fn no_such_table(name: &str) -> Error {
     };
     Error::invalid(format!("there is no table or view named `{name}`; {remedy}"))
 }
-

@@ -69,7 +69,11 @@ fn measure(plan: &LogicalPlan, depth: usize, steps: &mut usize) -> Result<Vec<Wr
     }
 }
 
-fn check_condition(condition: &Expr, schema: &DFSchema, columns: Vec<Written>) -> Result<Vec<Written>> {
+fn check_condition(
+    condition: &Expr,
+    schema: &DFSchema,
+    columns: Vec<Written>,
+) -> Result<Vec<Written>> {
     if columns.iter().any(|column| column.terms > 0) {
         let own_terms = write_out(condition, schema, &[])?.terms;
         COPIED_TERMS.check(write_out(condition, schema, &columns)?.terms - own_terms)?;

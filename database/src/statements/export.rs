@@ -2,10 +2,10 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::parquet::errors::ParquetError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::basic::{Compression, ZstdLevel};
+use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::properties::WriterProperties;
 use fulmar_exec::files::Address;
 use fulmar_formats::{CsvStyle, TextOptions, TextStyle, TextWriter};
@@ -141,7 +141,10 @@ impl Encoder {
     }
 }
 
-fn csv_style<'a>(delimiter: u8, options: impl Iterator<Item = &'a (String, String)>) -> Result<TextStyle> {
+fn csv_style<'a>(
+    delimiter: u8,
+    options: impl Iterator<Item = &'a (String, String)>,
+) -> Result<TextStyle> {
     // The options are spelled as for reading.
     let (mut text, mut spreadsheet) = (TextOptions::default(), false);
     for (name, value) in options {
@@ -149,7 +152,8 @@ fn csv_style<'a>(delimiter: u8, options: impl Iterator<Item = &'a (String, Strin
             "header" | "delimiter" | "null" => text.set(name, value)?,
             "spreadsheet" => {
                 let flag = value.to_ascii_lowercase().parse();
-                spreadsheet = flag.map_err(|_| Error::invalid("`spreadsheet` takes true or false"))?;
+                spreadsheet =
+                    flag.map_err(|_| Error::invalid("`spreadsheet` takes true or false"))?;
             }
             _ => return Err(unknown_option(name)),
         }

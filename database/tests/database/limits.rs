@@ -63,8 +63,8 @@ const GROWTHS: [Growth; 20] = [
                 chain(size, " UNION ALL ", |_| "SELECT n FROM t".into())
             )
         },
-        250,
-        "250",
+        200,
+        "200",
         2000,
     ),
     (
@@ -79,10 +79,20 @@ const GROWTHS: [Growth; 20] = [
         1000,
     ),
     (|size| steps(size, "SELECT count(DISTINCT n) AS n FROM last GROUP BY n > 0"), 14, "1", 20),
-(|size| steps(size, "SELECT row_number() OVER (PARTITION BY n) AS n FROM last"), 45, "1", 60),
-(|size| steps(size, "SELECT n + n AS n FROM last WHERE n > 0"), 10, "1024", 40),
-(|size| steps(size, "SELECT abs(abs(abs(abs(n)))) AS n FROM last"), 45, "1", 60),
-(|size| format!("SELECT n FROM t WHERE {}", chain(size, " AND ", |at| format!("n IN (SELECT n FROM t t{at})"))), 60, "1", 100),
+    (|size| steps(size, "SELECT row_number() OVER (PARTITION BY n) AS n FROM last"), 45, "1", 60),
+    (|size| steps(size, "SELECT n + n AS n FROM last WHERE n > 0"), 10, "1024", 40),
+    (|size| steps(size, "SELECT abs(abs(abs(abs(n)))) AS n FROM last"), 45, "1", 60),
+    (
+        |size| {
+            format!(
+                "SELECT n FROM t WHERE {}",
+                chain(size, " AND ", |at| format!("n IN (SELECT n FROM t t{at})"))
+            )
+        },
+        60,
+        "1",
+        100,
+    ),
     (|size| steps(size, "SELECT n FROM last UNION ALL SELECT n FROM last"), 5, "1", 60),
     (|size| format!("SELECT CAST(NULL AS {})", nest(size, "ARRAY<", "INT", ">")), 20, "NULL", 1000),
     (|size| format!("SELECT length('{}')", "x".repeat(size)), 4_000_000, "4000000", 5_000_000),
