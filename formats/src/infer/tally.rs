@@ -114,7 +114,10 @@ impl Tally {
             return Kind::Boolean;
         }
         match self.classify_string(text, spelling) {
-            Kind::Word if float::<f64>(text).is_some_and(|value| !value.is_finite()) => {
+            // No program writes NaN as `Nan`, which is a name.
+            Kind::Word
+                if text != "Nan" && float::<f64>(text).is_some_and(|value| !value.is_finite()) =>
+            {
                 Kind::Scientific
             }
             Kind::Word if Dress::of(text).is_some() => Kind::Dressed,

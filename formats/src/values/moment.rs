@@ -11,7 +11,10 @@ use crate::error::{option, quoted};
 use crate::options::epoch_unit;
 
 /// `%B` also reads short names.
-const NAMED_MONTHS: [&str; 5] = ["%d %B %Y", "%d-%B-%Y", "%d/%B/%Y", "%B %d, %Y", "%B %d %Y"];
+const NAMED_MONTHS: [&str; 6] =
+    ["%d %B %Y", "%d-%B-%Y", "%d/%B/%Y", "%B %d, %Y", "%B %d %Y", "%A, %d %B %Y"];
+/// Arrow's parsers drop the digits beyond nanoseconds.
+const FRACTION_DIGITS_MAX: usize = 9;
 
 pub(crate) struct Moment {
     /// In UTC if `is_zoned`; otherwise as written.
@@ -42,6 +45,8 @@ pub(crate) enum DateFault {
     NotADate,
     /// Written like a date, but there is no such day.
     Impossible,
+    /// A date, then something like a time that is none.
+    BadTime,
     Ambiguous,
     ShortYear,
 }
@@ -62,6 +67,11 @@ impl DateFault {
             Self::Impossible => "is not a day in the calendar, with day and month in the order \
                                  that the column uses. Correct it"
                 .to_owned(),
+            Self::BadTime => format!(
+                "has a time or zone that is not understood, or is finer than nanoseconds. \
+                 Correct it, or give its pattern, such as {}",
+                pattern("%Y-%m-%d %H:%M")
+            ),
             Self::Ambiguous => format!(
                 "could have the day or the month first. Say which with {} or '%m/%d/%Y'",
                 pattern("%d/%m/%Y")
@@ -152,9 +162,20 @@ fn is_month_number(item: &Item<'_>) -> bool {
 #[inline]
 fn iso(text: &str) -> Option<Moment> {
     let [_, _, _, _, b'-', _, _, b'-', _, _, time @ ..] = text.as_bytes() else { return None };
-    let at = string_to_datetime(&Utc, text).ok()?.naive_utc();
+    let at = string_to_datetime(&Utc, text)
+        .ok()
+        .filter(|_| time.len() < 20 || !is_too_fine(text))?
+        .naive_utc();
     let is_zoned = time.iter().skip(1).any(|byte| !matches!(byte, b'0'..=b':' | b'.'));
     Some(Moment { at, has_time: !time.is_empty(), is_zoned })
+}
+
+#[inline]
+fn is_too_fine(time: &str) -> bool {
+    time.split_once('.').is_some_and(|(_, fraction)| {
+        let digits = fraction.bytes().take_while(u8::is_ascii_digit);
+        digits.skip(FRACTION_DIGITS_MAX).any(|digit| digit != b'0')
+    })
 }
 
 fn informal(text: &str, order: &dyn Fn() -> Option<DayOrder>) -> Result<Moment, DateFault> {
@@ -166,10 +187,20 @@ fn informal(text: &str, order: &dyn Fn() -> Option<DayOrder>) -> Result<Moment, 
         let at = informal_date(date, order)?.into();
         return Ok(Moment { at, has_time: false, is_zoned: false });
     };
-    let (time, zone) = informal_time(time).ok_or(DateFault::NotADate)?;
+    let Some((time, zone)) = informal_time(time).filter(|_| !is_too_fine(time)) else {
+        // A line of a log starts with a timestamp, but is text.
+        let is_timestamp = time.split(' ').count() <= 2 && informal_date(date, order).is_ok();
+        let has_word =
+            time.split(|letter: char| !letter.is_alphabetic()).any(|word| word.len() > 4);
+        return Err(if is_timestamp && !has_word {
+            DateFault::BadTime
+        } else {
+            DateFault::NotADate
+        });
+    };
     let mut at = informal_date(date, order)?.and_time(time);
     if let Some(zone) = zone {
-        at = zone.from_local_datetime(&at).single().ok_or(DateFault::NotADate)?.naive_utc();
+        at = zone.from_local_datetime(&at).single().ok_or(DateFault::BadTime)?.naive_utc();
     }
     Ok(Moment { at, has_time: true, is_zoned: zone.is_some() })
 }
@@ -200,7 +231,7 @@ fn informal_date(text: &str, order: &dyn Fn() -> Option<DayOrder>) -> Result<Nai
             None => return Err(DateFault::Ambiguous),
         },
         // With points, this is more often a version number.
-        Some([(_, 1..=2), (_, 1..=2), (_, 2)]) if text.contains('/') => {
+        Some([(1..=31, 1..=2), (1..=31, 1..=2), (_, 2)]) if !text.contains('.') => {
             return Err(DateFault::ShortYear);
         }
         Some(_) => return Err(DateFault::NotADate),
@@ -225,13 +256,18 @@ fn informal_date(text: &str, order: &dyn Fn() -> Option<DayOrder>) -> Result<Nai
 
 /// Reads `9:30`, `09:30:15.5 PM` or `09:30+01:00`.
 fn informal_time(text: &str) -> Option<(NaiveTime, Option<Tz>)> {
-    let mut end = text.find(|mark| !matches!(mark, '0'..=':' | '.')).unwrap_or(text.len());
-    if text.get(end..end + 3).is_some_and(|half| [" AM", " PM", " am", " pm"].contains(&half)) {
-        end += 3;
-    }
-    let since_midnight = TimeDelta::nanoseconds(string_to_time_nanoseconds(&text[..end]).ok()?);
+    let end = text.find(|mark| !matches!(mark, '0'..=':' | '.')).unwrap_or(text.len());
+    let (clock, rest) = (&text[..end], text[end..].trim_start());
+    let is_half = |half: &str| ["am", "pm"].iter().any(|known| half.eq_ignore_ascii_case(known));
+    let (nanoseconds, zone) = match rest.split_once(' ').unwrap_or((rest, "")) {
+        (half, zone) if is_half(half) => {
+            (string_to_time_nanoseconds(&format!("{clock} {half}")), zone)
+        }
+        _ => (string_to_time_nanoseconds(clock), rest),
+    };
+    let since_midnight = TimeDelta::nanoseconds(nanoseconds.ok()?);
     let (time, 0) = NaiveTime::MIN.overflowing_add_signed(since_midnight) else { return None };
-    let zone = match text[end..].trim_start() {
+    let zone = match zone {
         "" => None,
         "Z" => Some("+00:00".parse().ok()?),
         zone => Some(zone.parse().ok()?),

@@ -1,6 +1,7 @@
 //! Numbers, read exactly.
 
 use std::borrow::Cow;
+use std::net::Ipv4Addr;
 use std::str::FromStr;
 
 use arrow::datatypes::i256;
@@ -129,7 +130,10 @@ pub(crate) enum Dress {
 
 impl Dress {
     pub fn of(text: &str) -> Option<Self> {
-        if text.len() > 48 || !text.chars().any(char::is_numeric) {
+        if text.len() > 48
+            || !text.chars().any(char::is_numeric)
+            || text.parse::<Ipv4Addr>().is_ok()
+        {
             return None;
         }
         let mut marks = Self::marks_that_read(text);

@@ -37,7 +37,7 @@ impl TextWriter {
 
     /// The next piece of the text.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<String> {
-        if batch.num_rows() == 0 {
+        if batch.num_rows() == 0 || batch.num_columns() == 0 {
             return Ok(String::new());
         }
         let has_started = std::mem::replace(&mut self.has_started, true);
@@ -54,7 +54,7 @@ impl TextWriter {
     /// The last piece of the text.
     pub fn finish(&self) -> Result<String> {
         Ok(match (&self.style, self.has_started) {
-            (TextStyle::Csv(style), false) => {
+            (TextStyle::Csv(style), false) if !self.schema.fields().is_empty() => {
                 style.rows(&RecordBatch::new_empty(Arc::clone(&self.schema)), true)?
             }
             (TextStyle::JsonArray, false) => "[]\n".to_owned(),
