@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, Int32Array, Int64Array,
-    IntervalMonthDayNanoArray, MapArray, OffsetSizeTrait, StringArray, StructArray, UInt64Array,
-    new_null_array,
+    Array, ArrayRef, AsArray, FixedSizeBinaryArray, FixedSizeListArray, GenericListArray,
+    Int32Array, Int64Array, IntervalMonthDayNanoArray, MapArray, OffsetSizeTrait, StringArray,
+    StructArray, UInt64Array, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::kernels::cmp::distinct;
@@ -78,6 +78,9 @@ fn convert_all(array: &ArrayRef, to: &DataType) -> Converted {
         }
         (Struct(fields), Interval(IntervalUnit::MonthDayNano)) if *fields == interval_fields() => {
             Ok(join_intervals(array.as_struct()))
+        }
+        (FixedSizeBinary(12), Interval(IntervalUnit::MonthDayNano)) => {
+            Ok(parquet_intervals(array.as_fixed_size_binary()))
         }
         (Struct(_), Struct(fields)) => convert_struct(array.as_struct(), fields),
         (Map(..), Map(entries, sorted)) => convert_map(array.as_map(), entries, *sorted),
@@ -260,4 +263,18 @@ fn join_intervals(parts: &StructArray) -> ArrayRef {
     let values = (0..parts.len())
         .map(|row| IntervalMonthDayNano::new(months[row], days[row], nanoseconds[row]));
     Arc::new(IntervalMonthDayNanoArray::new(values.collect(), parts.nulls().cloned()))
+}
+
+/// Parquet's own intervals are months, days and milliseconds, each in four bytes.
+fn parquet_intervals(encoded: &FixedSizeBinaryArray) -> ArrayRef {
+    let intervals = encoded.iter().map(|bytes| {
+        let &[months, days, milliseconds] = bytes?.as_chunks().0 else { return None };
+        let nanoseconds = i64::from(u32::from_le_bytes(milliseconds)) * 1_000_000;
+        Some(IntervalMonthDayNano::new(
+            i32::from_le_bytes(months),
+            i32::from_le_bytes(days),
+            nanoseconds,
+        ))
+    });
+    Arc::new(intervals.collect::<IntervalMonthDayNanoArray>())
 }

@@ -199,7 +199,7 @@ fn checked(batches: Decoded, object: Object, rows: u64, filter: Option<Arc<Filte
                 Ok(Some((batch, (batches, object, left, filter))))
             }
             None if left == 0 || filter.is_some() => Ok(None),
-            _ => Err(Failure::other("the file is damaged: its footer miscounts its rows")),
+            _ => Err(Failure::damaged("its footer miscounts its rows")),
         }
     });
     checked.boxed()

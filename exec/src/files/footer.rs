@@ -1,25 +1,21 @@
 //! A Parquet file's footer, and the cache that keeps footers.
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, IntervalUnit, Schema, TimeUnit};
 use futures::FutureExt;
+use itertools::Itertools;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::basic::Type as PhysicalType;
+use parquet::basic::{ConvertedType, Type as PhysicalType};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{
-    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader,
-};
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use super::metadata::{corrected, read_metadata};
 use super::object::{Failure, Object, Stamp};
 use super::types::map_leaves;
-
-/// The decoder recurses. A list takes two levels, so this is more than any table's column has.
-const LEVELS_MAX: usize = 100;
 
 /// What a Parquet file says of itself.
 #[derive(Debug)]
@@ -27,17 +23,16 @@ pub struct Footer {
     pub(super) arrow: ArrowReaderMetadata,
     /// The first leaf column of each top-level field, and then the number of leaves.
     leaf_starts: Vec<usize>,
+    /// The leaves that hold intervals, though they decode as bytes.
+    intervals: Vec<usize>,
 }
 
 impl Footer {
     pub fn new(metadata: Arc<ParquetMetaData>) -> Result<Self, ParquetError> {
-        let metadata = with_true_row_count(metadata)?;
-        let leaves = metadata.file_metadata().schema_descr().columns();
-        if leaves.iter().any(|leaf| leaf.path().parts().len() > LEVELS_MAX) {
-            let problem =
-                format!("a column is nested more than {LEVELS_MAX} levels deep; flatten it");
-            return Err(Failure::Other(problem).into());
-        }
+        let leaves = metadata.file_metadata().schema_descr().columns().iter();
+        let intervals =
+            leaves.positions(|leaf| leaf.converted_type() == ConvertedType::INTERVAL).collect();
+        let metadata = Arc::new(corrected(Arc::unwrap_or_clone(metadata))?);
         let arrow = ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new())?;
         let schema = arrow.parquet_schema();
         let roots: Vec<_> =
@@ -46,29 +41,15 @@ impl Footer {
         let starts = (0..roots.len()).filter(|&leaf| leaf == 0 || roots[leaf - 1] != roots[leaf]);
         let leaf_starts: Vec<_> = starts.chain([roots.len()]).collect();
         if leaf_starts.len() != arrow.schema().fields().len() + 1 {
-            return Err(ParquetError::General("its schema is damaged".into()));
+            return Err(ParquetError::General("its columns do not match its schema".into()));
         }
-        Ok(Self { arrow, leaf_starts })
+        Ok(Self { arrow, leaf_starts, intervals })
     }
 
     pub(super) async fn read(object: &Object) -> Result<Self, Failure> {
-        let reading = async {
-            let metadata = match object.clone() {
-                Object::Local(file) => {
-                    ParquetMetaDataReader::new().parse_and_finish(&file).map(Arc::new)
-                }
-                Object::Remote(mut file) => file.get_metadata(None).await,
-            };
-            Self::new(metadata?)
-        };
-        match AssertUnwindSafe(reading).catch_unwind().await.map_err(Failure::panicked)? {
-            Ok(footer) => Ok(footer),
-            Err(error @ ParquetError::External(_)) => Err(error.into()),
-            Err(error) => Err(Failure::other(format_args!(
-                "it is not a Parquet file, or it is unfinished or damaged ({})",
-                Failure::from(error)
-            ))),
-        }
+        let metadata = Arc::new(read_metadata(object).await?);
+        let footer = catch_unwind(AssertUnwindSafe(|| Self::new(metadata)));
+        Ok(footer.map_err(Failure::panicked)??)
     }
 
     /// This footer with the places and bounds of the file's pages, if it has any.
@@ -80,7 +61,8 @@ impl Footer {
                 Object::Local(file) => reader.read_page_indexes(&file)?,
                 Object::Remote(mut file) => reader.load_page_index(&mut file).await?,
             }
-            Self::new(Arc::new(reader.finish()?))
+            let indexed = Self::new(Arc::new(reader.finish()?))?;
+            Ok::<_, ParquetError>(Self { intervals: self.intervals.clone(), ..indexed })
         };
         Ok(AssertUnwindSafe(reading).catch_unwind().await.map_err(Failure::panicked)??)
     }
@@ -103,7 +85,7 @@ impl Footer {
     }
 
     /// Whether the field holds timestamps in the old 96-bit form, which has no unit or zone.
-    pub fn has_int96(&self, field: usize) -> bool {
+    pub(super) fn has_int96(&self, field: usize) -> bool {
         self.leaves(field).any(|leaf| self.is_int96(leaf))
     }
 
@@ -111,12 +93,24 @@ impl Footer {
         self.arrow.parquet_schema().column(leaf).physical_type() == PhysicalType::INT96
     }
 
-    /// The field's type, with `timestamp` for each of its 96-bit timestamps.
-    pub fn type_with_int96_as(&self, field: usize, timestamp: &DataType) -> DataType {
+    /// The field's type, with `replace`'s answer for each leaf that it gives one for.
+    fn type_with(&self, field: usize, replace: impl Fn(usize) -> Option<DataType>) -> DataType {
         let mut leaves = self.leaves(field);
         map_leaves(self.fields()[field].data_type(), &mut |leaf| {
-            let is_int96 = leaves.next().is_some_and(|leaf| self.is_int96(leaf));
-            if is_int96 { timestamp.clone() } else { leaf.clone() }
+            leaves.next().and_then(&replace).unwrap_or_else(|| leaf.clone())
+        })
+    }
+
+    /// The type that the field decodes to, with `timestamp` for each 96-bit timestamp.
+    pub(super) fn type_with_int96_as(&self, field: usize, timestamp: &DataType) -> DataType {
+        self.type_with(field, |leaf| self.is_int96(leaf).then(|| timestamp.clone()))
+    }
+
+    /// The type of the field's values, taking its 96-bit timestamps to be in `unit`.
+    pub fn value_type(&self, field: usize, unit: TimeUnit) -> DataType {
+        self.type_with(field, |leaf| match self.intervals.binary_search(&leaf) {
+            Ok(_) => Some(DataType::Interval(IntervalUnit::MonthDayNano)),
+            Err(_) => self.is_int96(leaf).then_some(DataType::Timestamp(unit, None)),
         })
     }
 
@@ -124,11 +118,13 @@ impl Footer {
     /// often lie beyond the years 1677 to 2262 that nanoseconds reach.
     pub fn natural_type(&self, field: usize) -> DataType {
         let mut keys = self.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-        if self.has_int96(field) && keys.any(|pair| pair.key.starts_with("org.apache.spark.")) {
-            return self
-                .type_with_int96_as(field, &DataType::Timestamp(TimeUnit::Microsecond, None));
+        if keys.any(|pair| pair.key.starts_with("org.apache.spark.")) {
+            return self.value_type(field, TimeUnit::Microsecond);
         }
-        self.fields()[field].data_type().clone()
+        let interval = DataType::Interval(IntervalUnit::MonthDayNano);
+        self.type_with(field, |leaf| {
+            self.intervals.binary_search(&leaf).ok().map(|_| interval.clone())
+        })
     }
 
     /// About how much memory the rows take as Arrow arrays.
@@ -165,29 +161,6 @@ impl Footer {
         let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
         Ok(ArrowReaderMetadata::try_new(self.arrow.metadata().clone(), options)?)
     }
-}
-
-/// Some writers count no rows in a file whose row groups have some, and then none would be read.
-fn with_true_row_count(
-    metadata: Arc<ParquetMetaData>,
-) -> Result<Arc<ParquetMetaData>, ParquetError> {
-    let mut counts = metadata.row_groups().iter().map(|group| group.num_rows());
-    let rows = counts.try_fold(0_i64, |sum, rows| sum.checked_add(rows).filter(|_| rows >= 0));
-    let rows = rows.ok_or_else(|| ParquetError::General("its row counts are damaged".into()))?;
-    let file = metadata.file_metadata();
-    if file.num_rows() == rows {
-        return Ok(metadata);
-    }
-    let file = FileMetaData::new(
-        file.version(),
-        rows,
-        file.created_by().map(str::to_owned),
-        file.key_value_metadata().cloned(),
-        file.schema_descr_ptr(),
-        file.column_orders().cloned(),
-    );
-    let builder = ParquetMetaDataBuilder::new(file).set_row_groups(metadata.row_groups().to_vec());
-    Ok(Arc::new(builder.build()))
 }
 
 /// Names a footer by the file's contents, so that it serves every table and query that reads it.

@@ -9,6 +9,7 @@ mod assembly;
 mod convert;
 mod decode;
 mod footer;
+mod metadata;
 mod object;
 mod reader;
 mod selection;

@@ -18,8 +18,10 @@ use object_store::{
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
+
+use super::metadata::read_metadata;
 
 /// Enough for most page headers, which are read before their length is known.
 const HEADER_BYTES: usize = 512;
@@ -80,7 +82,11 @@ impl Failure {
 
     /// The Parquet library panics on some kinds of damage.
     pub(super) fn panicked<P>(_: P) -> Self {
-        Self::other("the file is damaged")
+        Self::damaged("it cannot be decoded")
+    }
+
+    pub(super) fn damaged(how: impl Display) -> Self {
+        Self::other(format_args!("the file is damaged ({how}); replace it with a good copy"))
     }
 
     pub(super) fn naming(self, file: &str, registered: bool) -> DataFusionError {
@@ -145,6 +151,29 @@ pub(super) enum Object {
     Remote(RemoteFile),
 }
 
+impl Object {
+    pub(super) fn bytes(&self) -> u64 {
+        match self {
+            Self::Local(LocalFile { bytes, .. }) | Self::Remote(RemoteFile { bytes, .. }) => *bytes,
+        }
+    }
+
+    /// How much to read in the hope of getting the whole footer. A second request costs far more
+    /// than a second read.
+    pub(super) fn tail_bytes(&self) -> u64 {
+        if matches!(self, Self::Local(_)) { 4 << 10 } else { 64 << 10 }
+    }
+
+    pub(super) async fn fetch(&self, range: Range<u64>) -> Result<Bytes, Failure> {
+        match self {
+            Self::Local(file) => {
+                Ok(file.get_bytes(range.start, (range.end - range.start) as usize)?)
+            }
+            Self::Remote(file) => file.fetch(range).await,
+        }
+    }
+}
+
 /// Read a page at a time on the calling thread: from the page cache, that costs less than
 /// handing the work to another.
 #[derive(Clone)]
@@ -186,7 +215,7 @@ impl ChunkReader for LocalFile {
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
         if start.saturating_add(length as u64) > self.bytes {
-            return Err(Failure::other("the file is damaged: it points past its own end").into());
+            return Err(Failure::damaged("it points past its own end").into());
         }
         let mut buffer = vec![0; length];
         self.file.read_exact_at(&mut buffer, start)?;
@@ -250,10 +279,7 @@ impl AsyncFileReader for RemoteFile {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> Fetching<'a, Arc<ParquetMetaData>> {
-        /// Most footers fit in this, and so take one request.
-        const TAIL_BYTES: usize = 64 << 10;
-        let (reader, bytes) = (ParquetMetaDataReader::new(), self.bytes);
-        let loading = reader.with_prefetch_hint(Some(TAIL_BYTES)).load_and_finish(self, bytes);
-        async move { Ok(Arc::new(loading.await?)) }.boxed()
+        let object = Object::Remote(self.clone());
+        async move { Ok(Arc::new(read_metadata(&object).await?)) }.boxed()
     }
 }

@@ -1,6 +1,6 @@
 //! Matches a file's footer to a table, and makes the file's entry in the catalog.
 
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{Field, TimeUnit};
 use datafusion::common::{Result, exec_datafusion_err};
 use fulmar_catalog::{
     ColumnSource, DataFile, Definition, FileColumn, FileId, Layout, Location, Registration,
@@ -102,7 +102,7 @@ fn file_columns(
 fn field_zone(footer: &Footer, field: usize, column: &Field) -> Result<Zone, String> {
     let (name, wanted) = (column.name(), column.data_type());
     // A 96-bit timestamp has no unit, and so fits a column of any.
-    let given = footer.type_with_int96_as(field, &DataType::Timestamp(TimeUnit::Second, None));
+    let given = footer.value_type(field, TimeUnit::Second);
     if !widens(&given, wanted) && !widens(&given, &stored_type(wanted)) {
         return Err(format!(
             "its column `{name}` is {}, but the table's is {wanted}; give the table that type, \

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Field, FieldRef, Fields};
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 use fulmar_exec::files::{Footer, position_of, widens};
 use itertools::Itertools;
@@ -16,6 +16,12 @@ use crate::write::column_type;
 
 /// A file's columns, as a table would have them.
 pub(super) fn file_fields(file: &FoundFile, footer: &Footer) -> Result<Fields> {
+    if let Some(name) = footer.fields().iter().map(|field| field.name()).duplicates().next() {
+        return exec_err!(
+            "{} has two columns named `{name}`; write it again with one",
+            file.address
+        );
+    }
     let fields = footer.fields().iter().enumerate().map(|(position, field)| {
         let data_type = column_type(&footer.natural_type(position), 0).map_err(|problem| {
             exec_datafusion_err!(

@@ -2,6 +2,7 @@
 
 mod conversion;
 mod harness;
+mod logical_types;
 mod merging;
 mod pruning;
 mod registering;
