@@ -23,6 +23,8 @@ const FORMAT_VERSION: &str = "1";
 const ROW_GROUP_BYTES_MAX: usize = 64 << 20;
 /// Rows are gathered and encoded this many at a time, so that they stay in the CPU's cache.
 const STEP_ROWS: usize = 8192;
+/// A delta encoder takes a megabyte however few its rows, too much for thousands of columns.
+const DELTA_ROWS_MIN: usize = 1 << 15;
 const SAMPLE_ROWS: usize = 512;
 
 /// Some rows of a batch, in the order in which they are to be written.
@@ -150,7 +152,8 @@ fn properties(
         let is_float = matches!(column.physical_type(), PhysicalType::FLOAT | PhysicalType::DOUBLE);
         // Hashing a number costs more than packing it, and pays only where few are distinct.
         if (is_integer || is_float) && !repeats_often(sample.column(field_of(leaf))) {
-            let encoding = if is_integer { Encoding::DELTA_BINARY_PACKED } else { Encoding::PLAIN };
+            let has_deltas = is_integer && group_rows >= DELTA_ROWS_MIN;
+            let encoding = if has_deltas { Encoding::DELTA_BINARY_PACKED } else { Encoding::PLAIN };
             properties = properties
                 .set_column_dictionary_enabled(column.path().clone(), false)
                 .set_column_encoding(column.path().clone(), encoding);

@@ -9,6 +9,7 @@ use fulmar_exec::files::convert;
 use fulmar_provider::{Matching, WriteOptions, checked_definition};
 use futures::{StreamExt, stream};
 use itertools::Itertools;
+use parquet::basic::Encoding;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 
 use crate::harness::*;
@@ -215,4 +216,23 @@ async fn one_large_batch_is_written_in_bounded_chunks_and_in_order() {
     fixture.insert(given.clone()).await.unwrap();
     assert_eq!(fixture.files().iter().map(|file| file.rows).collect_vec(), [100; 10]);
     assert_eq!(fixture.contents(&fixture.files()).await, given);
+}
+
+#[tokio::test]
+async fn integers_that_seldom_repeat_are_stored_as_deltas() {
+    let scattered = (0..40_000_i64).map(|row| row.wrapping_mul(0x61C8_8646_80B5_83EB));
+    let given =
+        batch([("id", integers(scattered)), ("kind", integers((0..40_000).map(|row| row % 7)))]);
+    let options = WriteOptions { logged_bytes_max: 0, ..Default::default() };
+    let fixture = Fixture::with_table(options, definition_of(&given)).await;
+    fixture.insert(given.clone()).await.unwrap();
+
+    let files = fixture.files();
+    let file = std::fs::File::open(fixture.path("db").join(files[0].name())).unwrap();
+    let footer = ParquetMetaDataReader::new().parse_and_finish(&file).unwrap();
+    let columns = footer.row_group(0).columns().iter();
+    let has_deltas =
+        columns.map(|column| column.encodings().contains(&Encoding::DELTA_BINARY_PACKED));
+    assert_eq!(has_deltas.collect_vec(), [true, false]);
+    assert_eq!(fixture.contents(&files).await, given);
 }
