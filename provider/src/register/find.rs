@@ -67,7 +67,14 @@ impl Tables {
                 _ => self.list(&pattern, text).await?,
             };
             if found.is_empty() {
-                return exec_err!("no file matches {text} (looked at {base}); check the path");
+                // A relative path is easily taken from the wrong folder.
+                let base = base.to_string();
+                let place = if text.starts_with(&base) {
+                    String::new()
+                } else {
+                    format!(" (looked at {base})")
+                };
+                return exec_err!("no file matches {text}{place}; check the path");
             }
             files.append(&mut found);
         }
