@@ -1,0 +1,135 @@
+//! Random tables and queries must give what stock DataFusion gives over a `MemTable`.
+//!
+//! The generators keep clear of what stock DataFusion gets wrong, which the scripts in `slt/` cover.
+//! `FULMAR_SEEDS=100..900` runs other seeds.
+
+mod queries;
+mod tables;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::datasource::MemTable;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use fulmar::{Database, Encoding, Options, Session};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use self::tables::Table;
+use crate::text::{TextRows, rows_as_text, sorted};
+
+const QUERIES_PER_TABLE: usize = 25;
+
+const SWITCHES: [&str; 5] =
+    ["zone_maps", "seeks", "encoded_filters", "scan_aggregation", "column_cache"];
+
+fn seeds() -> std::ops::Range<u64> {
+    let Ok(seeds) = std::env::var("FULMAR_SEEDS") else { return 0..28 };
+    let (start, end) = seeds.split_once("..").expect("FULMAR_SEEDS is START..END");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn even_seeds() {
+    for seed in seeds().filter(|seed| seed % 2 == 0) {
+        check(seed).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn odd_seeds() {
+    for seed in seeds().filter(|seed| seed % 2 == 1) {
+        check(seed).await;
+    }
+}
+
+async fn run(session: &Session, sql: &str) -> Vec<RecordBatch> {
+    let batches = async { session.sql(sql).await?.into_batches().await };
+    batches.await.unwrap_or_else(|error| panic!("{sql}: {error}"))
+}
+
+async fn check(seed: u64) {
+    let random = &mut StdRng::seed_from_u64(seed);
+    let table = Table::draw(random);
+    let reference = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    let rows = MemTable::try_new(table.rows.schema(), vec![vec![table.rows.clone()]]).unwrap();
+    reference.register_table("t", Arc::new(rows)).unwrap();
+
+    let folder = tempfile::tempdir().unwrap();
+    let forced = Encoding::NAMED[seed as usize / 2 % Encoding::NAMED.len()].1;
+    let encoding = if seed.is_multiple_of(2) { Encoding::Adaptive } else { forced };
+    let options = Options { encoding, ..Options::default() };
+    let database = Database::open_with(folder.path().join("db"), options).await.unwrap();
+    fill(random, &database, &table, folder.path()).await;
+
+    for _ in 0..QUERIES_PER_TABLE {
+        let sql = queries::draw(random, &table);
+        let expected = async { reference.sql(&sql).await?.collect().await };
+        let expected = expected.await.unwrap_or_else(|error| panic!("seed {seed}: {sql}: {error}"));
+        let expected = sorted(rows_as_text(&expected));
+        let session = database.session();
+        let partitions = random.random_range(1..4);
+        run(&session, &format!("SET datafusion.execution.target_partitions = {partitions}")).await;
+        // The first run may stream from Parquet, and the second then fills the cache.
+        for round in 0..3 {
+            if round == 2 {
+                run(&session, &format!("SET fulmar.{} = false", SWITCHES.choose(random).unwrap())).await;
+            }
+            let found = sorted(rows_as_text(&run(&session, &sql).await));
+            if let Some(difference) = difference(&found, &expected) {
+                panic!("seed {seed}, {encoding:?}, round {round}: {sql}\n{difference}");
+            }
+        }
+    }
+    database.close().await.unwrap();
+}
+
+/// Brings each slice of the rows in by a different path.
+async fn fill(random: &mut StdRng, database: &Database, table: &Table, folder: &std::path::Path) {
+    let session = database.session();
+    let write = |name: &str, rows: &RecordBatch| {
+        let path = folder.join(name);
+        let small = WriterProperties::builder().set_max_row_group_row_count(Some(3000));
+        let small = small.set_data_page_row_count_limit(200).set_write_batch_size(100).build();
+        let file = std::fs::File::create(&path).unwrap();
+        let mut writer = ArrowWriter::try_new(file, rows.schema(), Some(small)).unwrap();
+        writer.write(rows).and_then(|()| writer.close()).unwrap();
+        format!("'{}'", path.display())
+    };
+    let empty = write("empty.parquet", &table.rows.slice(0, 0));
+    run(&session, &format!("CREATE TABLE t {} AS SELECT * FROM {empty}", table.options)).await;
+    let (mut start, total) = (0, table.rows.num_rows());
+    while start < total {
+        let length = random.random_range(1..=total).min(total - start);
+        let rows = table.rows.slice(start, length);
+        let path = random.random_range(0..5);
+        if path == 0 {
+            let file = write(&format!("{start}.parquet"), &rows);
+            run(&session, &format!("ALTER TABLE t ADD FILES {file}")).await;
+        } else {
+            database.insert("t", [rows]).await.unwrap();
+        }
+        match path {
+            1 | 2 => drop(run(&session, "CHECKPOINT").await),
+            3 => drop(run(&session, "OPTIMIZE TABLE t").await),
+            _ => {}
+        }
+        start += length;
+    }
+}
+
+/// Floats may differ in their last digits, since they are added in another order.
+fn difference(found: &TextRows, expected: &TextRows) -> Option<String> {
+    let same = |(a, b): (&String, &String)| {
+        let close = |(a, b): (f64, f64)| (a - b).abs() <= 1e-9 * a.abs().max(1.0);
+        a == b || a.contains('.') && a.parse().ok().zip(b.parse().ok()).is_some_and(close)
+    };
+    match found.iter().zip(expected).find(|(a, b)| !a.iter().zip(b.iter()).all(same)) {
+        Some((found, expected)) => Some(format!("found {found:?}\nexpected {expected:?}")),
+        None => (found.len() != expected.len())
+            .then(|| format!("found {} rows, expected {}", found.len(), expected.len())),
+    }
+}

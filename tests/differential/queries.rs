@@ -1,0 +1,171 @@
+//! Random queries over a table called `t`.
+
+use datafusion::arrow::array::Array;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::util::display::array_value_to_string;
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+use super::tables::{Kind, Table};
+
+pub fn draw(random: &mut StdRng, table: &Table) -> String {
+    Generator { random, table, listed: false }.query()
+}
+
+struct Generator<'a> {
+    random: &'a mut StdRng,
+    table: &'a Table,
+    /// Stock DataFusion merges two lists on one column wrongly, so a query gets one.
+    listed: bool,
+}
+
+impl Generator<'_> {
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices.choose(self.random).unwrap().clone()
+    }
+
+    fn several(&mut self, most: usize, one: fn(&mut Self) -> String) -> Vec<String> {
+        (0..self.random.random_range(1..=most)).map(|_| one(self)).collect()
+    }
+
+    /// A column's index, name and kind.
+    fn column(&mut self) -> (usize, String, Kind) {
+        let index = self.random.random_range(0..self.table.kinds.len());
+        (index, format!("c{index}"), self.table.kinds[index])
+    }
+
+    fn query(&mut self) -> String {
+        let filter = match self.random.random_range(0..6) {
+            0 => String::new(),
+            depth => format!("WHERE {}", self.condition(depth / 2)),
+        };
+        let named = |exprs: Vec<String>, prefix: &str| {
+            Vec::from_iter(exprs.iter().zip(0..).map(|(expr, n)| format!("{expr} AS {prefix}{n}")))
+        };
+        let calls = named(self.several(4, Self::aggregate), "a").join(", ");
+        match self.random.random_range(0..9) {
+            0 => format!("SELECT {} FROM t {filter}", named(self.several(2, Self::key), "k").join(", ")),
+            1 => {
+                let (order, limit) = (self.pick(&["", "DESC", "NULLS FIRST"]), self.pick(&[1, 10]));
+                let first = self.pick(&["c0", "c1", "c2"]);
+                format!("SELECT c0, c1, c2 FROM t {filter} ORDER BY {first} {order}, 1, 2, 3 LIMIT {limit}")
+            }
+            2 => format!(
+                "SELECT {calls} FROM t WHERE c0 IN (SELECT c0 FROM t {filter} ORDER BY c2, c0 LIMIT 5)"
+            ),
+            3 | 4 => format!("SELECT {calls} FROM t {filter}"),
+            _ => {
+                let mut keys = self.several(3, Self::key);
+                keys.sort();
+                keys.dedup();
+                let positions = ["1", "2", "3"][..keys.len()].join(", ");
+                format!("SELECT {}, {calls} FROM t {filter} GROUP BY {positions}", named(keys, "k").join(", "))
+            }
+        }
+    }
+
+    /// A literal of the column's own type, which one of its rows holds unless all are null.
+    fn literal(&mut self, index: usize) -> String {
+        let array = self.table.rows.column(index);
+        let value = array.slice(self.random.random_range(0..array.len()), 1);
+        let text = |array: &dyn Array| array_value_to_string(array, 0).unwrap();
+        let inner = match self.table.kinds[index] {
+            Kind::Text => return format!("'{}'", text(&value)),
+            Kind::Boolean => return self.random.random::<bool>().to_string(),
+            _ if value.is_null(0) => "1".to_owned(),
+            Kind::Time => text(&cast(&value, &DataType::Int64).unwrap()),
+            _ => format!("'{}'", text(&value)),
+        };
+        format!("arrow_cast({inner}, '{}')", array.data_type())
+    }
+
+    fn condition(&mut self, depth: usize) -> String {
+        if depth == 0 {
+            return self.test();
+        }
+        let (a, b) = (self.condition(depth - 1), self.condition(depth - 1));
+        match self.random.random_range(0..8) {
+            0..3 => format!("({a} AND {b})"),
+            3..5 => format!("({a} OR {b})"),
+            5 => format!("NOT ({a} OR {b})"),
+            6 => format!("NOT ({a} AND {b})"),
+            _ => format!("CASE WHEN {a} THEN {b} ELSE {} END", self.test()),
+        }
+    }
+
+    fn test(&mut self) -> String {
+        let (index, c, kind) = self.column();
+        let not = self.pick(&["", "", "NOT "]);
+        if kind == Kind::List {
+            let [a, b] = [(); 2].map(|()| self.random.random_range(0..14));
+            return self.pick(&[
+                format!("{not}array_has({c}, {a})"),
+                format!("{not}({a} = ANY({c}))"),
+                format!("{not}array_has_any({c}, [{a}, {b}])"),
+                format!("{not}array_has_all({c}, [{a}, {b}])"),
+                format!("cardinality({c}) > 2"),
+            ]);
+        }
+        let [a, b, d, e] = [(); 4].map(|()| self.literal(index));
+        let operator = self.pick(&["=", "=", "<>", "<", "<=", ">", ">="]);
+        match (self.random.random_range(0..10), kind) {
+            (0, _) => format!("{c} IS {not}NULL"),
+            (1, _) => format!("{c} {not}BETWEEN {a} AND {b}"),
+            (2, _) if !std::mem::replace(&mut self.listed, true) => {
+                format!("{c} {not}IN ({a}, {b}, {d}, {e})")
+            }
+            (3, _) => format!("({c} IS {not}DISTINCT FROM {a})"),
+            (4 | 5, Kind::Text) => {
+                format!("{c} {not}LIKE '{}'", self.pick(&["a%", "%1", "ab_1%", "%", "é%", "%b%"]))
+            }
+            (6, Kind::Text) => format!("lower(coalesce({c}, c1)) {operator} {a}"),
+            (4 | 5, Kind::Integer) => format!("{c} % 3 {operator} 1"),
+            (6, Kind::Integer) => format!("{c} {operator} c0"),
+            (4 | 5, Kind::Time) => format!("date_part('hour', {c}) {operator} 9"),
+            (6, Kind::Time) => format!("date_trunc('hour', {c}) {operator} date_trunc('hour', {a})"),
+            (4..7, Kind::Boolean) => format!("{not}{c}"),
+            (7, _) => format!("{a} {operator} {c}"),
+            _ => format!("{c} {operator} {a}"),
+        }
+    }
+
+    fn key(&mut self) -> String {
+        let (_, c, kind) = self.column();
+        match kind {
+            Kind::Text => self.pick(&[c.clone(), c.clone(), format!("upper(left({c}, 2))")]),
+            Kind::Integer => self.pick(&[c.clone(), c.clone(), format!("{c} % 5")]),
+            Kind::Time => {
+                let unit = self.pick(&["minute", "hour", "day", "week", "month"]);
+                let stride = self.pick(&["7 minutes", "1 hour", "2 days"]);
+                self.pick(&[
+                    format!("date_trunc('{unit}', {c})"),
+                    format!("date_part('{unit}', {c})"),
+                    format!("date_bin(INTERVAL '{stride}', {c})"),
+                    format!("date_bin(INTERVAL '{stride}', {c}, TIMESTAMP '2001-01-01 00:00:20')"),
+                    format!("CAST({c} AS DATE)"),
+                ])
+            }
+            _ => c,
+        }
+    }
+
+    fn aggregate(&mut self) -> String {
+        let (_, c, kind) = self.column();
+        let numeric = matches!(kind, Kind::Integer | Kind::Float | Kind::Decimal);
+        let call = match self.random.random_range(0..12) {
+            0 | 1 => "count(*)".to_owned(),
+            2 => format!("count({c})"),
+            3 => format!("sum(CASE WHEN {} THEN 1 ELSE 0 END)", self.test()),
+            _ if kind == Kind::List => format!("sum(cardinality({c}))"),
+            4 | 5 if numeric => format!("sum({c})"),
+            6 if numeric => format!("avg({c})"),
+            7 if kind == Kind::Integer => format!("var({c} % 100)"),
+            8 if kind == Kind::Integer => format!("sum(CAST({c} AS BIGINT) * 2 + c0)"),
+            9 if kind != Kind::Float => return format!("count(DISTINCT {c})"),
+            _ => format!("{}({c})", self.pick(&["min", "max"])),
+        };
+        if self.random.random_bool(0.15) { format!("{call} FILTER (WHERE {})", self.test()) } else { call }
+    }
+}

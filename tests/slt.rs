@@ -1,0 +1,186 @@
+//! Runs the sqllogictest scripts: those in `slt/` once, and those in `slt/answers/` in every state
+//! that rows can be in. `${DIR}` in a script is a scratch folder.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use datafusion::sql::sqlparser::ast::{SetExpr, Statement};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use fulmar::{Database, Encoding, Error, Options, Outcome, Session};
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
+use tempfile::TempDir;
+
+use crate::text::rows_as_text;
+
+/// Where rows go once they are inserted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Memtable,
+    Files,
+    /// Half of each insert is flushed.
+    Both,
+    Optimized,
+    Reopened,
+    /// Exported, and registered in place, so that zone maps come from Parquet's statistics.
+    Registered,
+}
+
+struct Subject {
+    folder: TempDir,
+    options: Options,
+    database: Database,
+    session: Session,
+    state: State,
+    /// How often each query runs. Later runs find what earlier ones cached and indexed.
+    runs: usize,
+    sets: Vec<String>,
+    exports: usize,
+}
+
+impl Subject {
+    async fn new(state: State, encoding: Encoding, runs: usize) -> Result<Self, Error> {
+        let folder = tempfile::tempdir().unwrap();
+        let options = Options { encoding, ..Options::default() };
+        let database = Database::open_with(folder.path().join("db"), options.clone()).await?;
+        let session = database.session();
+        Ok(Self { folder, options, database, session, state, runs, sets: Vec::new(), exports: 0 })
+    }
+
+    async fn execute(&self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let sql = sql.replace("${DIR}", self.folder.path().to_str().unwrap());
+        let result = self.session.sql(&sql).await?;
+        let types = vec![DefaultColumnType::Any; result.schema().fields().len()];
+        Ok(match result.outcome() {
+            Outcome::Rows => {
+                DBOutput::Rows { types, rows: rows_as_text(&result.into_batches().await?) }
+            }
+            Outcome::Count(count) => DBOutput::StatementComplete(count),
+            Outcome::Done => DBOutput::StatementComplete(0),
+        })
+    }
+
+    async fn query(&self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let sorted = |output: &Result<DBOutput<_>, Error>| match output {
+            Ok(DBOutput::Rows { rows, .. }) => Some(crate::text::sorted(rows.clone())),
+            _ => None,
+        };
+        let mut last = self.execute(sql).await;
+        for run in 2..=self.runs {
+            let next = self.execute(sql).await;
+            assert_eq!(sorted(&next), sorted(&last), "run {run} of {sql} in {:?}", self.state);
+            last = next;
+        }
+        last
+    }
+
+    async fn insert(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let table = sql.split([' ', '\n', '(']).nth(2).unwrap();
+        if let Some([first, second]) = halves(sql).filter(|_| self.state == State::Both) {
+            self.execute(&first).await?;
+            self.execute("CHECKPOINT").await?;
+            return self.execute(&second).await;
+        }
+        let output = self.execute(sql).await?;
+        match self.state {
+            State::Memtable => {}
+            State::Files | State::Both => drop(self.execute("CHECKPOINT").await?),
+            State::Optimized => drop(self.execute(&format!("OPTIMIZE TABLE {table}")).await?),
+            State::Reopened => self.reopen().await?,
+            State::Registered => {
+                self.exports += 1;
+                let file = format!("'${{DIR}}/export{}.parquet'", self.exports);
+                self.execute(&format!("COPY {table} TO {file}")).await?;
+                self.execute(&format!("TRUNCATE TABLE {table}")).await?;
+                self.execute(&format!("ALTER TABLE {table} ADD FILES {file}")).await?;
+            }
+        }
+        Ok(output)
+    }
+
+    async fn reopen(&mut self) -> Result<(), Error> {
+        self.database.close().await?;
+        self.database = Database::open_with(self.folder.path().join("db"), self.options.clone()).await?;
+        self.session = self.database.session();
+        for set in &self.sets {
+            self.execute(set).await?;
+        }
+        Ok(())
+    }
+}
+
+/// An `INSERT … VALUES` of several rows, as two.
+fn halves(sql: &str) -> Option<[String; 2]> {
+    let statement = Parser::parse_sql(&GenericDialect, sql).ok()?.pop()?;
+    let half = |first: bool| {
+        let mut statement = statement.clone();
+        let Statement::Insert(insert) = &mut statement else { return None };
+        let SetExpr::Values(values) = &mut *insert.source.as_mut()?.body else { return None };
+        let second = values.rows.split_off(values.rows.len() / 2);
+        if !first {
+            values.rows = second;
+        }
+        (!values.rows.is_empty()).then(|| statement.to_string())
+    };
+    Some([half(true)?, half(false)?])
+}
+
+#[async_trait]
+impl AsyncDB for Subject {
+    type Error = Error;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        match sql.split_whitespace().next() {
+            Some("SELECT" | "WITH") => self.query(sql).await,
+            Some("INSERT") => self.insert(sql).await,
+            Some("SET") => self.execute(sql).await.inspect(|_| self.sets.push(sql.to_owned())),
+            _ => self.execute(sql).await,
+        }
+    }
+
+    async fn shutdown(&mut self) {
+        self.database.close().await.unwrap();
+    }
+}
+
+async fn run_scripts(folder: &str, state: State, encoding: Encoding, runs: usize) {
+    let entries = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
+    let scripts = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    let mut failures = Vec::new();
+    for script in scripts {
+        let mut runner = Runner::new(|| Subject::new(state, encoding, runs));
+        failures.extend(runner.run_file_async(script).await.err().map(|error| error.to_string()));
+        runner.shutdown_async().await;
+    }
+    assert!(failures.is_empty(), "in {state:?}, {encoding:?}:\n{}", failures.join("\n"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn statements() {
+    run_scripts("tests/slt", State::Memtable, Encoding::Adaptive, 1).await;
+}
+
+macro_rules! answers {
+    ($($name:ident: $state:ident, $encoding:ident, $runs:literal;)*) => {$(
+        #[tokio::test(flavor = "multi_thread")]
+        async fn $name() {
+            run_scripts("tests/slt/answers", State::$state, Encoding::$encoding, $runs).await;
+        }
+    )*};
+}
+
+answers! {
+    in_the_memtable: Memtable, Adaptive, 10;
+    in_files: Files, Adaptive, 10;
+    in_both: Both, Adaptive, 10;
+    after_optimize: Optimized, Adaptive, 10;
+    after_reopening: Reopened, Adaptive, 10;
+    in_registered_files: Registered, Adaptive, 10;
+    plain: Files, Plain, 3;
+    dictionary: Files, Dictionary, 3;
+    frame_of_reference: Files, FrameOfReference, 3;
+    runs: Files, Runs, 3;
+    bit_packed: Files, BitPacked, 3;
+    fsst: Files, Fsst, 3;
+}
