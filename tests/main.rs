@@ -1,2 +1,5 @@
 mod distributed;
 mod recovery;
+mod differential;
+mod slt;
+mod text;

@@ -100,7 +100,8 @@ impl Subject {
 
     async fn reopen(&mut self) -> Result<(), Error> {
         self.database.close().await?;
-        self.database = Database::open_with(self.folder.path().join("db"), self.options.clone()).await?;
+        self.database =
+            Database::open_with(self.folder.path().join("db"), self.options.clone()).await?;
         self.session = self.database.session();
         for set in &self.sets {
             self.execute(set).await?;

@@ -14,7 +14,9 @@ pub fn rows_as_text(batches: &[RecordBatch]) -> TextRows {
         let columns: Vec<_> = columns.map(Result::unwrap).collect();
         for row in 0..batch.num_rows() {
             let cells = columns.iter().map(|column| column.value(row).to_string());
-            rows.push(cells.map(|cell| if cell.is_empty() { "(empty)".into() } else { cell }).collect());
+            rows.push(
+                cells.map(|cell| if cell.is_empty() { "(empty)".into() } else { cell }).collect(),
+            );
         }
     }
     rows

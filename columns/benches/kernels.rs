@@ -88,14 +88,18 @@ fn aggregate(criterion: &mut Criterion) {
         let windows = thinned(&amounts, windows);
         for (name, grid) in &grids {
             let sum_and_extremes = || {
-                let mut summaries = Summaries::new(amounts.clone(), grid.as_ref().map_or(1, Grid::cells));
+                let mut summaries =
+                    Summaries::new(amounts.clone(), grid.as_ref().map_or(1, Grid::cells));
                 summaries.track_extremes();
                 for rows in windows.iter().map(Selection::rows) {
-                    summaries.update(&rows, grid.as_ref().map(|grid| grid.locate(&rows)).as_deref());
+                    summaries
+                        .update(&rows, grid.as_ref().map(|grid| grid.locate(&rows)).as_deref());
                 }
                 summaries
             };
-            group.bench_function(format!("{name}, {share}"), |bencher| bencher.iter(sum_and_extremes));
+            group.bench_function(format!("{name}, {share}"), |bencher| {
+                bencher.iter(sum_and_extremes)
+            });
         }
     }
 }

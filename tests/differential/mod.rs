@@ -76,7 +76,8 @@ async fn check(seed: u64) {
         // The first run may stream from Parquet, and the second then fills the cache.
         for round in 0..3 {
             if round == 2 {
-                run(&session, &format!("SET fulmar.{} = false", SWITCHES.choose(random).unwrap())).await;
+                run(&session, &format!("SET fulmar.{} = false", SWITCHES.choose(random).unwrap()))
+                    .await;
             }
             let found = sorted(rows_as_text(&run(&session, &sql).await));
             if let Some(difference) = difference(&found, &expected) {

@@ -46,11 +46,16 @@ impl Generator<'_> {
         };
         let calls = named(self.several(4, Self::aggregate), "a").join(", ");
         match self.random.random_range(0..9) {
-            0 => format!("SELECT {} FROM t {filter}", named(self.several(2, Self::key), "k").join(", ")),
+            0 => format!(
+                "SELECT {} FROM t {filter}",
+                named(self.several(2, Self::key), "k").join(", ")
+            ),
             1 => {
                 let (order, limit) = (self.pick(&["", "DESC", "NULLS FIRST"]), self.pick(&[1, 10]));
                 let first = self.pick(&["c0", "c1", "c2"]);
-                format!("SELECT c0, c1, c2 FROM t {filter} ORDER BY {first} {order}, 1, 2, 3 LIMIT {limit}")
+                format!(
+                    "SELECT c0, c1, c2 FROM t {filter} ORDER BY {first} {order}, 1, 2, 3 LIMIT {limit}"
+                )
             }
             2 => format!(
                 "SELECT {calls} FROM t WHERE c0 IN (SELECT c0 FROM t {filter} ORDER BY c2, c0 LIMIT 5)"
@@ -61,7 +66,10 @@ impl Generator<'_> {
                 keys.sort();
                 keys.dedup();
                 let positions = ["1", "2", "3"][..keys.len()].join(", ");
-                format!("SELECT {}, {calls} FROM t {filter} GROUP BY {positions}", named(keys, "k").join(", "))
+                format!(
+                    "SELECT {}, {calls} FROM t {filter} GROUP BY {positions}",
+                    named(keys, "k").join(", ")
+                )
             }
         }
     }
@@ -124,7 +132,9 @@ impl Generator<'_> {
             (4 | 5, Kind::Integer) => format!("{c} % 3 {operator} 1"),
             (6, Kind::Integer) => format!("{c} {operator} c0"),
             (4 | 5, Kind::Time) => format!("date_part('hour', {c}) {operator} 9"),
-            (6, Kind::Time) => format!("date_trunc('hour', {c}) {operator} date_trunc('hour', {a})"),
+            (6, Kind::Time) => {
+                format!("date_trunc('hour', {c}) {operator} date_trunc('hour', {a})")
+            }
             (4..7, Kind::Boolean) => format!("{not}{c}"),
             (7, _) => format!("{a} {operator} {c}"),
             _ => format!("{c} {operator} {a}"),
@@ -166,6 +176,10 @@ impl Generator<'_> {
             9 if kind != Kind::Float => return format!("count(DISTINCT {c})"),
             _ => format!("{}({c})", self.pick(&["min", "max"])),
         };
-        if self.random.random_bool(0.15) { format!("{call} FILTER (WHERE {})", self.test()) } else { call }
+        if self.random.random_bool(0.15) {
+            format!("{call} FILTER (WHERE {})", self.test())
+        } else {
+            call
+        }
     }
 }

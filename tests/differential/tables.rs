@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, ListArray, RecordBatch, StringArray};
+use datafusion::arrow::array::{
+    ArrayRef, Float64Array, Int64Array, ListArray, RecordBatch, StringArray,
+};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int32Type, TimeUnit};
 use rand::Rng;
@@ -88,10 +90,13 @@ fn column(random: &mut StdRng, kind: Kind, rows: usize) -> ArrayRef {
         }
         Kind::Float => {
             let quarters = numbers(random, rows, few_or_many);
-            let floats: Float64Array = quarters.iter().map(|n| Some((*n)? as f64 / 4.0 - 0.5)).collect();
+            let floats: Float64Array =
+                quarters.iter().map(|n| Some((*n)? as f64 / 4.0 - 0.5)).collect();
             cast(&floats, [DataType::Float32, DataType::Float64].choose(random).unwrap()).unwrap()
         }
-        Kind::Decimal => integers(numbers(random, rows, few_or_many), 3, -9, DataType::Decimal128(20, 2)),
+        Kind::Decimal => {
+            integers(numbers(random, rows, few_or_many), 3, -9, DataType::Decimal128(20, 2))
+        }
         Kind::Boolean => integers(numbers(random, rows, 2), 1, 0, DataType::Boolean),
         Kind::Text => {
             let stems = ["", "a", "Ab", "abc", "é", "a string too long to be held inline "];
@@ -99,7 +104,8 @@ fn column(random: &mut StdRng, kind: Kind, rows: usize) -> ArrayRef {
                 0 => stems[n as usize].to_owned(),
                 suffix => format!("{}{suffix}", stems[n as usize % 6]),
             };
-            let words: StringArray = numbers(random, rows, few_or_many).iter().map(|n| n.map(word)).collect();
+            let words: StringArray =
+                numbers(random, rows, few_or_many).iter().map(|n| n.map(word)).collect();
             let types = [DataType::Utf8, DataType::Utf8View, DataType::LargeUtf8];
             cast(&words, types.choose(random).unwrap()).unwrap()
         }
@@ -111,17 +117,33 @@ fn column(random: &mut StdRng, kind: Kind, rows: usize) -> ArrayRef {
             // Before the epoch; and over the spring and the autumn changes of the clocks.
             let start_s = *[-200_000, 1_741_000_000, 1_759_000_000].choose(random).unwrap();
             let span_s = *[5_000, 400_000, 4_000_000].choose(random).unwrap();
-            let units = [(TimeUnit::Millisecond, 1_000), (TimeUnit::Microsecond, 1_000_000), (TimeUnit::Nanosecond, 1_000_000_000)];
+            let units = [
+                (TimeUnit::Millisecond, 1_000),
+                (TimeUnit::Microsecond, 1_000_000),
+                (TimeUnit::Nanosecond, 1_000_000_000),
+            ];
             let (unit, per_second) = *units.choose(random).unwrap();
             let step = *[1, per_second, 60 * per_second].choose(random).unwrap();
-            let zones = [None, Some("UTC"), Some("+05:45"), Some("America/New_York"), Some("Australia/Lord_Howe")];
+            let zones = [
+                None,
+                Some("UTC"),
+                Some("+05:45"),
+                Some("America/New_York"),
+                Some("Australia/Lord_Howe"),
+            ];
             let to = DataType::Timestamp(unit, zones.choose(random).unwrap().map(Into::into));
-            integers(numbers(random, rows, span_s * per_second / step), step, start_s * per_second, to)
+            integers(
+                numbers(random, rows, span_s * per_second / step),
+                step,
+                start_s * per_second,
+                to,
+            )
         }
         Kind::List => {
             let lengths = numbers(random, rows, 5);
             let mut item = |_| random.random_bool(0.9).then(|| random.random_range(0..12));
-            let lists = lengths.iter().map(|length| Some(Vec::from_iter((0..(*length)?).map(&mut item))));
+            let lists =
+                lengths.iter().map(|length| Some(Vec::from_iter((0..(*length)?).map(&mut item))));
             Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists.collect::<Vec<_>>()))
         }
     }

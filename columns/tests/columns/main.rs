@@ -147,7 +147,9 @@ fn a_cell_holds_one_value_or_one_bucket() {
         rows.truncate(500);
         let found = values_of(&grid.values(&grid.locate(&Rows::Listed(rows.clone())))[0]);
         let bucket = |value: &Option<Value>| match width {
-            Some(width) => value.as_ref().map(|v| Value::Ordinal(ordinal(v).div_euclid(width.into()))),
+            Some(width) => {
+                value.as_ref().map(|v| Value::Ordinal(ordinal(v).div_euclid(width.into())))
+            }
             None => value.clone(),
         };
         for (&row, found) in rows.iter().zip(&found) {
@@ -204,6 +206,7 @@ fn a_later_sort_column_is_sought_when_the_first_has_few_values() {
     let column = Column::encode(&array, Encoding::Adaptive);
     let coded = column.coded().unwrap();
     let set = ValueSet::of(Intervals::of_sorted(ValueSet::equals_of(&array, 42)));
-    let found = coded.seek(&coded.codes_of(&set), &Intervals::of_sorted(std::iter::once(0..30_000)));
+    let found =
+        coded.seek(&coded.codes_of(&set), &Intervals::of_sorted(std::iter::once(0..30_000)));
     assert_eq!(Vec::from_iter(found.ranges()), [42..43, 10_042..10_043, 20_042..20_043]);
 }

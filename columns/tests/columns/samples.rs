@@ -18,7 +18,8 @@ const ROWS: usize = 8192 + 1100;
 pub fn all(random: &mut StdRng) -> Vec<ArrayRef> {
     let mut arrays: Vec<ArrayRef> = Vec::new();
     for bits in [0, 1, 7, 8, 13, 16, 24, 32, 33, 40, 48, 55] {
-        let mut values = Vec::from_iter((0..ROWS).map(|_| random.random_range(0..1i64 << bits) * 3 - 99));
+        let mut values =
+            Vec::from_iter((0..ROWS).map(|_| random.random_range(0..1i64 << bits) * 3 - 99));
         if bits % 3 == 1 {
             values.chunks_mut(4000).for_each(<[_]>::sort_unstable);
         }
@@ -44,7 +45,12 @@ pub fn all(random: &mut StdRng) -> Vec<ArrayRef> {
         Arc::new(UInt64Array::from(vec![5, u64::MAX, u64::MAX - 1, 1])),
         Arc::new(Decimal128Array::from(vec![1, -(10i128.pow(37)), 10i128.pow(37), 5])),
         Arc::new(Float64Array::from_iter_values(floats.into_iter().cycle().take(100))),
-        Arc::new(ListArray::new(item.clone(), OffsetBuffer::from_lengths(lengths), many.clone(), None)),
+        Arc::new(ListArray::new(
+            item.clone(),
+            OffsetBuffer::from_lengths(lengths),
+            many.clone(),
+            None,
+        )),
         Arc::new(StructArray::from(vec![(item, few)])),
     ]);
     let with_nulls = |array: &ArrayRef| {
