@@ -6,9 +6,11 @@
 use arrow::array::ArrayRef;
 
 use crate::codes::{Codes, lay_out};
+use crate::cracking::Cracks;
 use crate::encodings::dictionary::Dictionary;
 use crate::encodings::frame::Frame;
-use crate::lanes::Lanes;
+use crate::kernels::filter;
+use crate::lanes::{Lanes, with_lanes};
 use crate::selection::WORD_ROWS;
 use crate::skipping::{BLOCK_ROWS, Landmarks};
 use crate::{CodeSet, Encoding, Selection, Value, ValueSet, Verdict};
@@ -20,6 +22,30 @@ pub(crate) enum Meaning {
     Dictionary(Dictionary),
 }
 
+impl Meaning {
+    fn has_nulls(&self) -> bool {
+        match self {
+            Self::Frame(frame) => frame.has_nulls,
+            Self::Dictionary(dictionary) => dictionary.has_nulls(),
+        }
+    }
+
+    /// Every code is below this.
+    pub(crate) fn code_count(&self) -> u64 {
+        match self {
+            Self::Frame(frame) => frame.code_count,
+            Self::Dictionary(dictionary) => dictionary.entries.len() as u64,
+        }
+    }
+
+    pub(crate) fn values(&self, codes: &Lanes) -> ArrayRef {
+        match self {
+            Self::Frame(frame) => frame.values(codes),
+            Self::Dictionary(dictionary) => dictionary.values(codes),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Coded {
     pub(crate) rows: usize,
@@ -28,33 +54,29 @@ pub struct Coded {
     /// Every code is below this.
     pub(crate) code_count: u64,
     pub(crate) landmarks: Landmarks,
+    pub(crate) cracks: Cracks,
 }
 
 impl Coded {
     pub(crate) fn new(meaning: Meaning, codes: &[u64], encoding: Encoding) -> Self {
-        let code_count = match &meaning {
-            Meaning::Frame(frame) => frame.code_count,
-            Meaning::Dictionary(dictionary) => dictionary.entries.len() as u64,
-        };
+        let code_count = meaning.code_count();
         Self {
             rows: codes.len(),
             codes: lay_out(codes, code_count, encoding),
+            landmarks: Landmarks::new(codes, meaning.has_nulls()),
             meaning,
             code_count,
-            landmarks: Landmarks::new(codes),
+            cracks: Cracks::default(),
         }
     }
 
     pub fn has_nulls(&self) -> bool {
-        match &self.meaning {
-            Meaning::Frame(frame) => frame.has_nulls,
-            Meaning::Dictionary(dictionary) => dictionary.has_nulls(),
-        }
+        self.meaning.has_nulls()
     }
 
     /// About how many bytes a filter reads for each row.
     pub fn bytes_per_row(&self) -> f32 {
-        self.codes.memory_bytes() as f32 / self.rows as f32
+        self.codes.filtered_bytes() as f32 / self.rows as f32
     }
 
     /// Whether the sum of the codes gives the exact sum of the values.
@@ -89,6 +111,10 @@ impl Coded {
     /// Drops the selected rows whose codes are not in the set. With `zone_maps`, blocks that match
     /// wholly or not at all are not read.
     pub fn keep(&self, set: &CodeSet, selection: &mut Selection, zone_maps: bool) {
+        if let Some(rows) = &selection.list {
+            let lanes = self.codes.read(rows);
+            return with_lanes!(&lanes, codes => filter::keep(codes, set, &mut selection.words));
+        }
         let (mut row, mut rest) = (selection.start, &mut selection.words[..]);
         while !rest.is_empty() {
             let in_block = (BLOCK_ROWS - row % BLOCK_ROWS) / WORD_ROWS;
@@ -104,10 +130,7 @@ impl Coded {
     }
 
     pub(crate) fn values(&self, codes: &Lanes) -> ArrayRef {
-        match &self.meaning {
-            Meaning::Frame(frame) => frame.values(codes),
-            Meaning::Dictionary(dictionary) => dictionary.values(codes),
-        }
+        self.meaning.values(codes)
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
@@ -115,7 +138,8 @@ impl Coded {
             Meaning::Frame(_) => 0,
             Meaning::Dictionary(dictionary) => dictionary.entries.get_array_memory_size(),
         };
-        size_of::<Self>() + entries + self.codes.memory_bytes() + self.landmarks.memory_bytes()
+        let aids = self.landmarks.memory_bytes() + self.cracks.memory_bytes();
+        size_of::<Self>() + entries + self.codes.memory_bytes() + aids
     }
 
     pub(crate) fn describe(&self) -> String {

@@ -12,7 +12,7 @@ use arrow::array::ArrayRef;
 use crate::coded::Meaning;
 use crate::kernels::filter;
 use crate::lanes::{Lane, Lanes, map, vectorized, with_lanes};
-use crate::selection::{WORD_ROWS, retain};
+use crate::selection::retain;
 use crate::{CodeSet, Coded, Rows, Selection, ValueSet};
 
 /// One column of a grid.
@@ -155,6 +155,15 @@ impl Grid {
         cells
     }
 
+    /// The cell of all the rows of a block, if they share one.
+    pub fn locate_block(&self, block: usize) -> Option<u32> {
+        self.axes.iter().try_fold(0, |cell, axis| {
+            let mut places = Vec::new();
+            axis.extend(&axis.column.landmarks.blocks[block].bounds(), &mut places);
+            (places[0] == places[1]).then(|| cell * axis.places() as u32 + places[0])
+        })
+    }
+
     /// For each axis, a value from each of these cells.
     pub fn values(&self, cells: &[u32]) -> Vec<ArrayRef> {
         let mut stride = self.cells as u32;
@@ -177,9 +186,8 @@ impl Grid {
     pub fn keep(&self, set: &CodeSet, selection: &mut Selection) {
         let span = selection.span();
         // Placing the rows in between as well is quicker than picking out a good part of them.
-        if 4 * selection.count() > span.len() {
-            let mut cells = self.locate(&Rows::Range(selection.start..span.end));
-            cells.resize(selection.words.len() * WORD_ROWS, 0);
+        if selection.list.is_none() && 4 * selection.count() > span.len() {
+            let cells = self.locate(&Rows::Range(selection.start..span.end));
             return filter::keep(&cells, set, &mut selection.words);
         }
         let mut cells = self.locate(&selection.rows()).into_iter().map(|cell| cell as usize);

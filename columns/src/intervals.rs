@@ -12,6 +12,13 @@ pub enum Verdict {
     All,
 }
 
+impl Verdict {
+    /// The verdict on these rows and the other's together.
+    pub(crate) fn with(self, other: Self) -> Self {
+        if self == other { self } else { Self::Some }
+    }
+}
+
 /// A union of half-open intervals.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Intervals<T> {

@@ -1,10 +1,12 @@
 //! Which rows of a segment a step works on.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray};
 use arrow::buffer::BooleanBuffer;
 use fearless_simd::prelude::*;
+use roaring::RoaringBitmap;
 
 use crate::lanes::vectorized;
 
@@ -58,11 +60,13 @@ impl Rows {
     }
 }
 
-/// One bit for each row of a stretch of a segment.
+/// One bit for each row of a stretch of a segment, or of a list of its rows.
 #[derive(Clone, Debug)]
 pub struct Selection {
-    /// The row of the first bit, a multiple of [`WORD_ROWS`].
+    /// The row of the first bit, a multiple of [`WORD_ROWS`]. Zero with a list.
     pub(crate) start: usize,
+    /// The rows that the bits stand for, where they are too scattered for a stretch.
+    pub(crate) list: Option<Arc<Rows>>,
     pub(crate) words: Vec<u64>,
 }
 
@@ -75,22 +79,25 @@ impl Selection {
         for range in ranges {
             fill(&mut words, range.start - start..range.end - start, true);
         }
-        Self { start, words }
+        Self { start, list: None, words }
+    }
+
+    /// Selects these rows, which ascend.
+    pub fn of_list(rows: Vec<u32>) -> Self {
+        let all = Self::of(std::slice::from_ref(&(0..rows.len())));
+        Self { list: Some(Arc::new(Rows::Listed(rows))), ..all }
     }
 
     pub fn count(&self) -> usize {
         vectorized!(count(&self.words))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.words.iter().all(|&word| word == 0)
+    /// Adds the rows of another selection over the same rows.
+    pub fn add(&mut self, other: &Self) {
+        self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours |= theirs);
     }
 
-    pub fn clear(&mut self) {
-        self.words.fill(0);
-    }
-
-    /// Drops the rows of another selection over the same stretch.
+    /// Drops the rows of another selection over the same rows.
     pub fn remove(&mut self, other: &Self) {
         self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours &= !theirs);
     }
@@ -106,6 +113,24 @@ impl Selection {
         }
     }
 
+    /// Keeps the rows that are in the set.
+    pub fn keep_in(&mut self, set: &RoaringBitmap) {
+        if let Some(Rows::Listed(list)) = self.list.as_deref() {
+            return retain(&mut self.words, |at| set.contains(list[at]));
+        }
+        let (start, end) = (self.start as u32, (self.start + self.words.len() * WORD_ROWS) as u32);
+        let mut members = vec![0u64; self.words.len()];
+        set.range(start..end).map(|row| (row - start) as usize).for_each(|at| {
+            members[at / WORD_ROWS] |= 1 << (at % WORD_ROWS);
+        });
+        self.words.iter_mut().zip(members).for_each(|(word, members)| *word &= members);
+    }
+
+    /// Whether each of the first `rows` bits is set.
+    pub fn into_mask(self, rows: usize) -> BooleanArray {
+        BooleanBuffer::new(self.words.into(), 0, rows).into()
+    }
+
     pub fn rows(&self) -> Rows {
         self.as_range().map_or_else(
             || {
@@ -117,7 +142,7 @@ impl Selection {
         )
     }
 
-    /// From the first selected row to the last.
+    /// From the first selected row to the last, unless it has a list.
     pub(crate) fn span(&self) -> Range<usize> {
         let first = self.words.iter().position(|&word| word != 0);
         let last = self.words.iter().rposition(|&word| word != 0);
@@ -129,15 +154,19 @@ impl Selection {
 
     /// The selected rows, if there is no gap between them.
     pub fn as_range(&self) -> Option<Range<usize>> {
-        Some(self.span()).filter(|span| span.len() == self.count())
+        self.list.is_none().then(|| self.span()).filter(|span| span.len() == self.count())
     }
 
     pub fn append_to(&self, rows: &mut Vec<u32>) {
-        vectorized!(simd => self.list(simd, rows));
+        let known = rows.len();
+        vectorized!(simd => self.append_bits(simd, rows));
+        if let Some(Rows::Listed(list)) = self.list.as_deref() {
+            rows[known..].iter_mut().for_each(|at| *at = list[*at as usize]);
+        }
     }
 
     #[inline(always)]
-    fn list<S: Simd>(&self, simd: S, rows: &mut Vec<u32>) {
+    fn append_bits<S: Simd>(&self, simd: S, rows: &mut Vec<u32>) {
         let count = count(&self.words);
         let firsts = (self.start as u32..).step_by(WORD_ROWS);
         // With hardly a row to a word, most vectors would come out empty.

@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use crate::intervals::partition_point;
+use crate::kernels::summary::Summary;
 use crate::{CodeSet, Coded, Intervals, Verdict};
 
 /// The rows under one zone map.
@@ -21,22 +22,36 @@ const ROWS_PER_DESCENT_MIN: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Landmarks {
-    /// Each block's lowest and highest code.
-    blocks: Vec<(u64, u64)>,
+    pub(crate) blocks: Vec<Block>,
     /// The rows whose code is below that of the row before. `None` if they are many.
     descents: Option<Vec<u32>>,
 }
 
+#[derive(Debug)]
+pub(crate) struct Block {
+    lowest: u64,
+    pub(crate) summary: Summary,
+}
+
+impl Block {
+    /// The lowest and the highest code.
+    pub(crate) fn bounds(&self) -> [u64; 2] {
+        [self.lowest, self.summary.max]
+    }
+}
+
 impl Landmarks {
-    pub(crate) fn new(codes: &[u64]) -> Self {
-        let bounds = |block: &[u64]| {
-            block.iter().fold((u64::MAX, 0), |(min, max), &code| (min.min(code), max.max(code)))
+    pub(crate) fn new(codes: &[u64], has_nulls: bool) -> Self {
+        let block = |codes: &[u64]| {
+            let summary = Summary::of(codes, has_nulls);
+            let no_null = summary.count == codes.len() as u64;
+            Block { lowest: if no_null { summary.min + u64::from(has_nulls) } else { 0 }, summary }
         };
         let most = codes.len() / ROWS_PER_DESCENT_MIN;
         let descents = (1..codes.len()).filter(|&row| codes[row] < codes[row - 1]);
         let descents: Vec<_> = descents.take(most + 1).map(|row| row as u32).collect();
         Self {
-            blocks: codes.chunks(BLOCK_ROWS).map(bounds).collect(),
+            blocks: codes.chunks(BLOCK_ROWS).map(block).collect(),
             descents: (descents.len() <= most).then_some(descents),
         }
     }
@@ -46,7 +61,7 @@ impl Landmarks {
     }
 
     pub(crate) fn judge_block(&self, block: usize, set: &CodeSet) -> Verdict {
-        let (min, max) = &self.blocks[block];
+        let [min, max] = &self.blocks[block].bounds();
         set.codes.judge(Some(min), Some(max))
     }
 }

@@ -66,23 +66,24 @@ impl ValueSet {
         if results.contains(&Some(deciding)) { Some(deciding) } else { results[0].and(results[1]) }
     }
 
-    /// Whether a row in a zone of a column of this type could be in the set.
-    pub fn may_match(&self, zone: &Zone, data_type: &DataType) -> bool {
-        (zone.may_hold_nulls && self.holds_null())
-            || (zone.may_hold_values && self.meets(zone.min.as_ref(), zone.max.as_ref()))
-            || (zone.may_hide_nan && self.holds_nan(data_type))
+    /// How many of the rows in a zone of a column of this type are in the set.
+    pub fn judge(&self, zone: &Zone, data_type: &DataType) -> Verdict {
+        let of_nulls = if self.holds_null() { Verdict::All } else { Verdict::None };
+        let of_values = || self.values.judge(zone.min.as_ref(), zone.max.as_ref());
+        let verdicts = [
+            zone.may_hold_nulls.then_some(of_nulls),
+            zone.may_hold_values.then(of_values),
+            zone.may_hide_nan.then(|| self.judge_nan(data_type)),
+        ];
+        verdicts.into_iter().flatten().reduce(Verdict::with).unwrap_or(Verdict::None)
     }
 
-    fn meets(&self, min: Option<&Value>, max: Option<&Value>) -> bool {
-        self.values.judge(min, max) != Verdict::None
-    }
-
-    fn holds_nan(&self, data_type: &DataType) -> bool {
-        let (lowest, highest) = match data_type {
-            DataType::Float32 => (f32::NEG_INFINITY.ordinal(), f32::INFINITY.ordinal()),
-            _ => (f64::NEG_INFINITY.ordinal(), f64::INFINITY.ordinal()),
+    /// NaN sorts above every number, since its sign is dropped wherever it is stored or read.
+    fn judge_nan(&self, data_type: &DataType) -> Verdict {
+        let infinity = match data_type {
+            DataType::Float32 => f32::INFINITY.ordinal(),
+            _ => f64::INFINITY.ordinal(),
         };
-        self.meets(None, Some(&Value::Ordinal(lowest - 1)))
-            || self.meets(Some(&Value::Ordinal(highest + 1)), None)
+        self.values.judge(Some(&Value::Ordinal(infinity + 1)), None)
     }
 }

@@ -3,12 +3,12 @@
 //! A column gets in the second time that a query needs it, so a one-off read leaves the working set
 //! alone. So does a scan too large for the cache, which only takes room that is free.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrow::array::ArrayRef;
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_datafusion_err};
 use fulmar_catalog::{ColumnId, FileId};
 use fulmar_columns::{Column, Encoding};
 use quick_cache::sync::{Cache, DefaultLifecycle};
@@ -28,6 +28,43 @@ pub(crate) struct ColumnKey {
     pub(crate) column: ColumnId,
 }
 
+/// What is held of a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Item {
+    Column,
+    IndexPart {
+        offset: u64,
+        length: u64,
+    },
+    /// Only while it is being saved, or if it cannot be.
+    WholeIndex,
+}
+
+/// Something that the cache can hold.
+pub(crate) trait Weigh: Any + Send + Sync {
+    /// In bytes.
+    fn weight(&self) -> usize;
+}
+
+impl Weigh for Column {
+    fn weight(&self) -> usize {
+        self.memory_bytes()
+    }
+}
+
+#[derive(Clone)]
+struct Entry {
+    value: Arc<dyn Any + Send + Sync>,
+    /// Fixed while it is held, although cracking makes a column grow.
+    bytes: u64,
+}
+
+impl Entry {
+    fn new<T: Weigh>(value: Arc<T>) -> Self {
+        Self { bytes: ENTRY_BYTES + value.weight() as u64, value }
+    }
+}
+
 /// Names one execution of one scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RunId(u64);
@@ -39,9 +76,9 @@ impl RunId {
     }
 }
 
-/// Holds encoded columns of files, up to a number of bytes.
+/// Holds encoded columns of files and parts of their indexes, up to a number of bytes.
 pub struct ColumnCache {
-    columns: Cache<ColumnKey, Arc<Column>, ByBytes>,
+    entries: Cache<(ColumnKey, Item), Entry, ByBytes>,
     /// By which scan each was last read, since one scan may read a part in several slices.
     read_once: Cache<ColumnKey, RunId>,
     encoding: Encoding,
@@ -62,9 +99,9 @@ pub struct CacheStatistics {
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<ColumnKey, Arc<Column>> for ByBytes {
-    fn weight(&self, _: &ColumnKey, column: &Arc<Column>) -> u64 {
-        ENTRY_BYTES + column.memory_bytes() as u64
+impl Weighter<(ColumnKey, Item), Entry> for ByBytes {
+    fn weight(&self, _: &(ColumnKey, Item), entry: &Entry) -> u64 {
+        entry.bytes
     }
 }
 
@@ -79,7 +116,7 @@ impl ColumnCache {
             .expect("both capacities are set");
         let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
         Self {
-            columns: Cache::with_options(options, ByBytes, hasher, lifecycle),
+            entries: Cache::with_options(options, ByBytes, hasher, lifecycle),
             read_once: Cache::new(READ_ONCE_MAX),
             encoding,
             hits: AtomicU64::new(0),
@@ -89,18 +126,31 @@ impl ColumnCache {
 
     pub fn statistics(&self) -> CacheStatistics {
         CacheStatistics {
-            capacity_bytes: self.columns.capacity(),
-            used_bytes: self.columns.weight(),
-            entries: self.columns.len() as u64,
+            capacity_bytes: self.entries.capacity(),
+            used_bytes: self.entries.weight(),
+            entries: self.entries.len() as u64,
             hits: self.hits.load(Relaxed),
             misses: self.misses.load(Relaxed),
         }
     }
 
-    pub(crate) fn get(&self, key: &ColumnKey) -> Option<Arc<Column>> {
-        let column = self.columns.get(key);
-        if column.is_some() { &self.hits } else { &self.misses }.fetch_add(1, Relaxed);
-        column
+    pub(crate) fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    pub(crate) fn get<T: Weigh>(&self, key: ColumnKey, item: Item) -> Option<Arc<T>> {
+        let value = self.entries.get(&(key, item)).and_then(|entry| entry.value.downcast().ok());
+        if value.is_some() { &self.hits } else { &self.misses }.fetch_add(1, Relaxed);
+        value
+    }
+
+    pub(crate) fn insert<T: Weigh>(&self, key: ColumnKey, item: Item, value: Arc<T>) -> Arc<T> {
+        self.entries.insert((key, item), Entry::new(value.clone()));
+        value
+    }
+
+    pub(crate) fn remove(&self, key: ColumnKey, item: Item) {
+        self.entries.remove(&(key, item));
     }
 
     /// Notes that a query has read the column from its file.
@@ -114,18 +164,27 @@ impl ColumnCache {
 
     /// Whether to take in about `bytes` for a scan that would like `scan_bytes` in all.
     pub(crate) fn has_room(&self, bytes: u64, scan_bytes: u64) -> bool {
-        let capacity = self.columns.capacity();
-        scan_bytes <= capacity / 2 || self.columns.weight() + bytes <= capacity
+        scan_bytes <= self.entries.capacity() / 2 || self.has_free(bytes)
     }
 
-    /// The column, which is read and encoded unless another query is already doing so.
-    pub(crate) async fn load(
+    pub(crate) fn has_free(&self, bytes: u64) -> bool {
+        self.entries.weight() + bytes <= self.entries.capacity()
+    }
+
+    pub(crate) fn has_capacity(&self) -> bool {
+        self.entries.capacity() > 0
+    }
+
+    /// The item, which is made unless it is held or another query is already making it.
+    pub(crate) async fn load<T: Weigh>(
         &self,
-        key: &ColumnKey,
-        read: impl Future<Output = Result<ArrayRef>>,
-    ) -> Result<Arc<Column>> {
-        let encode = async { Ok(Arc::new(Column::encode(&read.await?, self.encoding))) };
-        self.columns.get_or_insert_async(key, encode).await
+        key: ColumnKey,
+        item: Item,
+        make: impl Future<Output = Result<T>>,
+    ) -> Result<Arc<T>> {
+        let make = async { make.await.map(|value| Entry::new(Arc::new(value))) };
+        let entry = self.entries.get_or_insert_async(&(key, item), make).await?;
+        entry.value.downcast().map_err(|_| internal_datafusion_err!("{item:?} has another type"))
     }
 }
 

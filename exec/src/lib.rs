@@ -5,6 +5,7 @@ mod cache;
 pub mod files;
 mod filter;
 mod formula;
+mod index;
 mod piece;
 mod pruning;
 mod scan;
@@ -14,7 +15,10 @@ mod source;
 
 pub use aggregate::ScanAggregateExec;
 pub use cache::{CacheStatistics, ColumnCache};
+pub use filter::tests_membership;
 pub use fulmar_columns::Encoding;
+pub use fulmar_columns::inverted::covers as is_indexed;
+pub use index::indexes_of;
 pub use scan::{ScanExec, ScanSpec, Shard, SharedSnapshot};
 pub use segment::MemorySegment;
 pub use settings::Settings;

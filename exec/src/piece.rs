@@ -4,7 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use fulmar_catalog::FileId;
 use fulmar_columns::{Coded, Column, Rows};
+use roaring::RoaringBitmap;
+
+use crate::filter::Filter;
 
 /// Part of a memtable, of a cached file, or of a file that is being streamed.
 #[derive(Debug)]
@@ -13,6 +17,12 @@ pub(crate) struct Piece {
     columns: Vec<Option<Arc<Column>>>,
     /// The rows to scan. The columns may hold more.
     pub(crate) rows: Range<usize>,
+    /// Those of them that indexes allow.
+    pub(crate) allowed: Option<Arc<RoaringBitmap>>,
+    /// What is left to test of those.
+    pub(crate) filter: Arc<Filter>,
+    /// The file and its row where cached columns start.
+    pub(crate) origin: Option<(FileId, u64)>,
 }
 
 impl Piece {
@@ -21,17 +31,18 @@ impl Piece {
         positions: &[usize],
         columns: impl IntoIterator<Item = Arc<Column>>,
         rows: Range<usize>,
+        filter: Arc<Filter>,
     ) -> Self {
         let mut placed = vec![None; positions.last().map_or(0, |last| last + 1)];
         for (&position, column) in positions.iter().zip(columns) {
             placed[position] = Some(column);
         }
-        Self { columns: placed, rows }
+        Self { columns: placed, rows, allowed: None, filter, origin: None }
     }
 
-    pub(crate) fn plain(positions: &[usize], batch: &RecordBatch) -> Self {
+    pub(crate) fn plain(positions: &[usize], batch: &RecordBatch, filter: Arc<Filter>) -> Self {
         let columns = batch.columns().iter().map(|array| Arc::new(Column::Plain(array.clone())));
-        Self::new(positions, columns, 0..batch.num_rows())
+        Self::new(positions, columns, 0..batch.num_rows(), filter)
     }
 
     pub(crate) fn column(&self, position: usize) -> &Arc<Column> {

@@ -1,40 +1,50 @@
-//! The part of a filter that zone maps can answer.
+//! What zone maps can tell of a filter.
 
-use arrow::datatypes::DataType;
+use std::sync::Arc;
+
 use fulmar_catalog::{ColumnId, DataFile, Definition, Zone};
-use fulmar_columns::ValueSet;
+use fulmar_columns::Verdict;
+use itertools::Itertools;
 
 use crate::files::ZoneTest;
-use crate::filter::{Connective, Filter};
+use crate::filter::{Filter, Leaf, Tree};
 
-/// Rules out files, row groups and pages.
-#[derive(Debug)]
-pub(crate) struct Pruning {
-    columns: Vec<ColumnId>,
-    root: Node,
+/// How many of the rows under some zones pass a test.
+fn judge<'a>(leaf: &Leaf, definition: &Definition, zone: impl Fn(ColumnId) -> &'a Zone) -> Verdict {
+    leaf.values().map_or(Verdict::Some, |(position, values)| {
+        let column = &definition.columns[*position];
+        values.judge(zone(column.id), column.field.data_type())
+    })
 }
 
-#[derive(Debug)]
-enum Node {
-    Join(Connective, Vec<Node>),
-    /// `zone` is an index into the columns.
-    Test {
-        zone: usize,
-        values: ValueSet,
-        data_type: DataType,
-    },
+pub(crate) fn may_match(filter: &Filter, definition: &Definition, file: &DataFile) -> bool {
+    filter.may_keep(&|leaf| judge(leaf, definition, |id| file.zone(id)) != Verdict::None)
+}
+
+/// The filter without the tests that the file's zones settle, whose columns then need no reading.
+pub(crate) fn specialise(filter: &Filter, definition: &Definition, file: &DataFile) -> Filter {
+    filter.map(&mut |leaf| match judge(leaf, definition, |id| file.zone(id)) {
+        Verdict::None => Tree::NOTHING,
+        Verdict::Some => Tree::Leaf(leaf.clone()),
+        Verdict::All => Tree::EVERYTHING,
+    })
+}
+
+/// Rules out row groups and pages.
+pub(crate) struct Pruning {
+    filter: Filter,
+    definition: Arc<Definition>,
+    columns: Vec<ColumnId>,
 }
 
 impl Pruning {
     /// `None` if no zone could rule anything out.
-    pub(crate) fn new(filter: &Filter, definition: &Definition) -> Option<Self> {
-        let mut columns = Vec::new();
-        let root = Node::new(filter, definition, &mut columns)?;
-        Some(Self { columns, root })
-    }
-
-    pub(crate) fn may_match_file(&self, file: &DataFile) -> bool {
-        self.root.may_match(&|zone| file.zone(self.columns[zone]))
+    pub(crate) fn new(filter: Filter, definition: Arc<Definition>) -> Option<Self> {
+        let tested = filter.leaves().into_iter().filter_map(Leaf::values);
+        let columns =
+            tested.map(|(position, _)| definition.columns[*position].id).unique().collect();
+        let prunes = !filter.may_keep(&|leaf| leaf.values().is_none());
+        prunes.then_some(Self { filter, definition, columns })
     }
 }
 
@@ -44,38 +54,9 @@ impl ZoneTest for Pruning {
     }
 
     fn may_match(&self, zones: &[&Zone]) -> bool {
-        self.root.may_match(&|zone| zones[zone])
-    }
-}
-
-impl Node {
-    fn new(filter: &Filter, definition: &Definition, columns: &mut Vec<ColumnId>) -> Option<Self> {
-        match filter {
-            Filter::Join(connective, children) => {
-                let nodes = children.iter().map(|child| Self::new(child, definition, columns));
-                let nodes: Vec<_> = match connective {
-                    Connective::And => nodes.flatten().collect(),
-                    Connective::Or => nodes.collect::<Option<_>>()?,
-                };
-                (!nodes.is_empty()).then_some(Self::Join(*connective, nodes))
-            }
-            Filter::Test(test) => {
-                let (position, values) = test.values.clone()?;
-                let column = &definition.columns[position];
-                let zone = columns.iter().position(|&id| id == column.id).unwrap_or_else(|| {
-                    columns.push(column.id);
-                    columns.len() - 1
-                });
-                Some(Self::Test { zone, values, data_type: column.field.data_type().clone() })
-            }
-        }
-    }
-
-    fn may_match<'a>(&self, zone_at: &impl Fn(usize) -> &'a Zone) -> bool {
-        match self {
-            Self::Join(Connective::And, all) => all.iter().all(|node| node.may_match(zone_at)),
-            Self::Join(Connective::Or, any) => any.iter().any(|node| node.may_match(zone_at)),
-            Self::Test { zone, values, data_type } => values.may_match(zone_at(*zone), data_type),
-        }
+        const UNKNOWN: &Zone = &Zone::UNKNOWN;
+        let zone =
+            |id| self.columns.iter().position(|&one| one == id).map_or(UNKNOWN, |at| zones[at]);
+        self.filter.may_keep(&|leaf| judge(leaf, &self.definition, zone) != Verdict::None)
     }
 }

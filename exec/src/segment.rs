@@ -1,17 +1,23 @@
 //! Rows held in memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::error::ArrowError;
+use bytes::Bytes;
 use fulmar_catalog::{ColumnDefinition, ColumnId, Definition};
-use fulmar_columns::{Column, Encoding};
+use fulmar_columns::{Column, Encoding, inverted};
+
+/// Fewer rows are quicker to test than to look up.
+const INDEXED_ROWS_MIN: usize = 2048;
 
 /// Some rows of a memtable.
 #[derive(Debug)]
 pub struct MemorySegment {
     rows: usize,
     columns: Vec<(ColumnId, Arc<Column>)>,
+    /// The inverted index of each column that can have one, once a query has asked for it.
+    indexes: Vec<(ColumnId, OnceLock<Bytes>)>,
 }
 
 impl MemorySegment {
@@ -20,7 +26,11 @@ impl MemorySegment {
         let columns = definition.columns.iter().zip(batch.columns());
         let columns =
             columns.map(|(column, array)| (column.id, Arc::new(Column::encode(array, encoding))));
-        Self { rows: batch.num_rows(), columns: columns.collect() }
+        let indexed = definition.columns.iter().filter(|column| {
+            batch.num_rows() >= INDEXED_ROWS_MIN && inverted::covers(column.field.data_type())
+        });
+        let indexes = indexed.map(|column| (column.id, OnceLock::new())).collect();
+        Self { rows: batch.num_rows(), columns: columns.collect(), indexes }
     }
 
     pub fn rows(&self) -> usize {
@@ -37,6 +47,12 @@ impl MemorySegment {
             Some((_, column)) => column.clone(),
             None => Arc::new(Column::Plain(new_null_array(wanted.field.data_type(), self.rows))),
         }
+    }
+
+    pub(crate) fn index(&self, id: ColumnId) -> Option<&Bytes> {
+        let (_, index) = self.indexes.iter().find(|(held, _)| *held == id)?;
+        let (_, column) = self.columns.iter().find(|(held, _)| *held == id)?;
+        Some(index.get_or_init(|| inverted::build(&column.decode()).into()))
     }
 
     /// All the rows, in `definition`'s schema.

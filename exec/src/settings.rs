@@ -14,6 +14,14 @@ extensions_options! {
         pub encoded_filters: bool, default = true
         /// Group and aggregate inside the scan.
         pub scan_aggregation: bool, default = true
+        /// Aggregate a block that matches whole from its summary.
+        pub block_summaries: bool, default = true
+        /// Answer `array_has` and its kin from inverted indexes.
+        pub inverted_indexes: bool, default = true
+        /// Index the cached columns that queries keep filtering for a few rows.
+        pub cracking: bool, default = true
+        /// Apply a top-N's threshold and a join's keys in the scan.
+        pub dynamic_filters: bool, default = true
         /// Keep the columns that queries use in memory, encoded.
         pub column_cache: bool, default = true
     }

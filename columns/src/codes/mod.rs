@@ -20,6 +20,11 @@ pub(crate) trait Codes: Debug + Send + Sync {
 
     fn memory_bytes(&self) -> usize;
 
+    /// How many of its bytes a filter reads.
+    fn filtered_bytes(&self) -> usize {
+        self.memory_bytes()
+    }
+
     fn at(&self, row: usize) -> u64;
 
     fn read(&self, rows: &Rows) -> Lanes<'_>;
@@ -43,7 +48,8 @@ pub(crate) fn lay_out(codes: &[u64], code_count: u64, encoding: Encoding) -> Box
         Encoding::BitPacked if bits <= Packed::BITS_MAX => Box::new(Packed::new(codes, bits)),
         Encoding::Runs => with_width!(code_count, L => Box::new(Runs::<L>::new(codes))),
         Encoding::Adaptive if runs_pay() => lay_out(codes, code_count, Encoding::Runs),
-        _ if Split::BITS.contains(&bits) => Box::new(Split::new(codes, bits)),
+        _ if (17..=24).contains(&bits) => Box::new(Split::<u8, u32>::new(codes, bits)),
+        _ if (33..=48).contains(&bits) => Box::new(Split::<u32, u64>::new(codes, bits)),
         _ => with_width!(code_count, L => Box::new(Flat::<L>::new(codes.iter().copied()))),
     }
 }

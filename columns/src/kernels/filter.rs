@@ -15,9 +15,11 @@ const COMPARED_RANGES_MAX: usize = 6;
 /// The codes of the rows of one word.
 pub(crate) type Word<L> = [L; WORD_ROWS];
 
-/// `codes` holds a code for every bit of `words`.
+/// `codes` holds a code for every set bit of `words`.
 pub(crate) fn keep<L: Lane>(codes: &[L], set: &CodeSet, words: &mut [u64]) {
-    vectorized!(simd => keep_with(simd, codes, set, words));
+    let (whole, rest) = words.split_at_mut(words.len().min(codes.len() / WORD_ROWS));
+    vectorized!(simd => keep_with(simd, codes, set, whole));
+    retain(rest, |row| set.codes.contains(&codes[whole.len() * WORD_ROWS + row].code()));
 }
 
 #[inline(always)]

@@ -9,19 +9,28 @@ use crate::{Coded, Rows};
 
 /// What one group has seen. No field can overflow in fewer than 2^32 rows.
 #[derive(Clone, Copy, Debug)]
-struct Summary {
+pub(crate) struct Summary {
     /// Of the values that are not null.
-    count: u64,
+    pub(crate) count: u64,
     /// Of the low and the high 32 bits of the codes.
     low_sum: u64,
     high_sum: u64,
     /// One less where there are nulls, so that their code, zero, wraps round and never wins.
-    min: u64,
-    max: u64,
+    pub(crate) min: u64,
+    pub(crate) max: u64,
 }
 
 impl Summary {
     const EMPTY: Self = Self { count: 0, low_sum: 0, high_sum: 0, min: u64::MAX, max: 0 };
+
+    pub(crate) fn of(codes: &[u64], has_nulls: bool) -> Self {
+        let mut summary = [Self::EMPTY];
+        match has_nulls {
+            true => update::<_, true, true>(&mut summary, codes, None),
+            false => update::<_, false, true>(&mut summary, codes, None),
+        }
+        summary[0]
+    }
 
     #[inline(always)]
     fn add<L: Lane, const NULLS: bool>(&mut self, lane: L) {
@@ -65,6 +74,17 @@ impl Summaries {
             (true, false) => update::<_, true, false>(summaries, codes, groups),
             (true, true) => update::<_, true, true>(summaries, codes, groups),
         });
+    }
+
+    /// Adds all the rows of a block to one group, without reading them.
+    pub fn update_with_block(&mut self, block: usize, group: u32) {
+        let added = &self.column.landmarks.blocks[block].summary;
+        let summary = &mut self.groups[group as usize];
+        summary.count += added.count;
+        summary.low_sum += added.low_sum;
+        summary.high_sum += added.high_sum;
+        summary.min = summary.min.min(added.min);
+        summary.max = summary.max.max(added.max);
     }
 
     /// How many values that are not null the group has.

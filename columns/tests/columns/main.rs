@@ -4,12 +4,12 @@ mod samples;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, StringArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 use fulmar_columns::{
     Axis, CodeSet, Coded, Column, Encoding, Grid, Intervals, Rows, Selection, Summaries, Value,
-    ValueSet, Zone,
+    ValueSet, Verdict, Zone, inverted,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -45,7 +45,10 @@ fn some_rows(random: &mut StdRng, rows: usize) -> Vec<u32> {
     (start..rows as u32).filter(|_| random.random_bool(density)).collect()
 }
 
-fn select(rows: &[u32]) -> Selection {
+fn select(random: &mut StdRng, rows: &[u32]) -> Selection {
+    if random.random_bool(0.25) {
+        return Selection::of_list(rows.to_vec());
+    }
     Selection::of(&Vec::from_iter(rows.iter().map(|&row| row as usize..row as usize + 1)))
 }
 
@@ -79,7 +82,7 @@ fn any_rows_come_back_as_they_went_in() {
         assert_eq!(&column.decode(), array, "{}", column.describe());
         let rows = some_rows(random, array.len());
         let expected = take(array, &UInt32Array::from(rows.clone()), None).unwrap();
-        assert_eq!(&column.take(&select(&rows).rows()), &expected, "{}", column.describe());
+        assert_eq!(&column.take(&select(random, &rows).rows()), &expected, "{}", column.describe());
     });
 }
 
@@ -93,14 +96,18 @@ fn filters_seeks_and_zones_agree_with_a_look_at_each_value() {
             let mut expected = rows.clone();
             expected.retain(|&row| holds(&set, &values[row as usize]));
 
-            let mut selection = select(&rows);
+            let mut selection = select(random, &rows);
             coded.keep(&codes, &mut selection, random.random());
             assert_eq!(listed(&selection), expected, "{}", array.data_type());
 
             let all = Intervals::of_sorted(std::iter::once(0..values.len()));
             let candidates = coded.seek(&codes, &coded.skip_blocks(&codes, &all));
             assert!(expected.iter().all(|&row| candidates.contains(&(row as usize))));
-            assert!(expected.is_empty() || set.may_match(&Zone::of(array), array.data_type()));
+            match set.judge(&Zone::of(array), array.data_type()) {
+                Verdict::None => assert_eq!(expected, [0; 0]),
+                Verdict::Some => {}
+                Verdict::All => assert_eq!(expected, rows),
+            }
         }
     });
 }
@@ -172,7 +179,7 @@ fn a_grid_filters_on_combinations() {
     let set = CodeSet::of_verdicts(&BooleanArray::from_iter(verdicts));
     for _ in 0..20 {
         let mut rows = some_rows(&mut random, a.len());
-        let mut selection = select(&rows);
+        let mut selection = select(&mut random, &rows);
         grid.keep(&set, &mut selection);
         rows.retain(|&row| (a[row as usize] + b[row as usize]) % 3 == 0);
         assert_eq!(listed(&selection), rows);
@@ -209,4 +216,58 @@ fn a_later_sort_column_is_sought_when_the_first_has_few_values() {
     let found =
         coded.seek(&coded.codes_of(&set), &Intervals::of_sorted(std::iter::once(0..30_000)));
     assert_eq!(Vec::from_iter(found.ranges()), [42..43, 10_042..10_043, 20_042..20_043]);
+}
+
+#[test]
+fn a_cracked_column_finds_exactly_the_matching_rows() {
+    let mut random = StdRng::seed_from_u64(3);
+    let skewed = |_| random.random_bool(0.9).then(|| (1e9 * random.random::<f64>().powi(9)) as i64);
+    let array: ArrayRef = Arc::new(Int64Array::from_iter((0..70_000).map(skewed)));
+    let (column, values) = (Column::encode(&array, Encoding::Adaptive), values_of(&array));
+    let coded = column.coded().unwrap();
+    let everything = coded.codes_of(&ValueSet::of(Intervals::EVERYTHING));
+    assert!(coded.crack(|| true));
+    assert_eq!(coded.look_up(&everything, 0..70_000, usize::MAX), None);
+    assert!(coded.crack(|| true) && !coded.crack(|| true));
+    assert_eq!(coded.look_up(&everything, 0..70_000, 100), None);
+    for round in 0..20 {
+        let point = ValueSet::of(Intervals::of_sorted(ValueSet::equals_of(&array, round)));
+        let set = if round % 4 == 0 { some_values(&mut random, &values) } else { point };
+        let rows = random.random_range(0..20)..70_000 - round;
+        let expected = rows.clone().filter(|&row| holds(&set, &values[row])).map(|row| row as u32);
+        assert_eq!(
+            coded.look_up(&coded.codes_of(&set), rows, usize::MAX),
+            Some(expected.collect())
+        );
+    }
+}
+
+#[test]
+fn an_inverted_index_lists_the_rows_of_each_element_and_notices_damage() {
+    let samples = samples::all(&mut StdRng::seed_from_u64(4));
+    let indexed: Vec<_> = samples.iter().filter(|one| inverted::covers(one.data_type())).collect();
+    assert!(!indexed.is_empty());
+    for array in indexed {
+        let mut expected = std::collections::BTreeMap::<_, std::collections::BTreeSet<u32>>::new();
+        for (list, row) in array.as_list::<i32>().iter().zip(0..) {
+            let keys = list.map_or(vec![None], |list| {
+                values_of(&list).into_iter().filter(Option::is_some).collect()
+            });
+            keys.into_iter().for_each(|key| drop(expected.entry(key).or_default().insert(row)));
+        }
+        let mut index = inverted::build(array);
+        let at = |index: &[u8], part: inverted::Extent| {
+            index[part.offset as usize..][..part.length as usize].to_vec()
+        };
+        let root = inverted::Extent::of_root(&index).unwrap();
+        let pages = root.directory(&at(&index, root)).unwrap();
+        for (key, rows) in expected.into_iter().step_by(9) {
+            let (page, _) = pages.floor(key.as_ref()).unwrap();
+            let (list, own) =
+                page.directory(&at(&index, page)).unwrap().floor(key.as_ref()).unwrap();
+            assert!(own && list.rows(&at(&index, list)).unwrap().iter().eq(rows));
+            index[list.offset as usize + list.length as usize - 1] ^= 1;
+            assert!(list.rows(&at(&index, list)).is_err());
+        }
+    }
 }

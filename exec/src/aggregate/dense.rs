@@ -7,7 +7,7 @@ use arrow::buffer::NullBuffer;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
-use fulmar_columns::{Coded, Grid, Summaries};
+use fulmar_columns::{BLOCK_ROWS, Coded, Grid, Rows, Summaries};
 use fulmar_functions::exact_sum_state;
 
 use super::call::Accumulating;
@@ -39,7 +39,7 @@ pub(super) fn aggregate(
         return Ok(Some(RecordBatch::new_empty(aggregation.schema.clone())));
     }
     let cells_max = rows.clamp(CELLS_FREE, CELLS_MAX) as u32;
-    let only = |position| cursor.run.filter.values_of(position);
+    let only = |position| cursor.piece.filter.values_of(position);
     let Some(grid) = aggregation.keys.grid(&cursor.piece, only, cells_max) else { return Ok(None) };
     let reservation = (grid.cells() > CELLS_FREE)
         .then(|| MemoryConsumer::new("ScanAggregateExec").register(context.memory_pool()));
@@ -111,7 +111,34 @@ impl<'a> Slots<'a> {
         Ok(Self { aggregation, grid, summaries, row_counts, states })
     }
 
-    fn update(&mut self, cursor: &Cursor, rows: &fulmar_columns::Rows) -> Result<()> {
+    /// Whole blocks that fall in one cell are taken from their summaries.
+    fn update(&mut self, cursor: &Cursor, rows: &Rows) -> Result<()> {
+        let reads_rows = self.states.iter().any(|state| matches!(state, State::Accumulating(_)));
+        let (Rows::Range(range), false, true) =
+            (rows, reads_rows, cursor.run.settings.block_summaries)
+        else {
+            return self.update_rows(cursor, rows);
+        };
+        let mut unread = range.start;
+        for block in range.start.div_ceil(BLOCK_ROWS)..range.end / BLOCK_ROWS {
+            let Some(cell) = self.grid.locate_block(block) else { continue };
+            self.update_rows(cursor, &Rows::Range(unread..block * BLOCK_ROWS))?;
+            unread = (block + 1) * BLOCK_ROWS;
+            self.summaries
+                .iter_mut()
+                .for_each(|summaries| summaries.update_with_block(block, cell));
+            if let RowCounts::Own(counts) = &mut self.row_counts {
+                counts[cell as usize] += BLOCK_ROWS as u32;
+            }
+            cursor.run.metrics.blocks_summarised.add(1);
+        }
+        self.update_rows(cursor, &Rows::Range(unread..range.end))
+    }
+
+    fn update_rows(&mut self, cursor: &Cursor, rows: &Rows) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
         let cells = self.aggregation.grouped.then(|| self.grid.locate(rows));
         let cells = cells.as_deref();
         match (&mut self.row_counts, cells) {

@@ -7,15 +7,13 @@ use datafusion::common::Result;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use fulmar_functions::ExactSum;
 
 use crate::ScanExec;
-use crate::filter::literal;
+use crate::filter::{column_under, literal, widens};
 use crate::formula::Formulas;
 
 #[derive(Debug)]
@@ -110,19 +108,4 @@ fn shortcut(
         _ => return None,
     };
     Some(Shortcut::Summary(statistic, projection[index]))
-}
-
-/// The column that `expr` is, and the type that it is cast to, if any.
-fn column_under(expr: &PhysicalExprRef) -> Option<(usize, Option<&DataType>)> {
-    let cast = expr.downcast_ref::<CastExpr>();
-    let column = cast.map_or(expr, CastExpr::expr).downcast_ref::<Column>()?;
-    Some((column.index(), cast.map(CastExpr::cast_type)))
-}
-
-/// Whether every integer of one type is also one of the other.
-fn widens(from: &DataType, to: &DataType) -> bool {
-    from.is_integer()
-        && to.is_integer()
-        && (to.is_signed_integer() || from.is_unsigned_integer())
-        && from.primitive_width() < to.primitive_width()
 }

@@ -7,12 +7,27 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal,
+    BinaryExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal,
 };
 use fulmar_columns::{Intervals, Value, ValueSet};
 
 pub(crate) fn literal(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
     expr.downcast_ref::<Literal>().map(Literal::value)
+}
+
+/// The column that `expr` is, and the type that it is cast to, if any.
+pub(crate) fn column_under(expr: &PhysicalExprRef) -> Option<(usize, Option<&DataType>)> {
+    let cast = expr.downcast_ref::<CastExpr>();
+    let column = cast.map_or(expr, CastExpr::expr).downcast_ref::<Column>()?;
+    Some((column.index(), cast.map(CastExpr::cast_type)))
+}
+
+/// Whether both types are integers, and the second holds every value of the first.
+pub(crate) fn widens(from: &DataType, to: &DataType) -> bool {
+    from.is_integer()
+        && to.is_integer()
+        && (to.is_signed_integer() || from.is_unsigned_integer())
+        && from.primitive_width() < to.primitive_width()
 }
 
 /// The column that `expr` tests, and exactly the values for which it holds.
@@ -52,7 +67,7 @@ pub(super) fn of(expr: &PhysicalExprRef, schema: &Schema) -> Option<(usize, Valu
 }
 
 /// The values equal to a literal that is not null and has exactly this type.
-pub(crate) fn equals(expr: &PhysicalExprRef, data_type: &DataType) -> Option<Range<Value>> {
+fn equals(expr: &PhysicalExprRef, data_type: &DataType) -> Option<Range<Value>> {
     let array = literal(expr)?.to_array().ok()?;
     (array.data_type() == data_type).then(|| ValueSet::equals_of(&array, 0)).flatten()
 }

@@ -57,14 +57,8 @@ impl Formulas {
             });
         }
         let indexes: Vec<_> = uses.iter().map(|&(index, _)| index).collect();
-        let renumber = |expr: PhysicalExprRef| {
-            let column = expr.downcast_ref::<Column>().and_then(|column| {
-                let index = indexes.iter().position(|&index| index == column.index())?;
-                Some(Arc::new(Column::new(column.name(), index)) as PhysicalExprRef)
-            });
-            Ok(column.map_or(Transformed::no(expr), Transformed::yes))
-        };
-        let renumbered = exprs.iter().map(|expr| Ok(expr.clone().transform_up(renumber)?.data));
+        let place = |index| indexes.iter().position(|&known| known == index);
+        let renumbered = exprs.iter().map(|expr| renumber(expr, place));
         let inputs =
             uses.iter().map(|&(index, granule)| Input { position: position_of(index), granule });
         Ok(Self {
@@ -124,4 +118,20 @@ impl Formulas {
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?;
         self.exprs.iter().map(|expr| expr.evaluate(&batch)?.into_array_of_size(rows)).collect()
     }
+}
+
+/// `expr` with each column's index replaced, where `new_index` gives one.
+pub(crate) fn renumber(
+    expr: &PhysicalExprRef,
+    new_index: impl Fn(usize) -> Option<usize>,
+) -> Result<PhysicalExprRef> {
+    let renumbered = expr.clone().transform_up(|node| {
+        let column =
+            node.downcast_ref::<Column>().and_then(|column| {
+                Some(Arc::new(Column::new(column.name(), new_index(column.index())?))
+                    as PhysicalExprRef)
+            });
+        Ok(column.map_or(Transformed::no(node), Transformed::yes))
+    });
+    Ok(renumbered?.data)
 }

@@ -1,21 +1,25 @@
 //! Walks through a piece, a window at a time, and finds the rows that the filter keeps.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use fulmar_columns::{Intervals, Rows, Selection, compact};
+use fulmar_columns::{Rows, Selection, compact};
+use roaring::RoaringBitmap;
 
 use super::Run;
-use crate::filter::Branch;
+use super::candidates::Candidates;
+use crate::filter::{Branch, DynamicFilter, Filter, Generation};
 use crate::piece::Piece;
 
 /// Large enough to hide the cost of each step, and small enough that what one step hands to the
 /// next stays in the second-level cache.
 pub(crate) const WINDOW_ROWS: usize = 32_768;
+
+/// A shorter range of rows is not worth handing on alone.
+const RANGE_ROWS_MIN: usize = 64;
 
 /// Strings of a batch this small are copied, so that it does not carry a whole dictionary about.
 const COMPACTED_ROWS_MAX: usize = 1024;
@@ -24,9 +28,9 @@ pub(crate) struct Cursor {
     pub(crate) run: Arc<Run>,
     pub(crate) piece: Piece,
     branch: Branch,
-    /// The rows that are yet to be filtered.
-    candidates: VecDeque<Range<usize>>,
-    candidates_left: usize,
+    dynamic: Option<(Generation, Branch)>,
+    /// `None` until the first rows are asked for, since a count may not need them.
+    candidates: Option<Candidates>,
     candidates_done: usize,
     /// Rows that were kept, and how many of them have been handed out.
     kept: Option<(Rows, usize)>,
@@ -34,18 +38,15 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     pub(crate) fn new(run: Arc<Run>, piece: Piece) -> Self {
-        let branch = Branch::bind(&run.filter, &piece, &run);
-        let candidates = branch.narrow(Intervals::of_sorted([piece.rows.clone()]), &run);
-        let candidates: VecDeque<_> = candidates.ranges().collect();
-        let candidates_left = candidates.iter().map(Range::len).sum();
-        run.metrics.rows_skipped.add(piece.rows.len() - candidates_left);
-        Self { run, piece, branch, candidates, candidates_left, candidates_done: 0, kept: None }
+        let branch = Branch::bind(&piece.filter, &piece, &run);
+        Self { run, piece, branch, dynamic: None, candidates: None, candidates_done: 0, kept: None }
     }
 
     /// How many rows a new cursor will give, judging by the first of them. Zero is exact.
     pub(crate) fn estimate_rows(&mut self) -> Result<usize> {
         let Some(rows) = self.next_rows(1)? else { return Ok(0) };
-        let estimate = rows.len() + rows.len() * self.candidates_left / self.candidates_done;
+        let left = self.candidates.as_ref().map_or(0, Candidates::len);
+        let estimate = rows.len() + rows.len() * left / self.candidates_done;
         self.kept = Some((rows, 0));
         Ok(estimate)
     }
@@ -53,7 +54,11 @@ impl Cursor {
     /// Counts the rows of a new cursor, without listing them.
     pub(crate) fn count(&mut self) -> Result<usize> {
         if self.branch.keeps_everything() {
-            return Ok(self.candidates_left);
+            let Range { start, end } = self.piece.rows;
+            let allowed = |rows: &Arc<RoaringBitmap>| {
+                rows.range_cardinality(start as u32..end as u32) as usize
+            };
+            return Ok(self.piece.allowed.as_ref().map_or(end - start, allowed));
         }
         let mut count = 0;
         while let Some(selection) = self.next_selection()? {
@@ -73,9 +78,7 @@ impl Cursor {
         {
             match selection.as_range() {
                 Some(range) if range.is_empty() => {}
-                Some(range)
-                    if listed.is_empty() && (range.len() >= 64 || self.candidates_left == 0) =>
-                {
+                Some(range) if listed.is_empty() && range.len() >= RANGE_ROWS_MIN => {
                     return Ok(Some(Rows::Range(range)));
                 }
                 _ => selection.append_to(&mut listed),
@@ -107,22 +110,30 @@ impl Cursor {
     }
 
     fn next_selection(&mut self) -> Result<Option<Selection>> {
-        let Some(first) = self.candidates.front() else { return Ok(None) };
-        let end = (first.start / WINDOW_ROWS + 1) * WINDOW_ROWS;
-        let mut window = Vec::new();
-        while let Some(range) = self.candidates.pop_front_if(|range| range.start < end) {
-            if range.end > end {
-                self.candidates.push_front(end..range.end);
-            }
-            window.push(range.start..range.end.min(end));
+        let Self { run, piece, branch, dynamic, .. } = self;
+        let candidates = self.candidates.get_or_insert_with(|| Candidates::new(piece, branch, run));
+        if let Some((generation, filter)) =
+            run.dynamic.as_ref().map(DynamicFilter::current).transpose()?
+            && dynamic.as_ref().is_none_or(|(bound, _)| *bound != generation)
+        {
+            let (_, tightened) = dynamic.insert((generation, Branch::bind(&filter, piece, run)));
+            candidates.skip(tightened, run);
+            candidates.look_up(tightened, run);
         }
-        let rows: usize = window.iter().map(Range::len).sum();
-        self.candidates_left -= rows;
-        self.candidates_done += rows;
-        let mut selection = Selection::of(&window);
-        if !self.branch.keeps_everything() {
-            self.branch.keep(&self.piece, &mut selection, &self.run)?;
+        let Some(mut selection) = candidates.next() else {
+            // The branches are spent, so this happens once.
+            let spent = std::mem::replace(branch, Branch::bind(&Filter::NOTHING, piece, run));
+            run.crack(piece, &spent);
+            dynamic.take().inspect(|(_, spent)| run.crack(piece, spent));
+            return Ok(None);
+        };
+        let offered = selection.count();
+        self.candidates_done += offered;
+        if let Some((_, dynamic)) = dynamic {
+            dynamic.keep(piece, &mut selection, run)?;
+            run.metrics.rows_skipped_by_dynamic_filters.add(offered - selection.count());
         }
+        branch.keep(piece, &mut selection, run)?;
         Ok(Some(selection))
     }
 }

@@ -25,11 +25,19 @@ counters! {
     rows_in_memory,
     /// From Parquet, without entering the cache.
     rows_streamed,
-    /// By seeks and by the zone maps of blocks.
-    rows_skipped,
+    blocks_skipped,
+    rows_skipped_by_zone_maps,
+    rows_skipped_by_seeks,
+    rows_skipped_by_indexes,
+    rows_skipped_by_cracking,
+    rows_skipped_by_dynamic_filters,
+    chunks_cracked,
     /// Times that a filter's expression was evaluated for a row.
     rows_evaluated,
     /// Times that an expression was evaluated for a code or a combination of codes.
     cells_evaluated,
+    /// Times that a filter was evaluated for a combination of codes when a row first had it.
+    cells_memoised,
     rows_aggregated,
+    blocks_summarised,
 }

@@ -4,6 +4,9 @@
 //! partitions (`tasks`), brings their columns into memory (`open`), and filters them (`cursor`).
 
 mod batches;
+mod candidates;
+mod cold;
+mod cracking;
 mod cursor;
 mod metrics;
 mod open;
@@ -15,12 +18,18 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
+use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::conjunction_opt;
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
+};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -36,6 +45,8 @@ use self::batches::Batches;
 pub(crate) use self::cursor::{Cursor, WINDOW_ROWS};
 pub(crate) use self::run::Run;
 pub use self::spec::{ScanSpec, Shard};
+pub(crate) use self::tasks::parts;
+use crate::formula::renumber;
 use crate::{Segment, Settings, Storage, TableSnapshots};
 
 /// The share of rows that a predicate is assumed to keep, as DataFusion's own filter assumes.
@@ -50,6 +61,8 @@ pub struct SharedSnapshot(Arc<OnceLock<Arc<dyn TableSnapshots>>>);
 pub struct ScanExec {
     storage: Arc<Storage>,
     spec: Arc<ScanSpec>,
+    /// From operators above, over the table's whole schema. It need not be applied.
+    dynamic: Option<PhysicalExprRef>,
     snapshot: SharedSnapshot,
     properties: Arc<PlanProperties>,
     run: Arc<OnceCell<Arc<Run>>>,
@@ -84,6 +97,7 @@ impl ScanExec {
             shard: Shard::WHOLE,
             version: None,
             prune: false,
+            use_indexes: false,
         };
         Ok(Arc::new(Self::new(storage, spec)))
     }
@@ -100,6 +114,7 @@ impl ScanExec {
         Self {
             storage,
             spec: Arc::new(spec),
+            dynamic: None,
             snapshot: SharedSnapshot::default(),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             run: Arc::default(),
@@ -120,7 +135,8 @@ impl ScanExec {
     pub fn with(&self, change: impl FnOnce(&mut ScanSpec)) -> Self {
         let mut spec = ScanSpec::clone(&self.spec);
         change(&mut spec);
-        Self { snapshot: self.snapshot.clone(), ..Self::new(self.storage.clone(), spec) }
+        let (dynamic, snapshot) = (self.dynamic.clone(), self.snapshot.clone());
+        Self { dynamic, snapshot, ..Self::new(self.storage.clone(), spec) }
     }
 
     /// This scan, reading the snapshot that other scans of its database read.
@@ -166,7 +182,9 @@ impl DisplayAs for ScanExec {
             Some(format!("table={}", spec.name)),
             Some(format!("columns=[{columns}]")),
             spec.predicate.as_ref().map(|predicate| format!("filter={predicate}")),
-            spec.prune.then(|| "pruning=zone maps".into()),
+            (spec.prune && spec.predicate.is_some()).then(|| "pruning=zone maps".into()),
+            spec.use_indexes.then(|| "index=inverted".into()),
+            self.dynamic.as_ref().map(|dynamic| format!("dynamic_filter={dynamic}")),
             spec.limit.map(|limit| format!("limit={limit}")),
             Some(format!("partitions={}", spec.partitions)),
         ];
@@ -202,12 +220,38 @@ impl ExecutionPlan for ScanExec {
         &self,
         visit: &mut dyn FnMut(&PhysicalExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        self.spec.predicate.as_ref().map_or(Ok(TreeNodeRecursion::Continue), visit)
+        self.spec.predicate.iter().chain(&self.dynamic).apply_until_stop(visit)
     }
 
-    /// The snapshot stays, so that each round of a recursive query sees the same rows.
+    fn handle_child_pushdown_result(
+        &self,
+        phase: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        options: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+        let wanted = phase == FilterPushdownPhase::Post
+            && self.spec.limit.is_none()
+            && Settings::of(options).dynamic_filters;
+        let filters = offered.parent_filters.iter().map(|offer| &offer.filter);
+        let filters = filters.filter(|filter| {
+            wanted && filter.downcast_ref::<DynamicFilterPhysicalExpr>().is_some()
+        });
+        let in_table =
+            |filter: &PhysicalExprRef| renumber(filter, |at| self.spec.projection.get(at).copied());
+        let filters: Vec<_> = filters.map(in_table).try_collect()?;
+        // The operators still check each row, since only part of a filter may be applied.
+        let mut answer = FilterPushdownPropagation::all_unsupported(offered);
+        if !filters.is_empty() {
+            let dynamic = conjunction_opt(self.dynamic.clone().into_iter().chain(filters));
+            answer.updated_node = Some(Arc::new(Self { dynamic, ..self.fresh() }) as _);
+        }
+        Ok(answer)
+    }
+
+    /// The snapshot stays, so that each round of a recursive query sees the same rows. A dynamic
+    /// filter goes, since it holds what the last round found.
     fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(self.fresh()))
+        Ok(Arc::new(Self { dynamic: None, ..self.fresh() }))
     }
 
     fn execute(

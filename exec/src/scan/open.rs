@@ -1,66 +1,139 @@
-//! Brings a task's columns into memory: from a memtable, from the cache, or straight from Parquet.
+//! Makes a task ready to scan: settles what zones and indexes can, and finds the columns that the
+//! rest needs in a memtable, in the cache, or in Parquet.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnDefinition, DataFile};
 use fulmar_columns::Column;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use roaring::RoaringBitmap;
 
 use super::Run;
-use super::cursor::WINDOW_ROWS;
 use super::tasks::Task;
-use crate::Segment;
-use crate::cache::ColumnKey;
-use crate::files::{ReadRequest, ZoneTest};
+use crate::cache::{ColumnKey, Item};
+use crate::filter::{Filter, Leaf, Membership, Tree};
 use crate::piece::Piece;
+use crate::{Segment, index, pruning};
 
 /// How many files are opened ahead, to hide the latency of a bucket.
 const OPEN_AHEAD: usize = 4;
 
-/// An array's offsets reach only 2 GB, and encoding holds a whole column of a part at once.
-const CACHED_PART_BYTES_MAX: u64 = 1 << 30;
+/// An array's offsets reach only 2 GB, and a column of a part is encoded or indexed all at once.
+const HELD_PART_BYTES_MAX: u64 = 1 << 30;
 
 /// A typical size of an encoded value, for judging whether columns will fit.
 const ENCODED_VALUE_BYTES: u64 = 4;
 
-type Pieces = BoxStream<'static, Result<Piece>>;
+pub(super) type Pieces = BoxStream<'static, Result<Piece>>;
 
 impl Run {
     /// One partition's share of the table.
-    pub(crate) fn pieces(self: &Arc<Self>, partition: usize) -> Pieces {
+    pub(super) fn pieces(self: &Arc<Self>, partition: usize) -> Pieces {
         let run = self.clone();
         let opened = stream::iter(0..self.tasks[partition].len()).map(move |index| {
             let run = run.clone();
             async move {
                 // Cached pieces never wait, and a query must still be cancellable.
                 tokio::task::coop::consume_budget().await;
-                run.open(&run.tasks[partition][index]).await
+                Ok(stream::iter(run.open(&run.tasks[partition][index]).await?).flatten())
             }
         });
-        opened.buffered(OPEN_AHEAD).try_flatten().boxed()
+        let opened = opened.buffered(OPEN_AHEAD);
+        TryStreamExt::try_flatten(opened.map(|pieces: Result<_>| pieces)).boxed()
     }
 
-    fn columns(&self) -> impl Iterator<Item = &ColumnDefinition> {
-        self.positions.iter().map(|&position| &self.spec.definition.columns[position])
+    pub(super) fn column(&self, position: usize) -> &ColumnDefinition {
+        &self.spec.definition.columns[position]
     }
 
-    async fn open(self: &Arc<Self>, task: &Task) -> Result<Pieces> {
-        let columns = match &task.segment {
-            Segment::Memory(segment) => self.columns().map(|one| segment.column(one)).collect(),
-            Segment::File(file) => {
-                self.storage.files.check_unchanged(file).await?;
-                match self.cached(file, &task.part).await? {
-                    Some(columns) => columns,
-                    None => return Box::pin(self.stream(file, task)).await,
-                }
+    /// The columns that the filter and the projection need, by position in the table.
+    pub(super) fn positions(&self, filter: &Filter) -> Vec<usize> {
+        let all = filter.positions().chain(self.spec.projection.iter().copied());
+        all.sorted_unstable().dedup().collect()
+    }
+
+    async fn open(self: &Arc<Self>, task: &Task) -> Result<Option<Pieces>> {
+        let mut unindexed = self.filter.clone();
+        if let Segment::File(file) = &task.segment {
+            if self.zone_maps {
+                unindexed = pruning::specialise(&unindexed, &self.spec.definition, file);
             }
+            if let Some(dynamic) = self.dynamic.as_ref().filter(|_| self.zone_maps)
+                && !pruning::may_match(&dynamic.current()?.1, &self.spec.definition, file)
+            {
+                self.metrics.rows_skipped_by_dynamic_filters.add(task.slice.len());
+                return Ok(None);
+            }
+            self.storage.files.check_unchanged(file).await?;
+        }
+        let (allowed, filter) = match self.use_indexes {
+            true => Box::pin(self.ask_indexes(&unindexed, task)).await?.split_off_rows(),
+            false => (None, unindexed.clone()),
+        };
+        if let Some(allowed) = &allowed {
+            let slice = task.slice.start as u32..task.slice.end as u32;
+            let count = allowed.range_cardinality(slice) as usize;
+            self.metrics.rows_skipped_by_indexes.add(task.slice.len() - count);
+            if count == 0 {
+                return Ok(None);
+            }
+        }
+        let positions = self.positions(&filter);
+        let (columns, origin) = match &task.segment {
+            Segment::Memory(segment) => {
+                (positions.iter().map(|&at| segment.column(self.column(at))).collect(), None)
+            }
+            Segment::File(file) => match self.cached(file, &task.part, &positions).await? {
+                Some(columns) => (columns, Some((file.id, task.part.start))),
+                None => {
+                    // Streamed rows lose their numbers, so only the reader can apply an index.
+                    let by_number = filter.leaves().iter().any(|one| matches!(one, Leaf::Rows(_)));
+                    let filter = if by_number { unindexed } else { filter };
+                    return Box::pin(self.stream(file, task, filter, allowed)).await.map(Some);
+                }
+            },
         };
         self.metrics.rows_in_memory.add(task.slice.len());
-        Ok(stream::iter([Ok(Piece::new(&self.positions, columns, task.slice.clone()))]).boxed())
+        let mut piece = Piece::new(&positions, columns, task.slice.clone(), Arc::new(filter));
+        (piece.allowed, piece.origin) = (allowed, origin);
+        Ok(Some(stream::iter([Ok(piece)]).boxed()))
+    }
+
+    /// The filter, with the rows that pass in the place of each test that an index answers.
+    async fn ask_indexes(&self, filter: &Filter, task: &Task) -> Result<Filter> {
+        let mut answers = Vec::new();
+        for test in filter.leaves().into_iter().filter_map(Leaf::membership) {
+            answers.extend(self.ask_index(test, task).await?.map(|rows| (test, rows)));
+        }
+        Ok(filter.map(&mut |leaf| {
+            let asked = |test| leaf.membership().is_some_and(|own| std::ptr::eq(own, test));
+            let answer = answers.iter().find(|(test, _)| asked(*test));
+            Tree::Leaf(answer.map_or_else(|| leaf.clone(), |(_, rows)| Leaf::Rows(rows.clone())))
+        }))
+    }
+
+    async fn ask_index(
+        &self,
+        test: &Membership,
+        task: &Task,
+    ) -> Result<Option<Arc<RoaringBitmap>>> {
+        let (column, rows) = (self.column(test.position), (task.part.end - task.part.start) as u32);
+        match &task.segment {
+            Segment::Memory(segment) => match segment.index(column.id) {
+                Some(bytes) => index::look_up_in_memory(bytes, test, rows).await.map(Some),
+                None => Ok(None),
+            },
+            Segment::File(file) if can_hold(file, &task.part, column) => {
+                let (key, read) =
+                    (key(file, &task.part, column), self.read_whole(file, &task.part, column));
+                index::look_up_in_file(&self.storage, key, test, rows, read).await.map(Some)
+            }
+            Segment::File(_) => Ok(None),
+        }
     }
 
     /// The part's columns, if they are in the cache or deserve to be.
@@ -68,84 +141,47 @@ impl Run {
         &self,
         file: &Arc<DataFile>,
         part: &Range<u64>,
+        positions: &[usize],
     ) -> Result<Option<Vec<Arc<Column>>>> {
-        if !self.settings.column_cache && !self.positions.is_empty() {
+        if !self.settings.column_cache && !positions.is_empty() {
             return Ok(None);
         }
         let cache = &self.storage.cache;
-        let held: Vec<_> = self.columns().map(|one| cache.get(&key(file, part, one))).collect();
-        let missing = || self.columns().zip(&held).filter(|(_, held)| held.is_none());
+        let wanted = positions.iter().map(|&position| self.column(position));
+        let held: Vec<_> =
+            wanted.map(|one| (one, cache.get(key(file, part, one), Item::Column))).collect();
+        let missing = || held.iter().filter(|(_, held)| held.is_none()).map(|(column, _)| *column);
         if missing().next().is_some() {
-            let rows = part.end - part.start;
-            let row_bytes = file.decoded_bytes / file.rows;
-            let cacheable = |(column, _): (&ColumnDefinition, _)| {
-                let fixed = column.field.data_type().is_primitive();
-                (fixed || rows * row_bytes < CACHED_PART_BYTES_MAX)
+            let deserves = |column| {
+                can_hold(file, part, column)
                     && cache.was_read_by_another(&key(file, part, column), self.id)
             };
-            let bytes = rows * missing().count() as u64 * ENCODED_VALUE_BYTES;
+            let bytes = (part.end - part.start) * missing().count() as u64 * ENCODED_VALUE_BYTES;
             let scan_bytes = self.file_rows * held.len() as u64 * ENCODED_VALUE_BYTES;
-            if !missing().all(cacheable) || !cache.has_room(bytes, scan_bytes) {
+            if !missing().all(deserves) || !cache.has_room(bytes, scan_bytes) {
                 return Ok(None);
             }
         }
         let mut columns = Vec::with_capacity(held.len());
-        for (index, held) in held.into_iter().enumerate() {
-            let column = &self.spec.definition.columns[self.positions[index]];
+        for (column, held) in held {
             columns.push(match held {
                 Some(held) => held,
                 None => {
-                    let read = Box::pin(self.read_whole(file, part, column));
-                    cache.load(&key(file, part, column), read).await?
+                    let read = self.read_whole(file, part, column);
+                    let encode = async { Ok(Column::encode(&read.await?, cache.encoding())) };
+                    Box::pin(cache.load(key(file, part, column), Item::Column, encode)).await?
                 }
             });
         }
         Ok(Some(columns))
     }
-
-    async fn read_whole(
-        &self,
-        file: &Arc<DataFile>,
-        part: &Range<u64>,
-        column: &ColumnDefinition,
-    ) -> Result<ArrayRef> {
-        let request = ReadRequest {
-            columns: vec![column.clone()],
-            rows: part.clone(),
-            only: None,
-            pruning: None,
-            filter: None,
-            batch_rows: (part.end - part.start) as usize,
-        };
-        let batches: Vec<_> = self.storage.files.read(file, request).await?.try_collect().await?;
-        let arrays: Vec<&dyn Array> =
-            batches.iter().map(|batch| batch.column(0).as_ref()).collect();
-        Ok(arrow::compute::concat(&arrays)?)
-    }
-
-    async fn stream(self: &Arc<Self>, file: &Arc<DataFile>, task: &Task) -> Result<Pieces> {
-        let start = task.part.start;
-        let request = ReadRequest {
-            columns: self.columns().cloned().collect(),
-            rows: start + task.slice.start as u64..start + task.slice.end as u64,
-            only: None,
-            pruning: self.pruning.clone().map(|pruning| pruning as Arc<dyn ZoneTest>),
-            filter: None,
-            batch_rows: self.spec.limit.map_or(WINDOW_ROWS, |limit| limit.clamp(1024, WINDOW_ROWS)),
-        };
-        // A part counts as read only if pruning leaves some of it.
-        let mut unnoted: Vec<_> = self.columns().map(|one| key(file, &task.part, one)).collect();
-        let run = self.clone();
-        let batches = self.storage.files.read(file, request).await?;
-        let pieces = batches.map_ok(move |batch| {
-            unnoted.drain(..).for_each(|key| run.storage.cache.note_read(key, run.id));
-            run.metrics.rows_streamed.add(batch.num_rows());
-            Piece::plain(&run.positions, &batch)
-        });
-        Ok(pieces.boxed())
-    }
 }
 
-fn key(file: &DataFile, part: &Range<u64>, column: &ColumnDefinition) -> ColumnKey {
+fn can_hold(file: &DataFile, part: &Range<u64>, column: &ColumnDefinition) -> bool {
+    column.field.data_type().is_primitive()
+        || (part.end - part.start) * (file.decoded_bytes / file.rows) < HELD_PART_BYTES_MAX
+}
+
+pub(super) fn key(file: &DataFile, part: &Range<u64>, column: &ColumnDefinition) -> ColumnKey {
     ColumnKey { file: file.id, first_row: part.start, column: column.id }
 }

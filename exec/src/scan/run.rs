@@ -1,33 +1,33 @@
 //! One execution of a scan: its snapshot, what pruning left of it, and what its partitions share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use datafusion::common::{Result, exec_datafusion_err};
-use itertools::Itertools;
 
 use super::metrics::ScanMetrics;
 use super::tasks::{self, Task};
-use super::{ScanExec, ScanSpec, Shard};
+use super::{ScanExec, ScanSpec, Shard, cracking};
 use crate::cache::RunId;
-use crate::filter::Filter;
-use crate::pruning::Pruning;
-use crate::{Segment, Settings, Storage};
+use crate::filter::{DynamicFilter, Filter, parse};
+use crate::{Segment, Settings, Storage, pruning};
 
 #[derive(Debug)]
 pub(crate) struct Run {
     pub(super) id: RunId,
     pub(super) storage: Arc<Storage>,
-    pub(crate) spec: Arc<ScanSpec>,
+    pub(super) spec: Arc<ScanSpec>,
     pub(crate) settings: Settings,
-    pub(crate) filter: Filter,
+    pub(super) filter: Filter,
+    pub(super) dynamic: Option<DynamicFilter>,
     pub(crate) zone_maps: bool,
-    pub(super) pruning: Option<Arc<Pruning>>,
-    /// The columns that it reads, by position in the table, ascending.
-    pub(super) positions: Vec<usize>,
+    pub(super) use_indexes: bool,
     /// For each partition.
     pub(super) tasks: Vec<Vec<Task>>,
     /// In all the files that it reads.
     pub(super) file_rows: u64,
+    /// How many more chunks it may index.
+    pub(super) cracks_left: AtomicU64,
     pub(crate) metrics: ScanMetrics,
 }
 
@@ -38,12 +38,10 @@ impl Run {
             Some(version) => scan.storage.snapshots.at(version).await?,
             None => scan.snapshot().clone(),
         };
-        let filter = match &spec.predicate {
-            Some(predicate) => Filter::new(predicate, &spec.definition.schema())?,
-            None => Filter::EVERYTHING,
-        };
+        let schema = spec.definition.schema();
+        let filter = spec.predicate.as_ref().map(|predicate| parse(predicate, &schema));
+        let filter = filter.transpose()?.unwrap_or(Filter::EVERYTHING);
         let zone_maps = spec.prune && settings.zone_maps;
-        let pruning = zone_maps.then(|| Pruning::new(&filter, &spec.definition)).flatten();
         let metrics = ScanMetrics::new(&scan.metrics);
 
         let segments = snapshot.segments(spec.table).ok_or_else(|| {
@@ -52,18 +50,19 @@ impl Run {
         let mut file_rows = 0;
         let segments = segments.filter(|segment| in_shard(segment, spec.shard)).filter(|segment| {
             let Segment::File(file) = segment else { return true };
-            let wanted = pruning.as_ref().is_none_or(|pruning| pruning.may_match_file(file));
+            let wanted = !zone_maps || pruning::may_match(&filter, &spec.definition, file);
             if wanted { &metrics.files_scanned } else { &metrics.files_pruned }.add(1);
             file_rows += if wanted { file.rows } else { 0 };
             wanted
         });
         let tasks = tasks::divide(segments.collect(), spec.partitions);
-        let positions = filter.positions().into_iter().chain(spec.projection.iter().copied());
         Ok(Self {
             id: RunId::next(),
             storage: scan.storage.clone(),
-            positions: positions.sorted_unstable().dedup().collect(),
-            pruning: pruning.map(Arc::new),
+            dynamic: scan.dynamic.clone().map(|expr| DynamicFilter::new(expr, schema)),
+            // Files that are queried without a table have no cache, and no place for an index.
+            use_indexes: spec.use_indexes && scan.storage.cache.has_capacity(),
+            cracks_left: cracking::allowance(file_rows).into(),
             spec,
             settings,
             filter,

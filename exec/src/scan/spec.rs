@@ -26,6 +26,8 @@ pub struct ScanSpec {
     pub version: Option<Version>,
     /// Whether zone maps skip files, row groups, pages and blocks.
     pub prune: bool,
+    /// Whether inverted indexes answer the tests that they can.
+    pub use_indexes: bool,
 }
 
 /// One of several shares of a table. Each file belongs to one, and the memtable to the first.

@@ -49,6 +49,11 @@ pub(super) fn divide(segments: Vec<Segment>, partitions: usize) -> Vec<Vec<Task>
     shares.into_iter().map(|(_, tasks)| tasks).collect()
 }
 
+/// The parts of a file with this many rows. Stored indexes follow them.
+pub(crate) fn parts(rows: u64) -> impl Iterator<Item = Range<u64>> {
+    cut(rows, PART_ROWS)
+}
+
 fn cut(rows: u64, length: u64) -> impl Iterator<Item = Range<u64>> {
     (0..rows.div_ceil(length)).map(move |n| n * length..rows.min((n + 1).saturating_mul(length)))
 }

@@ -2,7 +2,7 @@
 
 mod aggregation;
 mod one_snapshot;
-mod pruning;
+mod skipping;
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 /// The rules that a table's provider applies to the plan that its `scan` returns. They work even
 /// where the rest of the plan is another library's, as in datafusion-python.
 pub fn scan_rules() -> Vec<Rule> {
-    vec![Arc::new(pruning::ZoneMapPruning)]
+    vec![Arc::new(skipping::ZoneMapPruning), Arc::new(skipping::UseInvertedIndexes)]
 }
 
 /// The rules for whole plans, which run just before DataFusion's `SanityCheckPlan`.
@@ -31,7 +31,8 @@ macro_rules! rule {
                 plan: std::sync::Arc<dyn ExecutionPlan>,
                 options: &datafusion::config::ConfigOptions,
             ) -> Result<std::sync::Arc<dyn ExecutionPlan>> {
-                $optimize(plan, &fulmar_exec::Settings::of(options))
+                let optimize = $optimize;
+                optimize(plan, &fulmar_exec::Settings::of(options))
             }
 
             fn name(&self) -> &str {

@@ -1,0 +1,58 @@
+//! The index files: their names, and how a missing one is made.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use bytes::Bytes;
+use datafusion::common::Result;
+use fulmar_catalog::{ColumnId, FileId};
+use fulmar_columns::inverted;
+use object_store::ObjectStoreExt;
+use roaring::RoaringBitmap;
+
+use super::{Index, look_up_in_memory};
+use crate::Storage;
+use crate::cache::{ColumnKey, Item};
+use crate::filter::Membership;
+use crate::scan::parts;
+
+/// Where an index is kept, under the database's root.
+pub(super) fn index_path(file: FileId, column: ColumnId, first_row: u64) -> String {
+    format!("indexes/{:032x}-{column}-{first_row}.postings", file.0)
+}
+
+/// The path and contents of each index that a file's column should have, given all its rows.
+pub fn indexes_of(file: FileId, column: ColumnId, lists: &ArrayRef) -> Vec<(String, Bytes)> {
+    let index = |part: std::ops::Range<u64>| {
+        let lists = lists.slice(part.start as usize, (part.end - part.start) as usize);
+        (index_path(file, column, part.start), inverted::build(&lists).into())
+    };
+    parts(lists.len() as u64).map(index).collect()
+}
+
+/// The rows of one part of a file for which the test is true. `read` gives the part's lists.
+pub(crate) async fn look_up_in_file(
+    storage: &Storage,
+    key: ColumnKey,
+    test: &Membership,
+    rows: u32,
+    read: impl Future<Output = Result<ArrayRef>>,
+) -> Result<Arc<RoaringBitmap>> {
+    let Storage { files, cache, .. } = storage;
+    if let Ok(found) = (Index::Stored { files, cache, key }).look_up(test, rows).await {
+        return Ok(found);
+    }
+    let mut saved = false;
+    let build = async {
+        let index = Bytes::from(inverted::build(&read.await?));
+        let path = index_path(key.file, key.column, key.first_row).into();
+        // A reader that may not write keeps the index in its cache instead.
+        saved = files.objects().put(&path, index.clone().into()).await.is_ok();
+        Ok(index)
+    };
+    let index = Box::pin(cache.load(key, Item::WholeIndex, build)).await?;
+    if saved {
+        cache.remove(key, Item::WholeIndex);
+    }
+    look_up_in_memory(&index, test, rows).await
+}

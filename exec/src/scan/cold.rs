@@ -1,0 +1,137 @@
+//! Reads from Parquet what is not in memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use datafusion::common::Result;
+use fulmar_catalog::{ColumnDefinition, DataFile};
+use fulmar_columns::Selection;
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use roaring::RoaringBitmap;
+
+use super::open::{Pieces, key};
+use super::tasks::Task;
+use super::{Run, WINDOW_ROWS};
+use crate::files::{ReadRequest, RowTest, ZoneTest};
+use crate::filter::{Branch, Connective, Filter, Tree};
+use crate::piece::Piece;
+use crate::pruning::Pruning;
+
+impl Run {
+    /// One column of a part of a file.
+    pub(super) async fn read_whole(
+        &self,
+        file: &Arc<DataFile>,
+        part: &Range<u64>,
+        column: &ColumnDefinition,
+    ) -> Result<ArrayRef> {
+        let request = ReadRequest {
+            columns: vec![column.clone()],
+            rows: part.clone(),
+            only: None,
+            pruning: None,
+            filter: None,
+            batch_rows: (part.end - part.start) as usize,
+        };
+        let batches = Box::pin(self.storage.files.read(file, request)).await?;
+        let batches: Vec<_> = batches.try_collect().await?;
+        let arrays: Vec<&dyn Array> =
+            batches.iter().map(|batch| batch.column(0).as_ref()).collect();
+        Ok(arrow::compute::concat(&arrays)?)
+    }
+
+    /// The task's rows, a batch at a time, without entering the cache.
+    pub(super) async fn stream(
+        self: &Arc<Self>,
+        file: &Arc<DataFile>,
+        task: &Task,
+        filter: Filter,
+        allowed: Option<Arc<RoaringBitmap>>,
+    ) -> Result<Pieces> {
+        let (start, needed) = (task.part.start, self.positions(&filter));
+        let keys = needed.iter().map(|&position| key(file, &task.part, self.column(position)));
+        let notice =
+            Arc::new(Notice { run: self.clone(), keys: keys.collect(), given: Default::default() });
+        let dynamic = self.dynamic.as_ref().map(|dynamic| dynamic.current()).transpose()?;
+        let both = [Some(filter.clone()), dynamic.map(|(_, dynamic)| Filter::clone(&dynamic))];
+        let both = Tree::join(Connective::And, both.into_iter().flatten());
+        let pruning = Pruning::new(both, self.spec.definition.clone()).filter(|_| self.zone_maps);
+
+        // The reader filters first if that spares it decoding other columns for the rows that fail.
+        let tested: Vec<_> = filter.positions().sorted_unstable().dedup().collect();
+        let (early, late) = match !tested.is_empty() && tested.len() < needed.len() {
+            true => (Some(EarlyFilter::new(notice.clone(), filter, tested)), Tree::EVERYTHING),
+            false => (None, filter),
+        };
+        let (positions, late) = (self.positions(&late), Arc::new(late));
+        let request = ReadRequest {
+            columns: positions.iter().map(|&position| self.column(position).clone()).collect(),
+            rows: start + task.slice.start as u64..start + task.slice.end as u64,
+            only: allowed.map(|rows| ranges(&rows, start)),
+            pruning: pruning.map(|pruning| Arc::new(pruning) as Arc<dyn ZoneTest>),
+            filter: early.map(|early| Arc::new(early) as Arc<dyn RowTest>),
+            batch_rows: self.spec.limit.map_or(WINDOW_ROWS, |limit| limit.clamp(1024, WINDOW_ROWS)),
+        };
+        let pieces = self.storage.files.read(file, request).await?.map_ok(move |batch| {
+            notice.give();
+            notice.run.metrics.rows_streamed.add(batch.num_rows());
+            Piece::plain(&positions, &batch, late.clone())
+        });
+        Ok(pieces.boxed())
+    }
+}
+
+fn ranges(rows: &RoaringBitmap, first_row: u64) -> Vec<Range<u64>> {
+    let mut rows = rows.iter();
+    let ranges = std::iter::from_fn(|| rows.next_range());
+    ranges
+        .map(|rows| first_row + u64::from(*rows.start())..first_row + u64::from(*rows.end()) + 1)
+        .collect()
+}
+
+/// Tells the cache that a part's columns were wanted, which they were only if pruning left any rows.
+struct Notice {
+    run: Arc<Run>,
+    keys: Vec<crate::cache::ColumnKey>,
+    given: std::sync::Once,
+}
+
+impl Notice {
+    fn give(&self) {
+        let note = |&key| self.run.storage.cache.note_read(key, self.run.id);
+        self.given.call_once(|| self.keys.iter().for_each(note));
+    }
+}
+
+/// The filter, as the Parquet reader applies it.
+struct EarlyFilter {
+    notice: Arc<Notice>,
+    filter: Arc<Filter>,
+    positions: Vec<usize>,
+    columns: Vec<ColumnDefinition>,
+}
+
+impl EarlyFilter {
+    fn new(notice: Arc<Notice>, filter: Filter, positions: Vec<usize>) -> Self {
+        let columns =
+            positions.iter().map(|&position| notice.run.column(position).clone()).collect();
+        Self { notice, filter: Arc::new(filter), positions, columns }
+    }
+}
+
+impl RowTest for EarlyFilter {
+    fn columns(&self) -> &[ColumnDefinition] {
+        &self.columns
+    }
+
+    fn keep(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        self.notice.give();
+        let (run, piece) =
+            (&self.notice.run, Piece::plain(&self.positions, batch, self.filter.clone()));
+        let mut selection = Selection::of(std::slice::from_ref(&piece.rows));
+        Branch::bind(&self.filter, &piece, run).keep(&piece, &mut selection, run)?;
+        Ok(selection.into_mask(batch.num_rows()))
+    }
+}
