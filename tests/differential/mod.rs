@@ -4,6 +4,7 @@
 //! `FULMAR_SEEDS=100..900` runs other seeds.
 
 mod queries;
+mod shortcuts;
 mod tables;
 
 use std::sync::Arc;
@@ -23,8 +24,17 @@ use crate::text::{TextRows, rows_as_text, sorted};
 
 const QUERIES_PER_TABLE: usize = 25;
 
-const SWITCHES: [&str; 5] =
-    ["zone_maps", "seeks", "encoded_filters", "scan_aggregation", "column_cache"];
+const SWITCHES: [&str; 9] = [
+    "zone_maps",
+    "seeks",
+    "encoded_filters",
+    "scan_aggregation",
+    "column_cache",
+    "block_summaries",
+    "inverted_indexes",
+    "cracking",
+    "dynamic_filters",
+];
 
 fn seeds() -> std::ops::Range<u64> {
     let Ok(seeds) = std::env::var("FULMAR_SEEDS") else { return 0..28 };

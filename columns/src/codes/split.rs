@@ -46,7 +46,7 @@ impl<B: Lane, W: Lane> Split<B, W> {
         let mut codes = map(bottoms, |bottom| W::cut(bottom.code()));
         let shift = self.shift as usize;
         for (code, &top) in codes.iter_mut().zip(tops) {
-            *code = *code | W::cut(top.into()) << shift;
+            *code |= W::cut(top.into()) << shift;
         }
         codes
     }

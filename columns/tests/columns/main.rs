@@ -253,7 +253,9 @@ fn an_inverted_index_lists_the_rows_of_each_element_and_notices_damage() {
             let keys = list.map_or(vec![None], |list| {
                 values_of(&list).into_iter().filter(Option::is_some).collect()
             });
-            keys.into_iter().for_each(|key| drop(expected.entry(key).or_default().insert(row)));
+            for key in keys {
+                expected.entry(key).or_default().insert(row);
+            }
         }
         let mut index = inverted::build(array);
         let at = |index: &[u8], part: inverted::Extent| {

@@ -1,7 +1,7 @@
 //! Reads from Parquet what is not in memory.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use datafusion::common::Result;
@@ -14,6 +14,7 @@ use roaring::RoaringBitmap;
 use super::open::{Pieces, key};
 use super::tasks::Task;
 use super::{Run, WINDOW_ROWS};
+use crate::cache::ColumnKey;
 use crate::files::{ReadRequest, RowTest, ZoneTest};
 use crate::filter::{Branch, Connective, Filter, Tree};
 use crate::piece::Piece;
@@ -53,7 +54,7 @@ impl Run {
         let (start, needed) = (task.part.start, self.positions(&filter));
         let keys = needed.iter().map(|&position| key(file, &task.part, self.column(position)));
         let notice =
-            Arc::new(Notice { run: self.clone(), keys: keys.collect(), given: Default::default() });
+            Arc::new(Notice { run: self.clone(), keys: keys.collect(), given: Once::new() });
         let dynamic = self.dynamic.as_ref().map(|dynamic| dynamic.current()).transpose()?;
         let both = [Some(filter.clone()), dynamic.map(|(_, dynamic)| Filter::clone(&dynamic))];
         let both = Tree::join(Connective::And, both.into_iter().flatten());
@@ -94,8 +95,8 @@ fn ranges(rows: &RoaringBitmap, first_row: u64) -> Vec<Range<u64>> {
 /// Tells the cache that a part's columns were wanted, which they were only if pruning left any rows.
 struct Notice {
     run: Arc<Run>,
-    keys: Vec<crate::cache::ColumnKey>,
-    given: std::sync::Once,
+    keys: Vec<ColumnKey>,
+    given: Once,
 }
 
 impl Notice {

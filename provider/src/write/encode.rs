@@ -8,8 +8,9 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::common::{Result, internal_datafusion_err};
-use fulmar_catalog::{ColumnSource, Definition, FileColumn, Value, Zone};
+use fulmar_catalog::{ColumnSource, Definition, FileColumn, FileId, Value, Zone};
 use fulmar_exec::files::{Footer, convert, stored_type};
+use fulmar_exec::{indexes_of, is_indexed};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, Type as PhysicalType};
 use parquet::file::metadata::{KeyValue, SortingColumn};
@@ -107,6 +108,23 @@ pub(super) fn encode(
     let mut columns: Vec<_> = columns.collect();
     columns.sort_by_key(|column| column.id);
     Ok(Encoded { contents: std::mem::take(writer.inner_mut()).into(), columns, decoded_bytes })
+}
+
+/// The path and contents of each inverted index of the piece's file.
+pub(super) fn indexes(
+    file: FileId,
+    definition: &Definition,
+    piece: &Piece,
+) -> Result<Vec<(String, Bytes)>> {
+    let mut indexes = Vec::new();
+    for (position, column) in definition.columns.iter().enumerate() {
+        if is_indexed(column.field.data_type()) {
+            let batch = piece.batch.project(&[position])?;
+            let lists = Piece { batch, order: piece.order.clone(), ..*piece }.gathered()?;
+            indexes.extend(indexes_of(file, column.id, lists.column(0)));
+        }
+    }
+    Ok(indexes)
 }
 
 fn file_schema(definition: &Definition) -> SchemaRef {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
-use fulmar_catalog::{Change, DataFile, FileId, TableId, Version};
+use fulmar_catalog::{Change, DataFile, Version};
 use fulmar_realtime::{Store, StoreError, Transaction};
 use futures::{StreamExt, stream};
 use object_store::path::Path;
@@ -28,14 +28,8 @@ impl Uploads {
         Arc::new(Self { objects: store.objects().clone(), paths: Mutex::default() })
     }
 
-    /// Returns the file's path within the database.
-    pub(super) async fn put(
-        &self,
-        table: TableId,
-        file: FileId,
-        contents: Bytes,
-    ) -> Result<String> {
-        let name = format!("{DATA_FOLDER}/{table}/{:032x}.parquet", file.0);
+    /// Puts an object at this path within the database, and returns the path.
+    pub(super) async fn put(&self, name: String, contents: Bytes) -> Result<String> {
         // A put that fails may still have landed.
         self.paths.lock().push(name.as_str().into());
         let put = self.objects.put(&name.as_str().into(), contents.into()).await;

@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::chunks::{Chunks, gather};
-use super::encode::{Piece, encode};
-use super::new_files::Uploads;
+use super::encode::{Piece, encode, indexes};
+use super::new_files::{DATA_FOLDER, Uploads};
 use super::partition::{PartitionKey, sorted_partitions};
 use super::size::batch_bytes;
 use super::{Batches, NewFiles, WriteOptions};
@@ -153,13 +153,19 @@ impl Job {
         }
         let FileWriter { table, definition, options, .. } = self.writer.clone();
         let (rows, layout) = (piece.rows() as u64, definition.layout.clone());
-        let encoding =
-            spawn_blocking(move || encode(&definition, &piece, options.row_group_rows_max));
-        let encoded = encoding.await.map_err(joined)??;
+        let encoding = spawn_blocking(move || -> Result<_> {
+            let encoded = encode(&definition, &piece, options.row_group_rows_max)?;
+            Ok((encoded, indexes(id, &definition, &piece)?))
+        });
+        let (encoded, indexes) = encoding.await.map_err(joined)??;
+        for (path, index) in indexes {
+            self.uploads.put(path, index).await?;
+        }
+        let path = format!("{DATA_FOLDER}/{table}/{:032x}.parquet", id.0);
         let bytes = encoded.contents.len() as u64;
         Ok(Some(DataFile {
             id,
-            location: Location::Owned(self.uploads.put(table, id, encoded.contents).await?),
+            location: Location::Owned(self.uploads.put(path, encoded.contents).await?),
             rows,
             bytes,
             decoded_bytes: encoded.decoded_bytes,

@@ -1,0 +1,93 @@
+//! Each shortcut runs when it is on, does not when it is off, and gives the same answer either way.
+
+use std::sync::Arc;
+
+use datafusion::datasource::MemTable;
+use datafusion::prelude::SessionContext;
+use fulmar::{Database, Session};
+
+use super::{difference, run};
+use crate::text::{rows_as_text, sorted};
+
+const ROWS: &str = "
+    SELECT value AS n, value / 100 AS hundred, value * 7919 % 100003 AS scattered,
+           'city ' || (value * 31 % 200) AS city, 'code ' || (value * 31 % 200 * 3) AS code,
+           to_timestamp_seconds(value * 10) AS at, [value % 7, value % 1000 + 10] AS tags
+    FROM range(40000)";
+
+/// A setting, the counter of `EXPLAIN ANALYZE` that shows it at work, and a query.
+const CASES: [(&str, &str, &str); 15] = [
+    ("zone_maps", "files_pruned", "SELECT count(*) FROM t WHERE n > 50000"),
+    ("zone_maps", "blocks_skipped", "SELECT sum(scattered) FROM t WHERE n BETWEEN 9000 AND 9500"),
+    ("seeks", "rows_skipped_by_seeks", "SELECT n FROM t WHERE hundred = 123"),
+    ("column_cache", "rows_in_memory", "SELECT max(city) FROM t"),
+    ("encoded_filters", "cells_evaluated", "SELECT count(*) FROM t WHERE upper(city) LIKE '%1%'"),
+    (
+        "encoded_filters",
+        "cells_evaluated",
+        "SELECT count(*) FROM t WHERE date_part('hour', at) = 3",
+    ),
+    (
+        "encoded_filters",
+        "cells_evaluated",
+        "SELECT count(*) FROM t WHERE CASE WHEN scattered > 500 THEN upper(city) ELSE code END = 'CITY 3'",
+    ),
+    ("encoded_filters", "cells_memoised", "SELECT count(*) FROM t WHERE city || code LIKE '%1c%3'"),
+    ("scan_aggregation", "rows_aggregated", "SELECT city, sum(n), var(hundred) FROM t GROUP BY 1"),
+    (
+        "block_summaries",
+        "blocks_summarised",
+        "SELECT date_trunc('month', at), count(*), avg(n), max(city) FROM t WHERE n > 77 GROUP BY 1",
+    ),
+    ("inverted_indexes", "rows_skipped_by_indexes", "SELECT n FROM t WHERE 543 = ANY(tags)"),
+    (
+        "inverted_indexes",
+        "rows_skipped_by_indexes",
+        "SELECT count(*) FROM t WHERE array_has_all(tags, [3, 13]) OR NOT array_has_any(tags, [1, 2])",
+    ),
+    ("cracking", "rows_skipped_by_cracking", "SELECT n FROM t WHERE scattered BETWEEN 700 AND 720"),
+    (
+        "dynamic_filters",
+        "rows_skipped_by_dynamic_filters",
+        "SELECT n FROM t ORDER BY scattered LIMIT 3",
+    ),
+    (
+        "dynamic_filters",
+        "rows_skipped_by_dynamic_filters",
+        "SELECT t.n FROM (VALUES ('city 7'), ('city 8')) v (city) JOIN t USING (city)",
+    ),
+];
+
+async fn counts_any(session: &Session, counter: &str, sql: &str) -> bool {
+    let plan =
+        rows_as_text(&run(session, &format!("EXPLAIN ANALYZE {sql}")).await).concat().concat();
+    plan.split(&format!("{counter}=")).skip(1).any(|rest| !rest.starts_with('0'))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_one_runs_and_changes_nothing() {
+    let reference = SessionContext::new();
+    let rows = reference.sql(ROWS).await.unwrap().collect().await.unwrap();
+    let rows = MemTable::try_new(rows[0].schema(), vec![rows]).unwrap();
+    reference.register_table("t", Arc::new(rows)).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let database = Database::open(folder.path()).await.unwrap();
+    run(&database.session(), &format!("CREATE TABLE t WITH (sort_by = 'n') AS {ROWS}")).await;
+    run(&database.session(), "OPTIMIZE TABLE t").await;
+
+    for (setting, counter, sql) in CASES {
+        let expected = reference.sql(sql).await.unwrap().collect().await.unwrap();
+        let expected = sorted(rows_as_text(&expected));
+        for on in [true, false] {
+            let session = database.session();
+            run(&session, &format!("SET fulmar.{setting} = {on}")).await;
+            // Enough runs to cache the columns, and then to crack one.
+            for _ in 0..if on { 6 } else { 1 } {
+                let found = sorted(rows_as_text(&run(&session, sql).await));
+                assert_eq!(difference(&found, &expected), None, "{setting} = {on}: {sql}");
+            }
+            assert_eq!(counts_any(&session, counter, sql).await, on, "{counter}: {sql}");
+        }
+    }
+    database.close().await.unwrap();
+}
