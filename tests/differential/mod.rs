@@ -43,17 +43,21 @@ fn seeds() -> std::ops::Range<u64> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn even_seeds() {
-    for seed in seeds().filter(|seed| seed % 2 == 0) {
-        check(seed).await;
-    }
+async fn with_adaptive_encodings() {
+    check_all(seeds().filter(|seed| seed % 2 == 0)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn odd_seeds() {
-    for seed in seeds().filter(|seed| seed % 2 == 1) {
-        check(seed).await;
+async fn with_forced_encodings() {
+    check_all(seeds().filter(|seed| seed % 2 == 1)).await;
+}
+
+async fn check_all(seeds: impl Iterator<Item = u64>) {
+    let mut failures = Vec::new();
+    for seed in seeds {
+        failures.extend(check(seed).await);
     }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 
 async fn run(session: &Session, sql: &str) -> Vec<RecordBatch> {
@@ -61,7 +65,9 @@ async fn run(session: &Session, sql: &str) -> Vec<RecordBatch> {
     batches.await.unwrap_or_else(|error| panic!("{sql}: {error}"))
 }
 
-async fn check(seed: u64) {
+/// Describes each query that gave another answer.
+async fn check(seed: u64) -> Vec<String> {
+    let mut failures = Vec::new();
     let random = &mut StdRng::seed_from_u64(seed);
     let table = Table::draw(random);
     let reference = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
@@ -91,11 +97,14 @@ async fn check(seed: u64) {
             }
             let found = sorted(rows_as_text(&run(&session, &sql).await));
             if let Some(difference) = difference(&found, &expected) {
-                panic!("seed {seed}, {encoding:?}, round {round}: {sql}\n{difference}");
+                failures
+                    .push(format!("seed {seed}, {encoding:?}, round {round}: {sql}\n{difference}"));
+                break;
             }
         }
     }
     database.close().await.unwrap();
+    failures
 }
 
 /// Brings each slice of the rows in by a different path.

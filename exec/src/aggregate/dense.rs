@@ -10,7 +10,7 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use fulmar_columns::{BLOCK_ROWS, Coded, Grid, Rows, Summaries};
 use fulmar_functions::exact_sum_state;
 
-use super::call::Accumulating;
+use super::call::{Accumulating, Groups};
 use super::plan::{Aggregation, Call, Shortcut, Statistic};
 use crate::piece::Piece;
 use crate::scan::{Cursor, WINDOW_ROWS};
@@ -67,6 +67,8 @@ struct Slots<'a> {
     summaries: Vec<Summaries>,
     row_counts: RowCounts,
     states: Vec<State<'a>>,
+    /// Set if any call uses DataFusion's accumulators.
+    groups: Option<Groups>,
 }
 
 enum RowCounts {
@@ -103,19 +105,20 @@ impl<'a> Slots<'a> {
             }
             Ok(State::Summary(statistic, index))
         };
-        let states = aggregation.calls.iter().map(&mut state).collect::<Result<_>>()?;
+        let states: Vec<_> = aggregation.calls.iter().map(&mut state).collect::<Result<_>>()?;
         let row_counts = match summaries.iter().position(|one| !one.column().has_nulls()) {
             Some(index) => RowCounts::Summary(index),
             None => RowCounts::Own(vec![0; grid.cells()]),
         };
-        Ok(Self { aggregation, grid, summaries, row_counts, states })
+        let accumulates = states.iter().any(|state| matches!(state, State::Accumulating(_)));
+        let groups = accumulates.then(|| Groups::new(grid.cells()));
+        Ok(Self { aggregation, grid, summaries, row_counts, states, groups })
     }
 
     /// Whole blocks that fall in one cell are taken from their summaries.
     fn update(&mut self, cursor: &Cursor, rows: &Rows) -> Result<()> {
-        let reads_rows = self.states.iter().any(|state| matches!(state, State::Accumulating(_)));
         let (Rows::Range(range), false, true) =
-            (rows, reads_rows, cursor.run.settings.block_summaries)
+            (rows, self.groups.is_some(), cursor.run.settings.block_summaries)
         else {
             return self.update_rows(cursor, rows);
         };
@@ -150,12 +153,11 @@ impl<'a> Slots<'a> {
             }
         }
         self.summaries.iter_mut().for_each(|summaries| summaries.update(rows, cells));
-        let mut groups = None;
+        let Some(groups) = &mut self.groups else { return Ok(()) };
+        groups.assign(cells.unwrap_or_default());
         for state in &mut self.states {
             if let State::Accumulating(accumulating) = state {
-                let widen = || cells.into_iter().flatten().map(|&cell| cell as usize).collect();
-                let groups: &Vec<_> = groups.get_or_insert_with(widen);
-                accumulating.update(cursor, rows, groups, self.grid.cells())?;
+                accumulating.update(cursor, rows, groups)?;
             }
         }
         Ok(())
@@ -175,7 +177,11 @@ impl<'a> Slots<'a> {
                 State::Summary(statistic, index) => {
                     arrays.extend(summary_state(call, statistic, &self.summaries[index], &used)?);
                 }
-                State::Accumulating(accumulating) => arrays.extend(accumulating.state(&used)?),
+                State::Accumulating(accumulating) => {
+                    if let Some(groups) = &self.groups {
+                        arrays.extend(accumulating.state(groups, &used)?);
+                    }
+                }
             }
         }
         batch(self.aggregation, arrays, used.len())
