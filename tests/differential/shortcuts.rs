@@ -12,7 +12,7 @@ use crate::text::{rows_as_text, sorted};
 const ROWS: &str = "
     SELECT value AS n, value / 100 AS hundred, value * 7919 % 100003 AS scattered,
            'city ' || (value * 31 % 200) AS city, 'code ' || (value * 31 % 200 * 3) AS code,
-           arrow_cast(value * 10, 'Timestamp(s)') AS at, [value % 7, value % 1000 + 10] AS tags
+           arrow_cast(value * 2, 'Timestamp(s)') AS at, [value % 7, value % 1000 + 10] AS tags
     FROM range(40000)";
 
 /// A setting, the counter of `EXPLAIN ANALYZE` that shows it at work, and a query.
