@@ -1,5 +1,5 @@
+mod differential;
 mod distributed;
 mod recovery;
-mod differential;
 mod slt;
 mod text;

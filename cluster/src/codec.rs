@@ -53,6 +53,8 @@ struct ScanMessage {
     version: u64,
     #[prost(bool, tag = "12")]
     prune: bool,
+    #[prost(bool, tag = "13")]
+    use_indexes: bool,
 }
 
 /// Encodes scans of one database, and decodes them into scans of this process's handle on it.
@@ -81,6 +83,7 @@ impl ScanCodec {
             shard_count: spec.shard.count as u64,
             version: scan.pin().0,
             prune: spec.prune,
+            use_indexes: spec.use_indexes,
         })
     }
 
@@ -106,6 +109,7 @@ impl ScanCodec {
             shard: Shard { index: scan.shard_index as usize, count: scan.shard_count as usize },
             version: Some(Version(scan.version)),
             prune: scan.prune,
+            use_indexes: scan.use_indexes,
         };
         Ok(ScanExec::new(self.storage.clone(), spec))
     }
