@@ -150,7 +150,8 @@ async fn open_store(address: &Address, options: &Options) -> Result<Arc<Store>> 
     Ok(match address {
         Address::Local(folder) => Store::open_folder(folder, options).await?,
         Address::Bucket { .. } => {
-            Store::open_bucket(ObjectStores::default().rooted_at(address)?, options).await?
+            let objects = ObjectStores::default().rooted_at(address)?;
+            Store::open_bucket(&address.to_string(), objects, options).await?
         }
         Address::Web(_) => {
             let remedy = "use a folder, or an s3://, gs:// or az:// URL";

@@ -29,6 +29,8 @@ use crate::{Result, Snapshot, StoreError, StoreOptions};
 #[derive(Debug)]
 pub struct Store {
     this: Weak<Self>,
+    /// The path or URL by which messages name it.
+    place: String,
     options: StoreOptions,
     objects: Arc<dyn ObjectStore>,
     /// The same as `objects`, if the database is local.
@@ -56,28 +58,30 @@ impl Store {
             let path = path.display();
             StoreError::Invalid(format!("cannot use {path} as a database's folder: {error}"))
         })?;
-        let folder = DurableFolder::new(path)?;
+        let (folder, place) = (DurableFolder::new(path)?, path.display().to_string());
         let objects: Arc<dyn ObjectStore> = Arc::new(folder.clone());
-        if !root::is_database(&objects, &folder.to_string()).await? {
+        if !root::is_database(&objects, &place).await? {
             root::mark_as_database(&objects).await?;
         }
         let local = Some((folder, Presence::announce(path)?));
-        Self::open(objects, Box::new(FolderLog::new(&path.join(LOG_FOLDER))), local, true, options)
-            .await
+        let log = Box::new(FolderLog::new(&path.join(LOG_FOLDER)));
+        Self::open(place, objects, log, local, true, options).await
     }
 
-    /// Opens the database at the root of `objects`, which must support put-if-absent. Writes
-    /// nothing before the first commit.
+    /// Opens the database at the root of `objects`, which must support put-if-absent, and which
+    /// messages call `place`. Writes nothing before the first commit.
     pub async fn open_bucket(
+        place: &str,
         objects: Arc<dyn ObjectStore>,
         options: StoreOptions,
     ) -> Result<Arc<Self>> {
-        let is_marked = root::is_database(&objects, &objects.to_string()).await?;
+        let is_marked = root::is_database(&objects, place).await?;
         let log = Box::new(BucketLog::new(objects.clone(), options.lease));
-        Self::open(objects, log, None, is_marked, options).await
+        Self::open(place.to_owned(), objects, log, None, is_marked, options).await
     }
 
     async fn open(
+        place: String,
         objects: Arc<dyn ObjectStore>,
         log: Box<dyn Log>,
         local: Option<(DurableFolder, Presence)>,
@@ -87,6 +91,7 @@ impl Store {
         let (folder, presence) = local.unzip();
         let store = Arc::new_cyclic(|this| Self {
             this: this.clone(),
+            place,
             published: Published::new(options.encoding, Handle::current()),
             options,
             objects,
@@ -177,7 +182,7 @@ impl Store {
 
     /// How messages name one of the database's files.
     pub(crate) fn name_of(&self, path: impl Display) -> String {
-        format!("{}/{path}", self.objects)
+        format!("{}/{path}", self.place.trim_end_matches('/'))
     }
 
     pub(crate) fn check_is_open(&self) -> Result<()> {
@@ -188,7 +193,7 @@ impl Store {
     pub(crate) fn check_is_in_place(&self) -> Result<()> {
         if self.presence.lock().as_ref().is_some_and(Presence::is_deleted) {
             let problem = "it has been deleted since it was opened; open the database again";
-            return Err(StoreError::unreadable(&self.objects, problem));
+            return Err(StoreError::unreadable(&self.place, problem));
         }
         Ok(())
     }

@@ -103,7 +103,9 @@ impl Rig {
     pub async fn open_with(place: &Place, options: StoreOptions, upkeep: UpkeepOptions) -> Self {
         let store = match place {
             Place::Folder(folder) => Store::open_folder(folder, options).await.unwrap(),
-            Place::Bucket(objects) => Store::open_bucket(objects.clone(), options).await.unwrap(),
+            Place::Bucket(objects) => {
+                Store::open_bucket("s3://test", objects.clone(), options).await.unwrap()
+            }
         };
         let storage = storage(&store);
         Self { upkeep: Upkeep::start(store.clone(), storage.clone(), upkeep), store, storage }

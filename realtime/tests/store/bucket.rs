@@ -16,7 +16,7 @@ use crate::faults::{Fault, Faulty};
 async fn faulty_leader(options: StoreOptions) -> (Place, Arc<Faulty>, Arc<Store>) {
     let objects = Arc::new(InMemory::new());
     let connection = Faulty::new(&objects);
-    let store = Store::open_bucket(connection.clone(), options).await.unwrap();
+    let store = Store::open_bucket("s3://test", connection.clone(), options).await.unwrap();
     store.commit(create_table()).await.unwrap();
     (Place::Bucket(objects), connection, store)
 }
@@ -120,5 +120,8 @@ async fn reading_writes_nothing_and_other_things_are_not_taken_for_a_database() 
     assert!(objects.list(None).try_next().await.unwrap().is_none());
     objects.put(&"photos/cat.jpg".into(), "".into()).await.unwrap();
     let error = place.try_open().await.unwrap_err().to_string();
-    assert!(error.contains("is not a Fulmar database") && error.contains("`photos`"), "{error}");
+    assert!(
+        error.contains("s3://test is not a Fulmar database") && error.contains("`photos`"),
+        "{error}"
+    );
 }

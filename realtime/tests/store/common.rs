@@ -35,7 +35,9 @@ impl Place {
     pub async fn open_with(&self, options: StoreOptions) -> Result<Arc<Store>> {
         match self {
             Self::Folder(folder) => Store::open_folder(folder.path(), options).await,
-            Self::Bucket(objects) => Store::open_bucket(objects.clone(), options).await,
+            Self::Bucket(objects) => {
+                Store::open_bucket("s3://test", objects.clone(), options).await
+            }
         }
     }
 
