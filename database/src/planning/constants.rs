@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::Planner;
 use super::names::Names;
+use crate::Error;
 use crate::settings::Context;
 use crate::syntax::parse_expression;
 
@@ -67,8 +68,13 @@ impl Names<'_> {
     }
 
     fn bind(&self, expression: Expr) -> Result<Transformed<Expr>> {
-        let Expr::Placeholder(placeholder) = &expression else {
-            return Ok(Transformed::no(expression));
+        let placeholder = match &expression {
+            Expr::Placeholder(placeholder) => placeholder,
+            Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) => {
+                let remedy = "to insert its result, use INSERT INTO … SELECT";
+                return Err(Error::unsupported("a subquery here", remedy).into());
+            }
+            _ => return Ok(Transformed::no(expression)),
         };
         let position =
             placeholder.id[1..].parse().ok().and_then(|number: usize| number.checked_sub(1));

@@ -4,6 +4,8 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::utils::base_type;
+use datafusion::functions_nested::expr_fn::array_distinct;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
@@ -36,7 +38,7 @@ pub(super) fn equate_zeros(mut expr: Expr, schema: &DFSchema) -> Result<Transfor
             }
             None => Vec::new(),
         },
-        Expr::ScalarFunction(call) if call.name() == "nullif" => call.args.iter_mut().collect(),
+        Expr::ScalarFunction(call) if matches!(call.name(), "nullif" | "array_has") => call.args.iter_mut().collect(),
         Expr::AggregateFunction(call)
             if call.func.name() == "approx_distinct"
                 || (call.params.distinct && call.params.order_by.is_empty()) =>
@@ -58,6 +60,23 @@ pub(super) fn equate_zeros(mut expr: Expr, schema: &DFSchema) -> Result<Transfor
             // `-0.0 + 0.0` is `0.0`, and every other value stays as it is.
             *operand = std::mem::take(operand) + lit(ScalarValue::new_zero(&data_type)?);
             is_changed = true;
+        }
+    }
+    Ok(Transformed::new_transformed(expr, is_changed))
+}
+
+/// Does the same for the arrays that are searched: `array_distinct` drops the sign of zero.
+pub(super) fn equate_zeros_in_arrays(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let mut is_changed = false;
+    if let Expr::ScalarFunction(call) = &mut expr
+        && matches!(call.name(), "array_has" | "array_has_any" | "array_has_all")
+    {
+        for array in &mut call.args {
+            let data_type = array.get_type(schema)?;
+            if data_type.is_list() && base_type(&data_type).is_floating() {
+                *array = array_distinct(std::mem::take(array));
+                is_changed = true;
+            }
         }
     }
     Ok(Transformed::new_transformed(expr, is_changed))

@@ -7,6 +7,7 @@ mod casts;
 mod floats;
 mod guards;
 mod lists;
+mod subqueries;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -23,14 +24,16 @@ pub(crate) use floats::BothZeros;
 type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// One that wraps an expression hides it from those that follow.
-const CORRECTIONS: [Correction; 7] = [
+const CORRECTIONS: [Correction; 9] = [
     arithmetic::check,
     casts::keep,
     floats::equate_zeros,
+floats::equate_zeros_in_arrays,
     lists::keep,
     floats::keep_window_exact,
     floats::unify_nans,
     guards::keep,
+subqueries::keep_apart,
 ];
 
 /// Applies every correction in one pass over the plan.
