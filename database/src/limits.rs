@@ -35,6 +35,9 @@ pub(crate) const EXPRESSION_DEPTH: Limit = Limit {
     remedy: "group them with brackets, as in (a + b) + (c + d)",
 };
 
+pub(crate) const TYPE_DEPTH: Limit =
+    Limit { most: 32, what: "levels of lists, structs and maps in a type", remedy: "flatten it" };
+
 /// Each level doubles the size of the expression.
 pub(crate) const DOUBLING_DEPTH: Limit = Limit {
     most: 8,

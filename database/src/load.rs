@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use fulmar_catalog::{ColumnDefinition, Table};
 use fulmar_provider::{Batches, Matching};
@@ -56,7 +57,8 @@ pub(crate) async fn load(
     options: LoadOptions,
 ) -> Result<u64> {
     let files = Files::find(planner, sources, &options.format).await?;
-    if planner.catalog().table_named(name).is_some() || planner.catalog().view(name).is_some() {
+    let name = &planner.stored_name(name);
+if planner.is_taken(name) {
         let table = planner.table(name)?;
         let wanted = tables::infer(&table.definition.schema(), &options.table)?.layout;
         if !options.table.is_empty() && wanted != table.definition.layout {
@@ -118,7 +120,7 @@ fn read(files: &Files, columns: &[ColumnDefinition], on_progress: Option<OnProgr
     };
     let Some(on_progress) = on_progress else { return batches };
     let mut rows = 0;
-    let report = move |batch: &arrow::array::RecordBatch| {
+    let report = move |batch: &RecordBatch| {
         rows += batch.num_rows() as u64;
         on_progress(LoadProgress {
             rows,

@@ -63,6 +63,17 @@ impl<'a> Planner<'a> {
         &self.snapshot.catalog
     }
 
+    /// The table that a program's call names, without SQL's quotes to say how. It is that very name
+    /// if there is such a table, or else what the name would mean in a statement.
+    pub fn stored_name(&self, name: &str) -> String {
+        let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+        if is_plain && !self.is_taken(name) { name.to_ascii_lowercase() } else { name.to_owned() }
+    }
+
+    pub fn is_taken(&self, name: &str) -> bool {
+        is_taken(self.catalog(), name)
+    }
+
     /// A table that is to be changed.
     pub fn table(&self, name: &str) -> Result<&Table> {
         self.catalog().table_named(name).ok_or_else(|| match self.catalog().view(name) {
@@ -117,7 +128,7 @@ impl<'a> Planner<'a> {
 
     /// A table or a view. It may be kept: each scan of it sees the newest rows.
     pub async fn provider(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
-        self.resolve(&TableReference::bare(name), &Relation::Named, &[]).await
+        self.resolve(&TableReference::bare(self.stored_name(name)), &Relation::Named, &[]).await
     }
 
     fn names(&self, sources: Sources) -> Names<'_> {
@@ -209,6 +220,10 @@ impl OptimizerConfig for Planner<'_> {
     fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
         Some(&self.context.state)
     }
+}
+
+pub(crate) fn is_taken(catalog: &Catalog, name: &str) -> bool {
+    catalog.table_named(name).is_some() || catalog.view(name).is_some()
 }
 
 pub(crate) fn no_such_table(name: &str) -> Error {

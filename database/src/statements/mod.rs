@@ -8,15 +8,11 @@ pub(crate) mod tables;
 mod values;
 pub(crate) mod views;
 
-use fulmar_catalog::{Catalog, CatalogError};
+use fulmar_catalog::CatalogError;
 
-use crate::planning::Planner;
+use crate::planning::{Planner, is_taken};
 use crate::syntax::IfTaken;
 use crate::{ErrorKind, Result, Rows};
-
-fn is_taken(catalog: &Catalog, name: &str) -> bool {
-    catalog.table_named(name).is_some() || catalog.view(name).is_some()
-}
 
 /// Runs `create` unless the name is taken by something that must stay.
 async fn create_unless_taken(
@@ -25,7 +21,7 @@ async fn create_unless_taken(
     if_taken: IfTaken,
     create: impl Future<Output = Result<Rows>>,
 ) -> Result<Rows> {
-    match (if_taken, is_taken(planner.catalog(), name)) {
+    match (if_taken, planner.is_taken(name)) {
         (IfTaken::Keep, true) => return Ok(Rows::done()),
         (IfTaken::Fail, true) => return Err(CatalogError::NameTaken(name.to_owned()).into()),
         _ => {}

@@ -8,7 +8,7 @@ use arrow::datatypes::{Field, FieldRef, Schema};
 use fulmar_catalog::{Change, ColumnDefinition, Definition};
 use futures::StreamExt;
 
-use super::{create_unless_taken, insert, is_taken, layout, values};
+use super::{create_unless_taken, insert, layout, values};
 use crate::planning::{Planner, column_type};
 use crate::syntax::{
     Column, CreateTable, Drop, IfTaken, NamedOptions, keep_digits, parse_expression,
@@ -18,7 +18,7 @@ use crate::{Error, Result, Rows};
 pub(crate) async fn create(planner: &Planner<'_>, create: CreateTable) -> Result<Rows> {
     let CreateTable { name, if_taken, columns, options, query } = create;
     create_unless_taken(planner, &name, if_taken, async {
-        let is_replaced = if_taken == IfTaken::Replace && is_taken(planner.catalog(), &name);
+        let is_replaced = if_taken == IfTaken::Replace && planner.is_taken(&name);
         let replaced = is_replaced.then(|| planner.table(&name)).transpose()?.map(|old| old.id);
         let (definition, rows) = match query {
             None => (declare(planner, columns, &options)?, None),
@@ -92,7 +92,7 @@ fn define(fields: Vec<FieldRef>, options: &NamedOptions) -> Result<Definition> {
 pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
     let names: BTreeSet<_> = drop.names.iter().collect();
     let names =
-        names.into_iter().filter(|name| !drop.if_exists || is_taken(planner.catalog(), name));
+        names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
     let changes = names.map(|name| Ok(Change::DropTable { table: planner.table(name)?.id }));
     planner.commit(changes.collect::<Result<_>>()?).await?;
     Ok(Rows::done())

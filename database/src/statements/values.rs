@@ -19,7 +19,6 @@ use crate::{Error, Result};
 
 /// Takes the rows out of a query that is nothing but `VALUES`.
 pub(super) fn take_rows(query: &mut Query) -> Option<Vec<Vec<Expr>>> {
-
     let has_clauses = query.with.is_some()
         || query.order_by.is_some()
         || query.limit_clause.is_some()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fulmar_catalog::Change;
 
-use super::{create_unless_taken, is_taken};
+use super::create_unless_taken;
 use crate::planning::Planner;
 use crate::syntax::{CreateView, Drop};
 use crate::{Error, Result, Rows};
@@ -13,7 +13,7 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateView) -> Result<
     let CreateView { name, if_taken, query } = create;
     create_unless_taken(planner, &name, if_taken, async {
         let mut changes = Vec::new();
-        if is_taken(planner.catalog(), &name) {
+        if planner.is_taken(&name) {
             changes.push(removal(planner, &name)?);
         }
         let plan = planner.plan_view(&query, &[&name]).await?;
@@ -29,7 +29,7 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateView) -> Result<
 pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
     let names: BTreeSet<_> = drop.names.iter().collect();
     let names =
-        names.into_iter().filter(|name| !drop.if_exists || is_taken(planner.catalog(), name));
+        names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
     planner.commit(names.map(|name| removal(planner, name)).collect::<Result<_>>()?).await?;
     Ok(Rows::done())
 }

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::tokens::{DIALECT, Offsets};
+use super::tokens::{DIALECT, Offsets, significant};
 use crate::Result;
 use crate::limits::STATEMENT_BYTES;
 
@@ -49,8 +49,4 @@ fn tokenize(text: &str) -> (Vec<TokenWithSpan>, bool) {
     let mut tokens = Vec::new();
     let outcome = Tokenizer::new(DIALECT, text).tokenize_with_location_into_buf(&mut tokens);
     (tokens, outcome.is_ok())
-}
-
-fn significant(tokens: &[TokenWithSpan]) -> impl Iterator<Item = &TokenWithSpan> {
-    tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_)))
 }

@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use datafusion::common::TableReference;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, DataType, Expr, FunctionArguments, GroupByExpr, ObjectName, Select, SelectFlavor,
-    SelectItem, TableFactor, VisitMut, VisitorMut,
+    self, BinaryOperator, DataType, Expr, FunctionArguments, GroupByExpr, ObjectName, Select,
+    SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
 };
 
 use super::NamedOptions;
@@ -107,9 +107,11 @@ impl Survey {
         if select.into.is_some() {
             return Err(Error::unsupported("SELECT … INTO", "use CREATE TABLE … AS SELECT"));
         }
-        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
-refuse([ (select.prewhere.is_some(), "PREWHERE"),
-(!modifiers.is_empty(), "WITH after GROUP BY"),
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
+            &select.group_by;
+        refuse([
+            (select.prewhere.is_some(), "PREWHERE"),
+            (!modifiers.is_empty(), "WITH after GROUP BY"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
             (select.exclude.is_some(), "EXCLUDE after a column"),
             (select.value_table_mode.is_some(), "SELECT AS"),

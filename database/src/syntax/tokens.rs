@@ -1,5 +1,7 @@
 //! What is done to a statement before it is parsed.
 
+use std::collections::HashMap;
+
 use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -22,7 +24,8 @@ pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     STATEMENT_BYTES.check(text.len())?;
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
     let list = tokens.map_err(ParserError::from)?;
-    Ok(Tokens { depth: checked_depth(&list)?, list })
+    check_other_nesting(&list)?;
+Ok(Tokens { depth: checked_depth(&list)?, list })
 }
 
 /// Bounds the depth of what is between one pair of brackets.
@@ -44,7 +47,7 @@ impl Level {
 
 /// Any token that is not a plain name or a value is taken to add a level to the syntax tree.
 fn checked_depth(tokens: &[TokenWithSpan]) -> Result<usize> {
-    let (mut level, mut outer, mut explains) = (Level::default(), Vec::new(), 0);
+    let (mut level, mut outer) = (Level::default(), Vec::new());
     for token in tokens {
         match &token.token {
             Token::LParen | Token::LBracket | Token::LBrace => {
@@ -65,11 +68,6 @@ fn checked_depth(tokens: &[TokenWithSpan]) -> Result<usize> {
                 Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS => {
                     level.set_operations += 1;
                 }
-                // DataFusion's parser recurses on this without counting.
-                Keyword::EXPLAIN => {
-                    explains += 1;
-                    BRACKET_DEPTH.check(explains)?;
-                }
                 Keyword::NoKeyword | Keyword::WHEN | Keyword::THEN => {}
                 _ => level.operators += 1,
             },
@@ -84,10 +82,38 @@ fn checked_depth(tokens: &[TokenWithSpan]) -> Result<usize> {
     OPERATORS_IN_A_ROW.check(depth).map(|()| depth)
 }
 
+/// Bounds what nests without brackets, and without the parser counting it: `ARRAY<ARRAY<…`,
+/// `INT[][]…`, `INTERVAL INTERVAL …` and `EXPLAIN EXPLAIN …`.
+fn check_other_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
+    use Keyword::{ARRAY, EXPLAIN, INTERVAL, MAP, NOT, STRUCT};
+    let (mut angles, mut suffixes, mut prefixes, mut explains) = (0_usize, 0, 0, 0);
+    let mut previous = Keyword::NoKeyword;
+    for token in significant(tokens) {
+        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
+        match token.token {
+            Token::Lt if matches!(previous, ARRAY | MAP | STRUCT) => angles += 1,
+            Token::Gt => angles = angles.saturating_sub(1),
+            Token::ShiftRight => angles = angles.saturating_sub(2),
+            Token::RBracket => suffixes += 1,
+            Token::LBracket | Token::Number(..) => {}
+            _ => suffixes = 0,
+        }
+        prefixes = if matches!(keyword, INTERVAL | NOT) { prefixes + 1 } else { 0 };
+        explains += usize::from(keyword == EXPLAIN);
+        BRACKET_DEPTH.check(angles.max(suffixes).max(prefixes).max(explains))?;
+        previous = keyword;
+    }
+    Ok(())
+}
+
+pub(super) fn significant(tokens: &[TokenWithSpan]) -> impl Iterator<Item = &TokenWithSpan> {
+    tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_)))
+}
+
 /// Renames every parameter to `$1`, `$2`, … in order of appearance, and returns their values.
 pub(super) fn bind(tokens: &mut [TokenWithSpan], given: &ParamValues) -> Result<Vec<ScalarValue>> {
     let (mut values, mut marks, mut highest) = (Vec::new(), 0, 0);
-    let mut numbers = std::collections::HashMap::new();
+    let mut numbers = HashMap::new();
     for token in tokens {
         let Token::Placeholder(name) = &mut token.token else { continue };
         if name == "?" {

@@ -25,7 +25,7 @@ async fn definitions_and_rows_outlive_the_handle() {
     let strings: ArrayRef = Arc::new(StringArray::from(vec!["a"]));
     let numbers: ArrayRef = Arc::new(Int32Array::from(vec![1]));
     let batch = RecordBatch::try_from_iter([("s", strings), ("n", numbers)]).unwrap();
-    assert_eq!(database.insert("t", [batch]).await.unwrap(), 1);
+    assert_eq!(database.insert("T", [batch]).await.unwrap(), 1);
     assert_eq!(answer(database.session().sql("FROM v").await).await.unwrap(), "a 43");
 }
 
@@ -115,7 +115,7 @@ async fn a_load_creates_its_table_and_reports_progress() {
     assert!(error.to_string().contains("c.csv"), "{error}");
     assert_eq!(fixture.run("SHOW TABLES").await, "");
 
-    assert_eq!(fixture.database.load("scores", &good, options("id")).await.unwrap(), 3);
+    assert_eq!(fixture.database.load("Scores", &good, options("id")).await.unwrap(), 3);
     let last = progress.lock().pop().unwrap();
     assert_eq!((last.rows, last.bytes_read, last.bytes_total), (3, 31, 31));
     assert_eq!(fixture.database.load("scores", &good, options("id")).await.unwrap(), 3);

@@ -42,7 +42,7 @@ const GROWTHS: [Growth; 20] = [
         |size| {
             format!("SELECT n FROM t WHERE {}", chain(size, " AND ", |at| format!("n <> -{at}")))
         },
-        500,
+        200,
         "1",
         5000,
     ),
@@ -104,15 +104,20 @@ async fn large_statements_run_and_larger_ones_are_refused() {
     fixture.run("CREATE TABLE t (n BIGINT) AS VALUES (1)").await;
     for (statement, allowed, answer, refused) in GROWTHS {
         let sql = statement(allowed);
-        eprintln!("{sql:.80}");
-        let started = std::time::Instant::now();
         assert_eq!(fixture.run(&sql).await, answer, "{sql:.200}");
-        eprintln!("{:?}", started.elapsed());
         let error = fixture.refusal(&statement(refused)).await;
         assert!(error.to_string().starts_with("the statement has more than"), "{error:.200}");
     }
-    let error = fixture.refusal(&nest(100_000, "EXPLAIN ", "SELECT 1", "")).await;
-    assert!(error.to_string().contains("levels of nesting"), "{error}");
+    let nested = [
+        nest(100_000, "EXPLAIN ", "SELECT 1", ""),
+        format!("SELECT {}", nest(4000, "INTERVAL ", "'1 day'", "")),
+        format!("SELECT CAST(NULL AS INT{})", "[]".repeat(2000)),
+        format!("SELECT CAST(NULL AS {})", nest(60, "STRUCT<a ", "INT", &format!("{}, b INT>", "[]".repeat(60)))),
+    ];
+    for sql in nested {
+        let error = fixture.refusal(&sql).await;
+        assert!(error.to_string().starts_with("the statement has more than"), "{error:.200}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,8 +3,8 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::common::utils::base_type;
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions_nested::expr_fn::array_distinct;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition, lit};
@@ -38,7 +38,9 @@ pub(super) fn equate_zeros(mut expr: Expr, schema: &DFSchema) -> Result<Transfor
             }
             None => Vec::new(),
         },
-        Expr::ScalarFunction(call) if matches!(call.name(), "nullif" | "array_has") => call.args.iter_mut().collect(),
+        Expr::ScalarFunction(call) if matches!(call.name(), "nullif" | "array_has") => {
+            call.args.iter_mut().collect()
+        }
         Expr::AggregateFunction(call)
             if call.func.name() == "approx_distinct"
                 || (call.params.distinct && call.params.order_by.is_empty()) =>
@@ -66,7 +68,10 @@ pub(super) fn equate_zeros(mut expr: Expr, schema: &DFSchema) -> Result<Transfor
 }
 
 /// Does the same for the arrays that are searched: `array_distinct` drops the sign of zero.
-pub(super) fn equate_zeros_in_arrays(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+pub(super) fn equate_zeros_in_arrays(
+    mut expr: Expr,
+    schema: &DFSchema,
+) -> Result<Transformed<Expr>> {
     let mut is_changed = false;
     if let Expr::ScalarFunction(call) = &mut expr
         && matches!(call.name(), "array_has" | "array_has_any" | "array_has_all")

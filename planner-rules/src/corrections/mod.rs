@@ -28,12 +28,12 @@ const CORRECTIONS: [Correction; 9] = [
     arithmetic::check,
     casts::keep,
     floats::equate_zeros,
-floats::equate_zeros_in_arrays,
+    floats::equate_zeros_in_arrays,
     lists::keep,
     floats::keep_window_exact,
     floats::unify_nans,
     guards::keep,
-subqueries::keep_apart,
+    subqueries::keep_apart,
 ];
 
 /// Applies every correction in one pass over the plan.
