@@ -105,7 +105,11 @@ impl Database {
 
     async fn insert_batches(&self, table: &str, rows: Batches) -> Result<u64> {
         let planner = self.planner().await?;
-        Ok(self.0.tables.insert(planner.table(&planner.stored_name(table))?, rows, Matching::ByName).await?)
+        Ok(self
+            .0
+            .tables
+            .insert(planner.table(&planner.stored_name(table))?, rows, Matching::ByName)
+            .await?)
     }
 
     /// Copies files (paths, globs, folders or URLs) into a table, which is created if it is

@@ -58,7 +58,7 @@ pub(crate) async fn load(
 ) -> Result<u64> {
     let files = Files::find(planner, sources, &options.format).await?;
     let name = &planner.stored_name(name);
-if planner.is_taken(name) {
+    if planner.is_taken(name) {
         let table = planner.table(name)?;
         let wanted = tables::infer(&table.definition.schema(), &options.table)?.layout;
         if !options.table.is_empty() && wanted != table.definition.layout {

@@ -30,7 +30,7 @@ pub(super) struct MoreTypes(pub Arc<Context>);
 impl TypePlanner for MoreTypes {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
         use ast::DataType as Sql;
-check_depth(sql_type, 1)?;
+        check_depth(sql_type, 1)?;
         let data_type = match sql_type {
             Sql::Varchar(Some(_)) | Sql::Char(Some(_)) | Sql::String(Some(_)) => {
                 let remedy = "strings have any length, so write VARCHAR";
@@ -69,7 +69,9 @@ fn check_depth(sql_type: &ast::DataType, depth: usize) -> crate::Result<()> {
     let check = |part: &ast::DataType| check_depth(part, depth + 1);
     match sql_type {
         ast::DataType::Array(AngleBracket(item) | SquareBracket(item, _)) => check(item),
-        ast::DataType::Struct(fields, _) => fields.iter().try_for_each(|field| check(&field.field_type)),
+        ast::DataType::Struct(fields, _) => {
+            fields.iter().try_for_each(|field| check(&field.field_type))
+        }
         ast::DataType::Map(key, value) => check(key).and(check(value)),
         _ => Ok(()),
     }

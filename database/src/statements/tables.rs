@@ -91,8 +91,7 @@ fn define(fields: Vec<FieldRef>, options: &NamedOptions) -> Result<Definition> {
 
 pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
     let names: BTreeSet<_> = drop.names.iter().collect();
-    let names =
-        names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
+    let names = names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
     let changes = names.map(|name| Ok(Change::DropTable { table: planner.table(name)?.id }));
     planner.commit(changes.collect::<Result<_>>()?).await?;
     Ok(Rows::done())

@@ -28,8 +28,7 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateView) -> Result<
 
 pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
     let names: BTreeSet<_> = drop.names.iter().collect();
-    let names =
-        names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
+    let names = names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
     planner.commit(names.map(|name| removal(planner, name)).collect::<Result<_>>()?).await?;
     Ok(Rows::done())
 }

@@ -25,7 +25,7 @@ pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
     let list = tokens.map_err(ParserError::from)?;
     check_other_nesting(&list)?;
-Ok(Tokens { depth: checked_depth(&list)?, list })
+    Ok(Tokens { depth: checked_depth(&list)?, list })
 }
 
 /// Bounds the depth of what is between one pair of brackets.
@@ -89,7 +89,8 @@ fn check_other_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut angles, mut suffixes, mut prefixes, mut explains) = (0_usize, 0, 0, 0);
     let mut previous = Keyword::NoKeyword;
     for token in significant(tokens) {
-        let keyword = if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
+        let keyword =
+            if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
         match token.token {
             Token::Lt if matches!(previous, ARRAY | MAP | STRUCT) => angles += 1,
             Token::Gt => angles = angles.saturating_sub(1),

@@ -112,7 +112,10 @@ async fn large_statements_run_and_larger_ones_are_refused() {
         nest(100_000, "EXPLAIN ", "SELECT 1", ""),
         format!("SELECT {}", nest(4000, "INTERVAL ", "'1 day'", "")),
         format!("SELECT CAST(NULL AS INT{})", "[]".repeat(2000)),
-        format!("SELECT CAST(NULL AS {})", nest(60, "STRUCT<a ", "INT", &format!("{}, b INT>", "[]".repeat(60)))),
+        format!(
+            "SELECT CAST(NULL AS {})",
+            nest(60, "STRUCT<a ", "INT", &format!("{}, b INT>", "[]".repeat(60)))
+        ),
     ];
     for sql in nested {
         let error = fixture.refusal(&sql).await;

@@ -12,6 +12,6 @@ pub(super) fn keep_apart(mut expr: Expr, _: &DFSchema) -> Result<Transformed<Exp
     let Expr::SetComparison(comparison) = &mut expr else { return Ok(Transformed::no(expr)) };
     let plan = &mut comparison.subquery.subquery;
     let column = plan.schema().iter().take(1).map(|column| Expr::from(column).alias("__compared"));
-*plan = Arc::new(LogicalPlanBuilder::from(plan.clone()).project(column)?.build()?);
+    *plan = Arc::new(LogicalPlanBuilder::from(plan.clone()).project(column)?.build()?);
     Ok(Transformed::yes(expr))
 }
