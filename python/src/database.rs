@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyMapping, PyTuple};
 
 use crate::error::raise;
-use crate::providers::{Catalog, Table};
+use crate::providers::{Catalog, Home, Table};
 use crate::result::QueryResult;
 use crate::runtime::Runtime;
 use crate::{import, params};
@@ -80,12 +80,15 @@ impl Database {
     /// A table, for `register_table` on a `datafusion.SessionContext`.
     fn table(&self, py: Python<'_>, name: &str) -> PyResult<Table> {
         let provider = self.runtime.run(py, self.database.table(name))?;
-        Ok(Table { provider, runtime: self.runtime.handle.clone() })
+        Ok(Table {
+            provider: self.home().table(name, provider),
+            runtime: self.runtime.handle.clone(),
+        })
     }
 
     /// Every table, for `register_catalog_provider` on a `datafusion.SessionContext`.
     fn catalog(&self) -> Catalog {
-        Catalog { provider: self.database.catalog(), runtime: self.runtime.handle.clone() }
+        Catalog { provider: self.home().catalog(), runtime: self.runtime.handle.clone() }
     }
 
     /// Stops background work and gives up the right to write. Later calls fail.
@@ -100,6 +103,12 @@ impl Database {
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
         self.close(py)
+    }
+}
+
+impl Database {
+    fn home(&self) -> Home {
+        Home { database: self.database.clone(), runtime: self.runtime.handle.clone() }
     }
 }
 

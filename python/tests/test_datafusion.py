@@ -27,6 +27,7 @@ def context(db):
     context = datafusion.SessionContext()
     context.register_table("views", db.table("views"))
     context.register_catalog_provider("fulmar", db.catalog())
+    db.sql("CREATE VIEW all_views AS SELECT * FROM views")
     context.from_arrow(VIEWS, "expected")
     context.from_pydict({"video": [1, 2], "title": ["one", "two"]}, "videos")
     is_odd = lambda values: pc.equal(pc.bit_wise_and(values, 1), 1)  # noqa: E731
@@ -50,7 +51,7 @@ def context(db):
 def test_queries_answer_as_on_datafusions_own_table(context, query):
     expected = context.sql(query.format("expected")).to_pylist()
     assert expected
-    for table in ["views", "fulmar.public.views"]:
+    for table in ["views", "fulmar.public.views", "fulmar.public.all_views"]:
         assert context.sql(query.format(table)).to_pylist() == expected
 
 
@@ -64,6 +65,15 @@ def test_each_query_sees_the_newest_rows_and_tables(db, context):
     db.sql("CREATE TABLE later AS SELECT 1 AS n")
     assert context.sql("SELECT max(id) AS id FROM views").to_pylist() == [{"id": 5000}]
     assert context.sql("SELECT * FROM fulmar.public.later").to_pylist() == [{"n": 1}]
+
+
+def test_a_table_keeps_its_database_open(tmp_path):
+    db = fulmar.connect(tmp_path / "db")
+    db.sql("CREATE TABLE t AS SELECT 1 AS n")
+    context = datafusion.SessionContext()
+    context.register_table("t", db.table("t"))
+    del db
+    assert context.sql("SELECT * FROM t").to_pylist() == [{"n": 1}]
 
 
 def test_rows_go_from_the_context_into_a_table(db, context):
@@ -88,7 +98,6 @@ def test_mistakes_are_errors_and_not_crashes(db, context, monkeypatch):
 
 @pytest.mark.parametrize("name", ["views", "all_views"])
 def test_a_registered_table_follows_another_connections_writes(db, context, tmp_path, name):
-    db.sql("CREATE VIEW all_views AS SELECT * FROM views")
     with fulmar.connect(tmp_path / "db") as reader:
         context.register_table("followed", reader.table(name))
         db.sql("INSERT INTO views (id) VALUES (5000)")

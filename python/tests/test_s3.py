@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import boto3
+import datafusion
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -68,6 +69,21 @@ def test_a_database_lives_in_a_bucket(bucket):
     keys = [item["Key"] for item in client.list_objects_v2(Bucket=name)["Contents"]]
     assert all(key.startswith("some/db/") for key in keys)
     assert any(key.endswith(".parquet") for key in keys)
+
+
+def test_a_datafusion_context_reads_and_writes_a_bucket(bucket):
+    url = f"s3://{bucket[1]}/db"
+    with fulmar.connect(url) as db:
+        db.sql("CREATE TABLE t AS SELECT 1 AS n")
+        db.sql("CHECKPOINT")
+    with fulmar.connect(url) as db:
+        context = datafusion.SessionContext()
+        context.register_table("t", db.table("t"))
+        context.register_catalog_provider("fulmar", db.catalog())
+        for table in ["t", "fulmar.public.t"]:
+            assert context.sql(f"SELECT n FROM {table}").to_pylist() == [{"n": 1}]
+        context.sql("INSERT INTO t VALUES (2)").collect()
+        assert db.sql("SELECT sum(n) FROM t").fetchall() == [(3,)]
 
 
 def test_files_in_a_bucket_are_registered_in_place(bucket, db):

@@ -1,5 +1,7 @@
 //! Tables and catalogs for the `datafusion` package, through DataFusion's stable ABI.
 
+mod exported;
+
 use std::sync::Arc;
 
 use datafusion::DATAFUSION_VERSION;
@@ -12,6 +14,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use tokio::runtime::Handle;
 
+pub(crate) use self::exported::Home;
 use crate::error::raise;
 
 /// A table that a `datafusion.SessionContext` can register. Each query sees its newest rows.
