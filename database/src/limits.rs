@@ -28,6 +28,16 @@ pub(crate) const OPERATORS_IN_A_ROW: Limit = Limit {
 pub(crate) const BRACKET_DEPTH: Limit =
     Limit { most: 64, what: "levels of nesting", remedy: IN_STEPS };
 
+pub(crate) const RETRIED_DEPTH: Limit = Limit {
+    most: 16,
+    what: "levels of CAST(…), NOT (…), ((SELECT …)) and the like",
+    remedy: IN_STEPS,
+};
+
+/// These make 4,096 groupings.
+pub(crate) const CUBE_COLUMNS: Limit =
+    Limit { most: 12, what: "columns in CUBE", remedy: "list the GROUPING SETS that you need" };
+
 /// A chain of `AND` or `OR` is balanced first, so it counts for little.
 pub(crate) const EXPRESSION_DEPTH: Limit = Limit {
     most: 128,

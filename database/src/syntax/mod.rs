@@ -5,6 +5,7 @@
 
 mod expressions;
 mod grammar;
+mod nesting;
 mod script;
 mod survey;
 mod tokens;

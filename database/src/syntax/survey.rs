@@ -13,7 +13,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::NamedOptions;
 use super::expressions::{balance, doubled_operands, keep_digits};
-use crate::limits::{DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES};
+use crate::limits::{CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES};
 use crate::{Error, Result};
 
 /// A query that is fit to be planned.
@@ -116,13 +116,18 @@ impl Survey {
             (select.exclude.is_some(), "EXCLUDE after a column"),
             (select.value_table_mode.is_some(), "SELECT AS"),
         ])?;
+        if let GroupByExpr::Expressions(groups, _) = &select.group_by {
+            let cubed = |group: &Expr| if let Expr::Cube(columns) = group { columns.len() } else { 0 };
+            CUBE_COLUMNS.check(groups.iter().map(cubed).sum())?;
+        }
         JOINED_TABLES.check(select.from.iter().map(|from| 1 + from.joins.len()).sum())?;
         self.grow(1)
     }
 
     fn table(&mut self, factor: &TableFactor) -> Result<()> {
         match factor {
-            TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
+            TableFactor::NestedJoin { .. } => self.grow(1),
+TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
             TableFactor::Table {
                 name,
                 args,

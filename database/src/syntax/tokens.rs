@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
+
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use crate::limits::{BRACKET_DEPTH, OPERATORS_IN_A_ROW, STATEMENT_BYTES};
+use super::nesting;
+use crate::limits::STATEMENT_BYTES;
 use crate::{Error, Result};
 
 pub(super) const DIALECT: &GenericDialect = &GenericDialect;
@@ -16,95 +17,16 @@ pub(super) const DIALECT: &GenericDialect = &GenericDialect;
 /// A statement that is small enough to parse.
 pub(super) struct Tokens {
     pub list: Vec<TokenWithSpan>,
-    /// At least the depth of its syntax tree.
-    pub depth: usize,
+    /// Whether parsing it could take much of the stack.
+pub is_deep: bool,
 }
 
 pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     STATEMENT_BYTES.check(text.len())?;
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
     let list = tokens.map_err(ParserError::from)?;
-    check_other_nesting(&list)?;
-    Ok(Tokens { depth: checked_depth(&list)?, list })
-}
-
-/// Bounds the depth of what is between one pair of brackets.
-#[derive(Default)]
-struct Level {
-    /// Set operations, which chain across commas.
-    set_operations: usize,
-    /// The operators since the last comma, and the deepest brackets among their operands.
-    operators: usize,
-    operand_depth: usize,
-    deepest_item: usize,
-}
-
-impl Level {
-    fn depth(&self) -> usize {
-        self.set_operations + self.deepest_item.max(self.operators + self.operand_depth)
-    }
-}
-
-/// Any token that is not a plain name or a value is taken to add a level to the syntax tree.
-fn checked_depth(tokens: &[TokenWithSpan]) -> Result<usize> {
-    let (mut level, mut outer) = (Level::default(), Vec::new());
-    for token in tokens {
-        match &token.token {
-            Token::LParen | Token::LBracket | Token::LBrace => {
-                level.operators += 1;
-                outer.push(std::mem::take(&mut level));
-                BRACKET_DEPTH.check(outer.len())?;
-            }
-            Token::RParen | Token::RBracket | Token::RBrace => {
-                let depth = level.depth();
-                level = outer.pop().unwrap_or_default();
-                level.operand_depth = level.operand_depth.max(depth);
-            }
-            Token::Comma => {
-                let deepest_item = level.depth() - level.set_operations;
-                level = Level { deepest_item, operators: 0, operand_depth: 0, ..level };
-            }
-            Token::Word(word) => match word.keyword {
-                Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS => {
-                    level.set_operations += 1;
-                }
-                Keyword::NoKeyword | Keyword::WHEN | Keyword::THEN => {}
-                _ => level.operators += 1,
-            },
-            Token::Whitespace(_) | Token::Number(..) | Token::SingleQuotedString(_) => {}
-            Token::Period | Token::Placeholder(_) => {}
-            _ => level.operators += 1,
-        }
-        OPERATORS_IN_A_ROW.check(level.depth())?;
-    }
-    // Brackets are still open only in a statement that will fail to parse.
-    let depth = outer.iter().chain([&level]).map(Level::depth).sum();
-    OPERATORS_IN_A_ROW.check(depth).map(|()| depth)
-}
-
-/// Bounds what nests without brackets, and without the parser counting it: `ARRAY<ARRAY<…`,
-/// `INT[][]…`, `INTERVAL INTERVAL …` and `EXPLAIN EXPLAIN …`.
-fn check_other_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
-    use Keyword::{ARRAY, EXPLAIN, INTERVAL, MAP, NOT, STRUCT};
-    let (mut angles, mut suffixes, mut prefixes, mut explains) = (0_usize, 0, 0, 0);
-    let mut previous = Keyword::NoKeyword;
-    for token in significant(tokens) {
-        let keyword =
-            if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword };
-        match token.token {
-            Token::Lt if matches!(previous, ARRAY | MAP | STRUCT) => angles += 1,
-            Token::Gt => angles = angles.saturating_sub(1),
-            Token::ShiftRight => angles = angles.saturating_sub(2),
-            Token::RBracket => suffixes += 1,
-            Token::LBracket | Token::Number(..) => {}
-            _ => suffixes = 0,
-        }
-        prefixes = if matches!(keyword, INTERVAL | NOT) { prefixes + 1 } else { 0 };
-        explains += usize::from(keyword == EXPLAIN);
-        BRACKET_DEPTH.check(angles.max(suffixes).max(prefixes).max(explains))?;
-        previous = keyword;
-    }
-    Ok(())
+    
+    Ok(Tokens { is_deep: nesting::is_deep(&list)?, list })
 }
 
 pub(super) fn significant(tokens: &[TokenWithSpan]) -> impl Iterator<Item = &TokenWithSpan> {

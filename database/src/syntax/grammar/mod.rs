@@ -20,8 +20,7 @@ use crate::limits::BRACKET_DEPTH;
 use crate::stack::with_room;
 use crate::{Error, Result};
 
-/// Tokens overstate depth: an ordinary query comes to a few dozen.
-const SHALLOW_TOKEN_DEPTH: usize = 96;
+
 
 /// Parses one statement. Its parameters become `$1`, `$2`, …, whose values are returned.
 pub(crate) fn parse(text: &str, given: ParamValues) -> Result<(Statement, Vec<ScalarValue>)> {
@@ -67,7 +66,7 @@ impl<'a> Grammar<'a> {
             let parsed = rule(&mut grammar).and_then(|parsed| grammar.end().map(|()| parsed));
             parsed.map_err(|error| grammar.refusal_of_time_travel().unwrap_or(error))
         };
-        if tokens.depth > SHALLOW_TOKEN_DEPTH { with_room(read) } else { read() }
+        if tokens.is_deep { with_room(read) } else { read() }
     }
 
     /// To the parser, `t VERSION AS OF 12` is an alias and then a syntax error.
