@@ -32,8 +32,21 @@ fn bracket_depth(tokens: &[TokenWithSpan]) -> Result<usize> {
             Token::LParen | Token::LBracket | Token::LBrace => {
                 is_retried.push(matches!(
                     previous,
-                    ARRAY | CAST | CEIL | CONVERT | EXTRACT | FLOOR | NOT | OVERLAY | POSITION
-                        | SAFE_CAST | SUBSTR | SUBSTRING | TRIM | TRY_CAST | TRY_CONVERT
+                    ARRAY
+                        | CAST
+                        | CEIL
+                        | CONVERT
+                        | EXTRACT
+                        | FLOOR
+                        | NOT
+                        | OVERLAY
+                        | POSITION
+                        | SAFE_CAST
+                        | SUBSTR
+                        | SUBSTRING
+                        | TRIM
+                        | TRY_CAST
+                        | TRY_CONVERT
                 ));
                 deepest = deepest.max(is_retried.len());
                 BRACKET_DEPTH.check(deepest)?;

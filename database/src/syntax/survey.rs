@@ -13,7 +13,9 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::NamedOptions;
 use super::expressions::{balance, doubled_operands, keep_digits};
-use crate::limits::{CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES};
+use crate::limits::{
+    CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES,
+};
 use crate::{Error, Result};
 
 /// A query that is fit to be planned.
@@ -117,7 +119,8 @@ impl Survey {
             (select.value_table_mode.is_some(), "SELECT AS"),
         ])?;
         if let GroupByExpr::Expressions(groups, _) = &select.group_by {
-            let cubed = |group: &Expr| if let Expr::Cube(columns) = group { columns.len() } else { 0 };
+            let cubed =
+                |group: &Expr| if let Expr::Cube(columns) = group { columns.len() } else { 0 };
             CUBE_COLUMNS.check(groups.iter().map(cubed).sum())?;
         }
         JOINED_TABLES.check(select.from.iter().map(|from| 1 + from.joins.len()).sum())?;
@@ -127,7 +130,7 @@ impl Survey {
     fn table(&mut self, factor: &TableFactor) -> Result<()> {
         match factor {
             TableFactor::NestedJoin { .. } => self.grow(1),
-TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
+            TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
             TableFactor::Table {
                 name,
                 args,

@@ -18,14 +18,14 @@ pub(super) const DIALECT: &GenericDialect = &GenericDialect;
 pub(super) struct Tokens {
     pub list: Vec<TokenWithSpan>,
     /// Whether parsing it could take much of the stack.
-pub is_deep: bool,
+    pub is_deep: bool,
 }
 
 pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     STATEMENT_BYTES.check(text.len())?;
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
     let list = tokens.map_err(ParserError::from)?;
-    
+
     Ok(Tokens { is_deep: nesting::is_deep(&list)?, list })
 }
 

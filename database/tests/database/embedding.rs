@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
 use datafusion::execution::SessionStateBuilder;
@@ -80,6 +81,10 @@ async fn a_change_is_made_at_once_and_a_query_streams() {
     let mut rows = fixture.session.sql("FROM generate_series(1, 1000000000000000)").await.unwrap();
     assert_eq!(rows.schema().field(0).name(), "value");
     assert!(rows.next().await.unwrap().unwrap().num_rows() > 0);
+
+    let endless = fixture.session.sql("INSERT INTO t FROM generate_series(1, 1000000000000000)");
+    assert!(tokio::time::timeout(Duration::from_millis(50), endless).await.is_err());
+    assert_eq!(fixture.run("SELECT count(*) FROM t").await, "2");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -24,7 +24,12 @@ fn steps(count: usize, step: &str) -> String {
 type Growth = (fn(usize) -> String, usize, &'static str, usize);
 
 const GROWTHS: [Growth; 21] = [
-(|size| format!("SELECT count(*) FROM {}", nest(size, "(", "t a CROSS JOIN t b", ")")), 60, "1", 100),
+    (
+        |size| format!("SELECT count(*) FROM {}", nest(size, "(", "t a CROSS JOIN t b", ")")),
+        60,
+        "1",
+        100,
+    ),
     (|size| format!("SELECT {} FROM t", chain(size, " + ", |_| "n".into())), 120, "120", 300),
     (
         |size| format!("SELECT n FROM t WHERE {} > 0", chain(size, " + ", |_| "n".into())),
@@ -111,10 +116,10 @@ async fn large_statements_run_and_larger_ones_are_refused() {
     }
     let nested = [
         nest(100_000, "EXPLAIN ", "SELECT 1", ""),
-format!("SELECT {}", nest(40, "CAST(", "1", "")),
-nest(25, "SELECT * FROM ((", "SELECT n n n", "))"),
-format!("SELECT {}n FROM t", "t.".repeat(100_000)),
-format!("SELECT 1 FROM t GROUP BY CUBE ({})", chain(40, ", ", |at| format!("n + {at}"))),
+        format!("SELECT {}", nest(40, "CAST(", "1", "")),
+        nest(25, "SELECT * FROM ((", "SELECT n n n", "))"),
+        format!("SELECT {}n FROM t", "t.".repeat(100_000)),
+        format!("SELECT 1 FROM t GROUP BY CUBE ({})", chain(40, ", ", |at| format!("n + {at}"))),
         format!("SELECT {}", nest(4000, "INTERVAL ", "'1 day'", "")),
         format!("SELECT CAST(NULL AS INT{})", "[]".repeat(2000)),
         format!(

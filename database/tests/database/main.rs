@@ -1,5 +1,6 @@
 //! What the Rust interface promises. The statements themselves are tested in `tests/slt`.
 
+mod corrections;
 mod embedding;
 mod limits;
 mod parameters;

@@ -20,8 +20,6 @@ use crate::limits::BRACKET_DEPTH;
 use crate::stack::with_room;
 use crate::{Error, Result};
 
-
-
 /// Parses one statement. Its parameters become `$1`, `$2`, …, whose values are returned.
 pub(crate) fn parse(text: &str, given: ParamValues) -> Result<(Statement, Vec<ScalarValue>)> {
     let mut tokens = tokenize(text)?;
