@@ -32,7 +32,13 @@ impl Tables {
 
     /// A provider that may be kept: each scan of it first catches up with the log.
     pub fn table_provider(&self, table: &Table) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(StoredTable::new(self, table, true)?))
+        Ok(Arc::new(StoredTable::new(self, table, true).with_defaults()?))
+    }
+
+    /// A provider for one query, whose planner has just caught up. It knows no column defaults,
+    /// so it is not for `INSERT`.
+    pub fn scan_provider(&self, table: &Table) -> Arc<dyn TableProvider> {
+        Arc::new(StoredTable::new(self, table, false))
     }
 }
 
@@ -71,7 +77,7 @@ impl SchemaProvider for Schema {
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let snapshot = self.0.store.latest().await?;
         if let Some(table) = snapshot.catalog.table_named(name) {
-            return Ok(Some(Arc::new(StoredTable::new(&self.0, table, false)?)));
+            return Ok(Some(Arc::new(StoredTable::new(&self.0, table, false).with_defaults()?)));
         }
         let Some(query) = snapshot.catalog.view(name) else { return Ok(None) };
         let plan = self.0.planner.plan_view(query).await?;

@@ -32,22 +32,27 @@ pub(super) struct StoredTable {
 }
 
 impl StoredTable {
-    pub(super) fn new(tables: &Tables, table: &Table, catches_up: bool) -> Result<Self> {
-        let mut defaults = HashMap::new();
-        for column in &table.definition.columns {
-            if let Some(default) = &column.default {
-                defaults.insert(column.field.name().clone(), tables.planner.plan_default(default)?);
-            }
-        }
-        Ok(Self {
+    pub(super) fn new(tables: &Tables, table: &Table, catches_up: bool) -> Self {
+        Self {
             tables: tables.clone(),
             id: table.id,
             name: table.name.clone(),
             definition: table.definition.clone(),
             schema: table.definition.schema(),
-            defaults,
+            defaults: HashMap::new(),
             catches_up,
-        })
+        }
+    }
+
+    /// Plans the columns' defaults, which DataFusion asks for when it plans an `INSERT`.
+    pub(super) fn with_defaults(mut self) -> Result<Self> {
+        for column in &self.definition.columns {
+            if let Some(default) = &column.default {
+                let default = self.tables.planner.plan_default(default)?;
+                self.defaults.insert(column.field.name().clone(), default);
+            }
+        }
+        Ok(self)
     }
 
     /// The table as it is in `snapshot`, if it still has the columns that were planned for.
