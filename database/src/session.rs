@@ -41,7 +41,7 @@ impl Session {
     async fn run(&self, text: &str, parameters: ParamValues) -> Result<Rows> {
         let (statement, parameters) = syntax::parse(text, parameters)?;
         let context = self.context.lock().clone();
-        let planner = Planner::new(&self.database.0, context).await?.with_parameters(parameters);
+        let planner = Planner::new(&self.database.0, context).await?.for_statement(parameters);
         let is_deep = match &statement {
             Statement::Query(query) | Statement::Insert(Insert { query, .. }) => {
                 planner.is_deep(query)

@@ -46,17 +46,28 @@ pub(crate) struct Planner<'a> {
     parameters: Vec<ScalarValue>,
     started: DateTime<Utc>,
     aliases: Arc<AliasGenerator>,
+    /// Whether its providers may outlive it, and so must catch up with the log by themselves.
+    is_kept: bool,
 }
 
 impl<'a> Planner<'a> {
     pub async fn new(database: &'a Shared, context: Arc<Context>) -> Result<Self> {
         let snapshot = database.tables.store.latest().await?;
         let (started, aliases) = (Utc::now(), Arc::default());
-        Ok(Self { database, context, snapshot, parameters: Vec::new(), started, aliases })
+        Ok(Self {
+            database,
+            context,
+            snapshot,
+            parameters: Vec::new(),
+            started,
+            aliases,
+            is_kept: true,
+        })
     }
 
-    pub fn with_parameters(self, parameters: Vec<ScalarValue>) -> Self {
-        Self { parameters, ..self }
+    /// For a statement that runs at once.
+    pub fn for_statement(self, parameters: Vec<ScalarValue>) -> Self {
+        Self { parameters, is_kept: false, ..self }
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -158,7 +169,12 @@ impl<'a> Planner<'a> {
             return schema.table(name).await?.ok_or_else(missing);
         }
         let Some(query) = self.catalog().view(name) else {
-            return Ok(self.database.tables.table_provider(self.table(name)?)?);
+            let (tables, table) = (&self.database.tables, self.table(name)?);
+            return Ok(if self.is_kept {
+                tables.table_provider(table)?
+            } else {
+                tables.scan_provider(table)
+            });
         };
         if views.contains(&name) {
             return Err(Error::invalid(format!("the view `{name}` would read itself")));
