@@ -10,6 +10,7 @@ use fulmar_provider::{SqlPlanner, Tables};
 use fulmar_realtime::StoreError;
 
 use crate::database::Shared;
+use crate::plan_cache::PlanCache;
 use crate::planning::plan_constant;
 use crate::stack::poll_with_room;
 use crate::system::SystemSchema;
@@ -28,8 +29,17 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(tables: &Tables, address: &Address, owner: Option<Database>) -> Arc<Self> {
-        let system = Arc::new(SystemSchema { tables: tables.clone(), address: address.clone() });
+    pub fn new(
+        tables: &Tables,
+        address: &Address,
+        plans: &Arc<PlanCache>,
+        owner: Option<Database>,
+    ) -> Arc<Self> {
+        let system = Arc::new(SystemSchema {
+            tables: tables.clone(),
+            address: address.clone(),
+            plans: plans.clone(),
+        });
         Arc::new(Self { public: tables.schema_provider(), system, _owner: owner })
     }
 }

@@ -15,6 +15,7 @@ use fulmar_realtime::Store;
 use futures::{StreamExt, stream};
 
 use crate::catalog::{CATALOG, Catalog, StoredSql};
+use crate::plan_cache::PlanCache;
 use crate::planning::Planner;
 use crate::settings::{self, Context};
 use crate::stack::poll_with_room;
@@ -31,6 +32,7 @@ pub(crate) struct Shared {
     pub options: Options,
     pub tables: Tables,
     pub upkeep: Upkeep,
+    pub plans: Arc<PlanCache>,
     /// What a new session starts with.
     pub context: Arc<Context>,
 }
@@ -75,11 +77,12 @@ impl Database {
                 planner: Arc::new(StoredSql(shared.clone())),
                 write_options: options.write.clone(),
             };
+            let plans = Arc::new(PlanCache::new());
             let builder = SessionStateBuilder::new_with_default_features()
                 .with_config(config.into())
                 .with_runtime_env(runtime);
-            let state = install(builder, Catalog::new(&tables, &address, None)).build();
-            Shared { address, options, tables, upkeep, context: Context::new(state) }
+            let state = install(builder, Catalog::new(&tables, &address, &plans, None)).build();
+            Shared { address, options, tables, upkeep, plans, context: Context::new(state) }
         })))
     }
 
@@ -126,7 +129,7 @@ impl Database {
     /// The schemas `public`, with every table and view, and `system`, to register in another
     /// DataFusion context.
     pub fn catalog(&self) -> Arc<dyn CatalogProvider> {
-        Catalog::new(&self.0.tables, &self.0.address, Some(self.clone()))
+        Catalog::new(&self.0.tables, &self.0.address, &self.0.plans, Some(self.clone()))
     }
 
     /// Adds the catalog `fulmar`, the planner rules, the functions and the `fulmar.*` settings to

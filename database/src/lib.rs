@@ -12,6 +12,7 @@ mod files;
 mod limits;
 mod load;
 mod options;
+mod plan_cache;
 mod planning;
 mod rows;
 mod session;

@@ -39,16 +39,20 @@ impl Session {
     }
 
     async fn run(&self, text: &str, parameters: ParamValues) -> Result<Rows> {
-        let (statement, parameters) = syntax::parse(text, parameters)?;
+        let (tokens, parameters) = syntax::scan(text, parameters)?;
         let context = self.context.lock().clone();
         let planner = Planner::new(&self.database.0, context).await?.for_statement(parameters);
+        if let Some(rows) = self.database.0.plans.run(&planner, text, &tokens).await {
+            return Ok(Rows::new(rows));
+        }
+        let statement = syntax::parse_tokens(text, tokens)?;
         let is_deep = match &statement {
             Statement::Query(query) | Statement::Insert(Insert { query, .. }) => {
                 planner.is_deep(query)
             }
             _ => true,
         };
-        let run = self.run_statement(statement, &planner);
+        let run = Box::pin(self.run_statement(statement, &planner));
         if is_deep { poll_with_room(run).await } else { run.await }
     }
 

@@ -1,6 +1,7 @@
 //! What `SET` and `SHOW` see.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::timezone::Tz;
 use datafusion::common::config::{
@@ -28,6 +29,9 @@ const FIXED: [&str; 6] = [
 /// and no statement copies it.
 #[derive(Debug)]
 pub(crate) struct Context {
+    /// No other has had it.
+    pub id: u64,
+    pub settings: Settings,
     pub state: SessionState,
     pub task: Arc<TaskContext>,
 }
@@ -35,7 +39,9 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(mut state: SessionState) -> Arc<Self> {
         state.mark_start_execution();
-        Arc::new(Self { task: state.task_ctx(), state })
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, settings) = (NEXT_ID.fetch_add(1, Relaxed), Settings::of(state.config_options()));
+        Arc::new(Self { id, settings, task: state.task_ctx(), state })
     }
 
     pub fn options(&self) -> &Arc<ConfigOptions> {

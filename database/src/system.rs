@@ -11,6 +11,7 @@ use fulmar_exec::files::Address;
 use fulmar_provider::Tables;
 use fulmar_realtime::Snapshot;
 
+use crate::plan_cache::PlanCache;
 use crate::statements::layout::{partition_by_text, sort_by_text};
 
 const NAMES: [&str; 3] = ["caches", "files", "tables"];
@@ -19,6 +20,7 @@ const NAMES: [&str; 3] = ["caches", "files", "tables"];
 pub(crate) struct SystemSchema {
     pub tables: Tables,
     pub address: Address,
+    pub plans: Arc<PlanCache>,
 }
 
 #[async_trait]
@@ -45,14 +47,15 @@ impl SchemaProvider for SystemSchema {
 
 impl SystemSchema {
     fn caches(&self) -> Result<RecordBatch> {
-        let caches = Listing(vec![self.tables.storage.cache.statistics()]);
+        let columns = self.tables.storage.cache.statistics();
+        let caches = Listing(vec![("columns", columns), ("plans", self.plans.statistics())]);
         batch([
-            ("name", caches.text(|_| Some("columns"))),
-            ("capacity_bytes", caches.count(|cache| cache.capacity_bytes)),
-            ("used_bytes", caches.count(|cache| cache.used_bytes)),
-            ("entries", caches.count(|cache| cache.entries)),
-            ("hits", caches.count(|cache| cache.hits)),
-            ("misses", caches.count(|cache| cache.misses)),
+            ("name", caches.text(|(name, _)| Some(name))),
+            ("capacity_bytes", caches.count(|(_, cache)| cache.capacity_bytes)),
+            ("used_bytes", caches.count(|(_, cache)| cache.used_bytes)),
+            ("entries", caches.count(|(_, cache)| cache.entries)),
+            ("hits", caches.count(|(_, cache)| cache.hits)),
+            ("misses", caches.count(|(_, cache)| cache.misses)),
         ])
     }
 

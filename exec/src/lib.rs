@@ -19,7 +19,7 @@ pub use filter::tests_membership;
 pub use fulmar_columns::Encoding;
 pub use fulmar_columns::inverted::covers as is_indexed;
 pub use index::indexes_of;
-pub use scan::{ScanExec, ScanSpec, Shard, SharedSnapshot};
+pub use scan::{Binding, Crew, ScanExec, ScanSpec, Shard, SharedSnapshot};
 pub use segment::MemorySegment;
 pub use settings::Settings;
 pub use source::{Segment, SnapshotSource, Storage, TableSnapshots};

@@ -22,6 +22,8 @@ extensions_options! {
         pub cracking: bool, default = true
         /// Apply a top-N's threshold and a join's keys in the scan.
         pub dynamic_filters: bool, default = true
+        /// Plan a query once for all the values that it is run with.
+        pub plan_cache: bool, default = true
         /// Keep the columns that queries use in memory, encoded.
         pub column_cache: bool, default = true
     }

@@ -5,6 +5,7 @@ mod register;
 mod tables;
 mod write;
 
+pub use catalog::parameter_index;
 pub use register::{FoundFile, ParquetFiles};
 pub use tables::{SqlPlanner, Tables};
 pub use write::{

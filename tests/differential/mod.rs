@@ -22,7 +22,7 @@ use rand::{Rng, SeedableRng};
 use self::tables::Table;
 use crate::text::{TextRows, rows_as_text, sorted};
 
-const QUERIES_PER_TABLE: usize = 25;
+const QUERIES_PER_TABLE: usize = 16;
 
 const SWITCHES: [&str; 9] = [
     "zone_maps",
@@ -82,19 +82,20 @@ async fn check(seed: u64) -> Vec<String> {
     fill(random, &database, &table, folder.path()).await;
 
     for _ in 0..QUERIES_PER_TABLE {
-        let sql = queries::draw(random, &table);
-        let expected = async { reference.sql(&sql).await?.collect().await };
-        let expected = expected.await.unwrap_or_else(|error| panic!("seed {seed}: {sql}: {error}"));
-        let expected = sorted(rows_as_text(&expected));
-        let session = database.session();
+        let (shape, session) = (random.random(), database.session());
         let partitions = random.random_range(1..4);
         run(&session, &format!("SET datafusion.execution.target_partitions = {partitions}")).await;
-        // The first run may stream from Parquet, and the second then fills the cache.
-        for round in 0..3 {
-            if round == 2 {
+        // The first run streams from Parquet; the second fills the caches of columns and of plans.
+        for round in 0..4 {
+            if round == 3 && random.random() {
                 run(&session, &format!("SET fulmar.{} = false", SWITCHES.choose(random).unwrap()))
                     .await;
             }
+            let sql = queries::draw(shape, random, &table);
+            let expected = async { reference.sql(&sql).await?.collect().await };
+            let expected =
+                expected.await.unwrap_or_else(|error| panic!("seed {seed}: {sql}: {error}"));
+            let expected = sorted(rows_as_text(&expected));
             let found = sorted(rows_as_text(&run(&session, &sql).await));
             if let Some(difference) = difference(&found, &expected) {
                 failures

@@ -4,18 +4,20 @@ use datafusion::arrow::array::Array;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
-use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
 
 use super::tables::{Kind, Table};
 
-pub fn draw(random: &mut StdRng, table: &Table) -> String {
-    Generator { random, table, listed: false }.query()
+/// Queries from one `shape` differ only in their literals.
+pub fn draw(shape: u64, literals: &mut StdRng, table: &Table) -> String {
+    Generator { random: &mut StdRng::seed_from_u64(shape), literals, table, listed: false }.query()
 }
 
 struct Generator<'a> {
     random: &'a mut StdRng,
+    literals: &'a mut StdRng,
     table: &'a Table,
     /// Stock DataFusion merges two lists on one column wrongly, so a query gets one.
     listed: bool,
@@ -77,12 +79,15 @@ impl Generator<'_> {
     /// A literal of the column's own type, which one of its rows holds unless all are null.
     fn literal(&mut self, index: usize) -> String {
         let array = self.table.rows.column(index);
-        let value = array.slice(self.random.random_range(0..array.len()), 1);
+        let value = array.slice(self.literals.random_range(0..array.len()), 1);
         let text = |array: &dyn Array| array_value_to_string(array, 0).unwrap();
+        let plain = self.random.random_bool(0.7);
         let inner = match self.table.kinds[index] {
             Kind::Text => return format!("'{}'", text(&value)),
             Kind::Boolean => return self.random.random::<bool>().to_string(),
             _ if value.is_null(0) => "1".to_owned(),
+            Kind::Integer | Kind::Float | Kind::Decimal if plain => return text(&value),
+            Kind::Date | Kind::Time if plain => return format!("'{}'", text(&value)),
             Kind::Time => text(&cast(&value, &DataType::Int64).unwrap()),
             _ => format!("'{}'", text(&value)),
         };
@@ -107,7 +112,7 @@ impl Generator<'_> {
         let (index, c, kind) = self.column();
         let not = self.pick(&["", "", "NOT "]);
         if kind == Kind::List {
-            let [a, b] = [(); 2].map(|()| self.random.random_range(0..14));
+            let [a, b] = [(); 2].map(|()| self.literals.random_range(0..14));
             return self.pick(&[
                 format!("{not}array_has({c}, {a})"),
                 format!("{not}({a} = ANY({c}))"),
@@ -126,9 +131,13 @@ impl Generator<'_> {
             }
             (3, _) => format!("({c} IS {not}DISTINCT FROM {a})"),
             (4 | 5, Kind::Text) => {
-                format!("{c} {not}LIKE '{}'", self.pick(&["a%", "%1", "ab_1%", "%", "é%", "%b%"]))
+                format!(
+                    "{c} {not}LIKE '{}'",
+                    ["a%", "%1", "ab_1%", "%", "é%", "%b%"].choose(self.literals).unwrap()
+                )
             }
             (6, Kind::Text) => format!("lower(coalesce({c}, c1)) {operator} {a}"),
+            (8, Kind::Integer) => format!("{c} {operator} {}.5", self.literals.random_range(-3..9)),
             (4 | 5, Kind::Integer) => format!("{c} % 3 {operator} 1"),
             (6, Kind::Integer) => format!("{c} {operator} c0"),
             (4 | 5, Kind::Time) => format!("date_part('hour', {c}) {operator} 9"),

@@ -49,7 +49,7 @@ const CASES: [(&str, &str, &str); 15] = [
     (
         "dynamic_filters",
         "rows_skipped_by_dynamic_filters",
-        "SELECT n FROM t ORDER BY scattered LIMIT 3",
+        "SELECT n FROM t ORDER BY city, n LIMIT 3",
     ),
     (
         "dynamic_filters",

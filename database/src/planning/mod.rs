@@ -24,6 +24,7 @@ use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 use fulmar_catalog::{Catalog, Change, Table};
 use fulmar_realtime::{Snapshot, Transaction};
+use parking_lot::Mutex;
 
 use crate::catalog::{CATALOG, PUBLIC};
 use crate::database::Shared;
@@ -48,6 +49,17 @@ pub(crate) struct Planner<'a> {
     aliases: Arc<AliasGenerator>,
     /// Whether its providers may outlive it, and so must catch up with the log by themselves.
     is_kept: bool,
+    /// All that it has looked up.
+    sources: Mutex<Vec<Source>>,
+}
+
+/// Something that a query reads.
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// A table or a view.
+    Named(String),
+    /// Files, or a table of the system.
+    Other,
 }
 
 impl<'a> Planner<'a> {
@@ -62,12 +74,39 @@ impl<'a> Planner<'a> {
             started,
             aliases,
             is_kept: true,
+            sources: Mutex::default(),
         })
     }
 
     /// For a statement that runs at once.
     pub fn for_statement(self, parameters: Vec<ScalarValue>) -> Self {
         Self { parameters, is_kept: false, ..self }
+    }
+
+    /// A planner of the same version and settings, with other parameters.
+    pub fn again(&self, parameters: Vec<ScalarValue>) -> Self {
+        let (context, snapshot) = (self.context.clone(), self.snapshot.clone());
+        Self {
+            context,
+            snapshot,
+            parameters,
+            aliases: Arc::default(),
+            sources: Mutex::default(),
+            ..*self
+        }
+    }
+
+    /// The value of `$1`, `$2`, …
+    pub fn parameter(&self, name: &str) -> Option<&ScalarValue> {
+        self.parameters.get(name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)?)
+    }
+
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.snapshot
+    }
+
+    pub fn sources(&self) -> Vec<Source> {
+        self.sources.lock().clone()
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -108,8 +147,13 @@ impl<'a> Planner<'a> {
         query.depth > SHALLOW_DEPTH || query.relations.keys().any(is_view)
     }
 
+    /// The parameters stay in the plan, as placeholders with types.
+    pub async fn plan_unbound(&self, query: Query) -> Result<LogicalPlan> {
+        self.plan_within(query, &[]).await
+    }
+
     pub async fn plan_query(&self, query: Query) -> Result<LogicalPlan> {
-        let plan = self.plan_within(query, &[]).await?;
+        let plan = self.plan_unbound(query).await?;
         match self.parameters.is_empty() {
             true => Ok(plan),
             false => Ok(plan.with_param_values(self.parameters.clone())?),
@@ -153,6 +197,14 @@ impl<'a> Planner<'a> {
         views: &[&str],
     ) -> Result<Arc<dyn TableProvider>> {
         let name = reference.table();
+        let is_ours = reference.catalog().is_none_or(|catalog| catalog == CATALOG)
+            && reference.schema().is_none_or(|schema| schema == PUBLIC);
+        let is_named = is_ours && *relation == Relation::Named;
+        self.sources.lock().push(if is_named {
+            Source::Named(name.to_owned())
+        } else {
+            Source::Other
+        });
         if let Relation::Files(options) = relation {
             let patterns = [name.to_owned()];
             return Box::pin(async {
@@ -160,8 +212,6 @@ impl<'a> Planner<'a> {
             })
             .await;
         }
-        let is_ours = reference.catalog().is_none_or(|catalog| catalog == CATALOG)
-            && reference.schema().is_none_or(|schema| schema == PUBLIC);
         if !is_ours {
             let missing = || no_such_table(&reference.to_string());
             let schema =
@@ -186,12 +236,16 @@ impl<'a> Planner<'a> {
         Ok(Arc::new(ViewTable::new(plan, None)))
     }
 
-    /// Optimizes a plan and starts it. Every query passes through here.
-    pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
-        let Context { state, task } = self.context.as_ref();
+    pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let state = &self.context.state;
         let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-        let plan = state.optimizer().optimize(plan, self, |_, _| {})?;
-        let plan = state.query_planner().create_physical_plan(&plan, state).await?;
+        Ok(state.optimizer().optimize(plan, self, |_, _| {})?)
+    }
+
+    /// Optimizes a plan and starts it.
+    pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        let Context { state, task, .. } = self.context.as_ref();
+        let plan = state.query_planner().create_physical_plan(&self.optimize(plan)?, state).await?;
         Ok(execute_stream(plan, task.clone())?)
     }
 

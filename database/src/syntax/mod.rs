@@ -14,9 +14,10 @@ use datafusion::common::format::ExplainStatementOptions;
 use datafusion::sql::sqlparser::ast;
 
 pub(crate) use expressions::keep_digits;
-pub(crate) use grammar::{parse, parse_expression, parse_list, parse_query};
+pub(crate) use grammar::{parse_expression, parse_list, parse_query, parse_tokens, scan};
 pub use script::{is_complete, split_statements};
 pub(crate) use survey::{Query, Relation};
+pub(crate) use tokens::Tokens;
 
 /// Options by name, in lower case, with their values as text.
 pub(crate) type NamedOptions = Vec<(String, String)>;

@@ -15,7 +15,8 @@ use crate::{Error, Result};
 pub(super) const DIALECT: &GenericDialect = &GenericDialect;
 
 /// A statement that is small enough to parse.
-pub(super) struct Tokens {
+#[derive(Clone)]
+pub(crate) struct Tokens {
     pub list: Vec<TokenWithSpan>,
     /// Whether parsing it could take much of the stack.
     pub is_deep: bool,

@@ -23,6 +23,8 @@ use datafusion::physical_plan::{
     InputOrderMode, PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
 };
 
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+
 use self::plan::Aggregation;
 use crate::ScanExec;
 
@@ -70,8 +72,9 @@ impl ScanAggregateExec {
 fn over(
     aggregate: &Arc<AggregateExec>,
     input: Vec<Arc<dyn ExecutionPlan>>,
+    properties: ChildrenPropertiesMode,
 ) -> Result<AggregateExec> {
-    let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
+    let options = ReplaceChildrenOptions::new(properties);
     let replaced = aggregate.clone().replace_children(input, options)?;
     let replaced = replaced.downcast_ref::<AggregateExec>().cloned();
     replaced.ok_or_else(|| internal_datafusion_err!("an aggregate changed its kind"))
@@ -103,11 +106,30 @@ impl ExecutionPlan for ScanAggregateExec {
         vec![false]
     }
 
+    fn replace_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+        options: ReplaceChildrenOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let aggregate = over(&self.aggregate, children, options.children_properties)?;
+        let projection = |of: &AggregateExec| {
+            of.input().downcast_ref::<ScanExec>().map(|scan| scan.spec().projection.clone())
+        };
+        if self.aggregation.is_none() || projection(&aggregate) != projection(&self.aggregate) {
+            return Ok(Arc::new(Self::try_new(aggregate)?));
+        }
+        let (aggregate, aggregation) = (Arc::new(aggregate), self.aggregation.clone());
+        Ok(Arc::new(Self { aggregate, aggregation, metrics: ExecutionPlanMetricsSet::new() }))
+    }
+
     fn with_new_children(
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::try_new(over(&self.aggregate, children)?)?))
+        self.replace_children(
+            children,
+            ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute),
+        )
     }
 
     fn apply_expressions(
@@ -126,9 +148,18 @@ impl ExecutionPlan for ScanAggregateExec {
         let Some((scan, aggregation)) = scan.zip(self.aggregation.clone()) else {
             return self.aggregate.execute(partition, context);
         };
-        let cursors = scan.cursors(partition, &context);
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        Ok(stream::states(self.aggregate.clone(), aggregation, cursors, context, metrics))
+        let (aggregate, task) = (self.aggregate.clone(), context.clone());
+        let states = scan.work_through(partition, &context, self.schema(), move |cursors| {
+            stream::states(
+                aggregate.clone(),
+                aggregation.clone(),
+                cursors,
+                task.clone(),
+                metrics.clone(),
+            )
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), states)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

@@ -7,43 +7,41 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput, Time};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan};
 use futures::channel::mpsc;
-use futures::stream::{self, BoxStream};
+use futures::stream;
 use futures::{SinkExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::plan::Aggregation;
 use super::{dense, over};
-use crate::scan::Cursor;
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
+use crate::scan::{Batches, Cursor, Cursors};
 
 pub(super) fn states(
     aggregate: Arc<AggregateExec>,
     aggregation: Arc<Aggregation>,
-    cursors: BoxStream<'static, Result<Cursor>>,
+    cursors: Cursors,
     context: Arc<TaskContext>,
     metrics: BaselineMetrics,
-) -> SendableRecordBatchStream {
-    let (schema, time) = (aggregate.schema(), metrics.elapsed_compute().clone());
+) -> Batches {
+    let time = metrics.elapsed_compute().clone();
     let router = Router { aggregate, aggregation, cursors, context, time };
-    let states = stream::try_unfold(Some(router), Router::next_states)
+    stream::try_unfold(Some(router), Router::next_states)
         .try_flatten()
         .try_filter(|states| std::future::ready(states.num_rows() > 0))
-        .map_ok(move |states| states.record_output(&metrics));
-    Box::pin(RecordBatchStreamAdapter::new(schema, states))
+        .map_ok(move |states| states.record_output(&metrics))
+        .boxed()
 }
 
 struct Router {
     aggregate: Arc<AggregateExec>,
     aggregation: Arc<Aggregation>,
-    cursors: BoxStream<'static, Result<Cursor>>,
+    cursors: Cursors,
     context: Arc<TaskContext>,
     time: Time,
 }
@@ -82,7 +80,8 @@ impl Router {
         let input =
             Arc::new(Input { schema: schema.clone(), rows: Mutex::new(Some(rows.boxed())) });
         let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
-        let from_rows = over(&aggregate, vec![Arc::new(input)])?.execute(0, context)?;
+        let from_rows = over(&aggregate, vec![Arc::new(input)], ChildrenPropertiesMode::Recompute)?
+            .execute(0, context)?;
         Ok(stream::select(from_grids.map(Ok), from_rows).boxed())
     }
 }

@@ -21,27 +21,51 @@ pub(crate) struct Membership {
     pub(crate) negated: bool,
 }
 
-/// Whether an inverted index could answer any part of a predicate over a table's whole schema.
+/// Whether an inverted index might answer part of a predicate, once its parameters have values.
 pub fn tests_membership(predicate: &PhysicalExprRef, schema: &Schema) -> bool {
-    predicate.exists(|node| Ok(Membership::of(node, false, schema).is_some())).unwrap_or(false)
+    let tests = |node: &PhysicalExprRef| {
+        let is_indexed = |argument| indexed_column(argument, schema).is_some();
+        Ok(Kind::of(node).is_some_and(|(_, arguments)| arguments.iter().any(is_indexed)))
+    };
+    predicate.exists(tests).unwrap_or(false)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    One,
+    Any,
+    All,
+}
+
+impl Kind {
+    fn of(expr: &PhysicalExprRef) -> Option<(Self, &[PhysicalExprRef])> {
+        let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
+        let function = call.fun().inner();
+        let kind = (function.downcast_ref::<ArrayHas>().map(|_| Self::One))
+            .or(function.downcast_ref::<ArrayHasAny>().map(|_| Self::Any))
+            .or(function.downcast_ref::<ArrayHasAll>().map(|_| Self::All));
+        Some((kind?, call.args()))
+    }
+}
+
+/// The column's position, the type of its elements, and the type that they are compared in.
+fn indexed_column<'a>(
+    expr: &'a PhysicalExprRef,
+    schema: &'a Schema,
+) -> Option<(usize, &'a DataType, &'a DataType)> {
+    let (position, cast) = column_under(expr)?;
+    let stored =
+        Some(schema.fields().get(position)?.data_type()).filter(|&of| inverted::covers(of))?;
+    Some((position, item_type(stored)?, item_type(cast.unwrap_or(stored))?))
 }
 
 impl Membership {
     pub(super) fn of(expr: &PhysicalExprRef, negated: bool, schema: &Schema) -> Option<Self> {
-        let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
-        let function = call.fun().inner();
-        let one = function.downcast_ref::<ArrayHas>().is_some();
-        let any = function.downcast_ref::<ArrayHasAny>().is_some();
-        let (lists, wanted) = match call.args() {
-            [wanted, lists] if any && literal(wanted).is_some() => (lists, wanted),
-            [lists, wanted] if one || any || function.downcast_ref::<ArrayHasAll>().is_some() => {
-                (lists, wanted)
-            }
-            _ => return None,
-        };
-        let (position, cast) = column_under(lists)?;
-        let stored = Some(schema.field(position).data_type()).filter(|&of| inverted::covers(of))?;
-        let (stored, compared) = (item_type(stored)?, item_type(cast.unwrap_or(stored))?);
+        let (kind, [first, second]) = Kind::of(expr)? else { return None };
+        let (one, any) = (kind == Kind::One, kind == Kind::Any);
+        let (lists, wanted) =
+            if any && literal(first).is_some() { (second, first) } else { (first, second) };
+        let (position, stored, compared) = indexed_column(lists, schema)?;
 
         let wanted = literal(wanted)?.to_array().ok().filter(|array| array.is_valid(0))?;
         let elements = match wanted.data_type() {

@@ -9,6 +9,7 @@ mod dynamic;
 mod membership;
 mod memo;
 mod parse;
+mod simplify;
 mod tree;
 mod values;
 
@@ -23,6 +24,7 @@ pub(crate) use self::dynamic::{DynamicFilter, Generation};
 pub(crate) use self::membership::Membership;
 pub use self::membership::tests_membership;
 pub(crate) use self::parse::parse;
+pub(crate) use self::simplify::simplify;
 pub(crate) use self::tree::{Connective, Tree};
 pub(crate) use self::values::{column_under, literal, widens};
 use crate::formula::Formulas;

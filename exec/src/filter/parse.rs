@@ -108,7 +108,8 @@ impl Parser<'_> {
         };
         let branches = case.when_then_expr();
         let mut results = branches.iter().map(|(_, then)| then).chain([&otherwise]);
-        if case.expr().is_some()
+        // `CASE true WHEN …` is how a guard is kept from the simplifier.
+        if case.expr().is_some_and(|base| literal(base) != Some(&ScalarValue::from(true)))
             || branches.len() > CASE_BRANCHES_MAX
             || !path.is_empty() && collect_columns(expr).len() < 2
             || is_volatile(expr)

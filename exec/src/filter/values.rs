@@ -34,7 +34,7 @@ pub(crate) fn widens(from: &DataType, to: &DataType) -> bool {
 pub(super) fn of(expr: &PhysicalExprRef, schema: &Schema) -> Option<(usize, ValueSet)> {
     let column = |expr: &PhysicalExprRef| {
         let position = expr.downcast_ref::<Column>()?.index();
-        Some((position, schema.field(position).data_type()))
+        Some((position, schema.fields().get(position)?.data_type()))
     };
     let is_null = ValueSet { values: Intervals::EMPTY, for_null: Some(true) };
     let negate_if = |negated: bool, set: ValueSet| if negated { set.negate() } else { set };

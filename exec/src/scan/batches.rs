@@ -5,21 +5,20 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use futures::TryStreamExt;
-use futures::stream::BoxStream;
 
-use super::Cursor;
+use super::{Cursor, Cursors};
 
 /// Gives a partition's rows in batches, up to a limit.
-pub(super) struct Batches {
-    pub(super) cursors: BoxStream<'static, Result<Cursor>>,
-    pub(super) current: Option<Cursor>,
+pub(super) struct Output {
+    pub(super) cursors: Cursors,
+    pub(super) current: Option<Box<Cursor>>,
     pub(super) schema: SchemaRef,
     pub(super) batch_rows: usize,
     pub(super) rows_left: usize,
     pub(super) metrics: BaselineMetrics,
 }
 
-impl Batches {
+impl Output {
     pub(super) async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         while self.rows_left > 0 {
             if let Some(cursor) = &mut self.current {
@@ -32,7 +31,7 @@ impl Batches {
                 }
             }
             let Some(cursor) = self.cursors.try_next().await? else { break };
-            self.current = Some(cursor);
+            self.current = Some(Box::new(cursor));
         }
         Ok(None)
     }

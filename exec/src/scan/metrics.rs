@@ -1,18 +1,40 @@
 //! What `EXPLAIN ANALYZE` shows of a scan.
 
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::physical_plan::metrics::{Count, Metric, MetricValue, MetricsSet};
+
+/// Unlike DataFusion's counters, it costs nothing to set up for a query that nobody explains.
+#[derive(Debug, Default)]
+pub(crate) struct Counter(AtomicUsize);
+
+impl Counter {
+    pub(crate) fn add(&self, amount: usize) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    fn report(&self, name: &'static str, set: &mut MetricsSet) {
+        let count = Count::new();
+        count.add(self.0.load(Relaxed));
+        if count.value() > 0 {
+            set.push(Arc::new(Metric::new(MetricValue::Count { name: name.into(), count }, None)));
+        }
+    }
+}
 
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {
         /// Shared by all the partitions of one scan.
-        #[derive(Debug)]
+        #[derive(Debug, Default)]
         pub(crate) struct ScanMetrics {
-            $($(#[$doc])* pub(crate) $name: Count,)*
+            $($(#[$doc])* pub(crate) $name: Counter,)*
         }
 
         impl ScanMetrics {
-            pub(super) fn new(set: &ExecutionPlanMetricsSet) -> Self {
-                Self { $($name: MetricBuilder::new(set).global_counter(stringify!($name)),)* }
+            /// Adds those that are not zero.
+            pub(super) fn report(&self, set: &mut MetricsSet) {
+                $(self.$name.report(stringify!($name), set);)*
             }
         }
     };

@@ -7,6 +7,7 @@ mod batches;
 mod candidates;
 mod cold;
 mod cracking;
+mod crew;
 mod cursor;
 mod metrics;
 mod open;
@@ -17,13 +18,15 @@ mod tasks;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
-use datafusion::common::{Result, Statistics};
+use datafusion::common::{Result, ScalarValue, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExprRef};
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
@@ -36,16 +39,19 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
 use fulmar_catalog::{Table, Version};
-use futures::stream::{self, BoxStream};
+use futures::stream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use itertools::Itertools;
 use tokio::sync::OnceCell;
 
-use self::batches::Batches;
+use self::batches::Output;
+pub use self::crew::Crew;
+pub(crate) use self::crew::{Batches, Cursors};
 pub(crate) use self::cursor::{Cursor, WINDOW_ROWS};
 pub(crate) use self::run::Run;
 pub use self::spec::{ScanSpec, Shard};
 pub(crate) use self::tasks::parts;
+use crate::filter::simplify;
 use crate::formula::renumber;
 use crate::{Segment, Settings, Storage, TableSnapshots};
 
@@ -56,6 +62,19 @@ const SELECTIVITY: f64 = 0.2;
 #[derive(Clone, Debug, Default)]
 pub struct SharedSnapshot(Arc<OnceLock<Arc<dyn TableSnapshots>>>);
 
+impl SharedSnapshot {
+    pub fn of(snapshot: Arc<dyn TableSnapshots>) -> Self {
+        Self(Arc::new(snapshot.into()))
+    }
+}
+
+/// What a scan that is kept needs in order to run once.
+pub struct Binding<'a> {
+    pub parameters: &'a [ScalarValue],
+    pub snapshot: SharedSnapshot,
+    pub crew: Crew,
+}
+
 /// Reads one table.
 #[derive(Clone, Debug)]
 pub struct ScanExec {
@@ -64,6 +83,7 @@ pub struct ScanExec {
     /// From operators above, over the table's whole schema. It need not be applied.
     dynamic: Option<PhysicalExprRef>,
     snapshot: SharedSnapshot,
+    crew: Crew,
     properties: Arc<PlanProperties>,
     run: Arc<OnceCell<Arc<Run>>>,
     metrics: ExecutionPlanMetricsSet,
@@ -85,6 +105,15 @@ impl ScanExec {
         let estimated_rows: u64 = segments.map(|segment| Segment::rows(&segment)).sum();
         // Each file may have to be fetched, which is worth overlapping however small it is.
         let useful = table.files.size().max((estimated_rows / tasks::SLICE_ROWS_MIN) as usize);
+        // One with parameters is simplified when they have values.
+        let schema = table.definition.schema();
+        let is_whole = |predicate: &PhysicalExprRef| {
+            collect_columns(predicate).iter().all(|column| column.index() < schema.fields().len())
+        };
+        let predicate = match predicate {
+            Some(predicate) if is_whole(&predicate) => Some(simplify(&predicate, &schema, &[])?),
+            other => other,
+        };
         let spec = ScanSpec {
             table: table.id,
             name: table.name.clone(),
@@ -116,6 +145,7 @@ impl ScanExec {
             spec: Arc::new(spec),
             dynamic: None,
             snapshot: SharedSnapshot::default(),
+            crew: Crew::default(),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
             run: Arc::default(),
             metrics: ExecutionPlanMetricsSet::new(),
@@ -145,6 +175,20 @@ impl ScanExec {
         Self { snapshot, ..self.fresh() }
     }
 
+    /// This scan, ready to run once.
+    pub fn bind(&self, binding: &Binding) -> Result<Self> {
+        let mut bound =
+            Self { crew: binding.crew.clone(), ..self.sharing(binding.snapshot.clone()) };
+        if let Some(predicate) =
+            self.spec.predicate.as_ref().filter(|_| !binding.parameters.is_empty())
+        {
+            let predicate =
+                simplify(predicate, &self.spec.definition.schema(), binding.parameters)?;
+            Arc::make_mut(&mut bound.spec).predicate = Some(predicate);
+        }
+        Ok(bound)
+    }
+
     /// The version that it reads, which is fixed from now on.
     pub fn pin(&self) -> Version {
         self.spec.version.unwrap_or_else(|| self.snapshot().version())
@@ -158,19 +202,22 @@ impl ScanExec {
         Self { run: Arc::default(), metrics: ExecutionPlanMetricsSet::new(), ..self.clone() }
     }
 
-    /// A cursor over each piece of one partition.
-    pub(crate) fn cursors(
+    /// What `work` makes of a cursor over each piece of one partition, as batches of `schema`.
+    pub(crate) fn work_through(
         &self,
         partition: usize,
         context: &TaskContext,
-    ) -> BoxStream<'static, Result<Cursor>> {
+        schema: SchemaRef,
+        work: impl Fn(Cursors) -> Batches + Send + Sync + 'static,
+    ) -> Batches {
         let (scan, settings) = (self.clone(), Settings::of(context.session_config().options()));
-        let cursors = async move {
+        let batches = async move {
             let start = || Run::start(&scan, settings).map_ok(Arc::new);
             let run = scan.run.get_or_try_init(start).await?.clone();
-            Ok(run.pieces(partition).map_ok(move |piece| Cursor::new(run.clone(), piece)))
+            let batches = crew::work_through(run, partition, schema, work);
+            Ok(batches.inspect_ok(move |batch| scan.crew.count(batch)))
         };
-        cursors.try_flatten_stream().boxed()
+        batches.try_flatten_stream().boxed()
     }
 }
 
@@ -259,20 +306,21 @@ impl ExecutionPlan for ScanExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let batches = Batches {
-            cursors: self.cursors(partition, &context),
-            current: None,
-            schema: self.schema(),
-            batch_rows: context.session_config().batch_size(),
-            rows_left: self.spec.limit.unwrap_or(usize::MAX),
-            metrics: BaselineMetrics::new(&self.metrics, partition),
-        };
-        let batches = stream::try_unfold(batches, Batches::next).boxed();
+        let (schema, batch_rows) = (self.schema(), context.session_config().batch_size());
+        let rows_left = self.spec.limit.unwrap_or(usize::MAX);
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let batches = self.work_through(partition, &context, self.schema(), move |cursors| {
+            let (schema, metrics) = (schema.clone(), metrics.clone());
+            let output = Output { cursors, current: None, schema, batch_rows, rows_left, metrics };
+            stream::try_unfold(output, Output::next).boxed()
+        });
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
+        let mut metrics = self.metrics.clone_inner();
+        self.run.get().inspect(|run| run.metrics.report(&mut metrics));
+        Some(metrics)
     }
 
     /// Never exact, or DataFusion would answer from them and not from the snapshot.

@@ -12,9 +12,10 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::Run;
 use super::tasks::Task;
+use super::{Cursor, Cursors, Run};
 use crate::cache::{ColumnKey, Item};
+use crate::files::Address;
 use crate::filter::{Filter, Leaf, Membership, Tree};
 use crate::piece::Piece;
 use crate::{Segment, index, pruning};
@@ -31,19 +32,29 @@ const ENCODED_VALUE_BYTES: u64 = 4;
 pub(super) type Pieces = BoxStream<'static, Result<Piece>>;
 
 impl Run {
-    /// One partition's share of the table.
-    pub(super) fn pieces(self: &Arc<Self>, partition: usize) -> Pieces {
+    /// A cursor over each piece of these tasks of one partition.
+    pub(super) fn cursors(
+        self: &Arc<Self>,
+        partition: usize,
+        tasks: impl Iterator<Item = usize> + Send + 'static,
+    ) -> Cursors {
         let run = self.clone();
-        let opened = stream::iter(0..self.tasks[partition].len()).map(move |index| {
+        let open = move |index: usize| {
             let run = run.clone();
             async move {
                 // Cached pieces never wait, and a query must still be cancellable.
                 tokio::task::coop::consume_budget().await;
-                Ok(stream::iter(run.open(&run.tasks[partition][index]).await?).flatten())
+                let pieces = stream::iter(run.open(&run.tasks[partition][index]).await?).flatten();
+                Result::<_>::Ok(pieces.map_ok(move |piece| Cursor::new(run.clone(), piece)))
             }
-        });
-        let opened = opened.buffered(OPEN_AHEAD);
-        TryStreamExt::try_flatten(opened.map(|pieces: Result<_>| pieces)).boxed()
+        };
+        // A task that is opened ahead is no longer there for a helper to take.
+        match self.crew.helpers > 0
+            && self.storage.files.root().is_some_and(|root| matches!(root, Address::Local(_)))
+        {
+            true => stream::iter(tasks).then(open).try_flatten().boxed(),
+            false => stream::iter(tasks).map(open).buffered(OPEN_AHEAD).try_flatten().boxed(),
+        }
     }
 
     pub(super) fn column(&self, position: usize) -> &ColumnDefinition {

@@ -7,7 +7,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 
 use super::metrics::ScanMetrics;
 use super::tasks::{self, Task};
-use super::{ScanExec, ScanSpec, Shard, cracking};
+use super::{Crew, ScanExec, ScanSpec, Shard, cracking};
 use crate::cache::RunId;
 use crate::filter::{DynamicFilter, Filter, parse};
 use crate::{Segment, Settings, Storage, pruning};
@@ -18,6 +18,7 @@ pub(crate) struct Run {
     pub(super) storage: Arc<Storage>,
     pub(super) spec: Arc<ScanSpec>,
     pub(crate) settings: Settings,
+    pub(super) crew: Crew,
     pub(super) filter: Filter,
     pub(super) dynamic: Option<DynamicFilter>,
     pub(crate) zone_maps: bool,
@@ -42,7 +43,7 @@ impl Run {
         let filter = spec.predicate.as_ref().map(|predicate| parse(predicate, &schema));
         let filter = filter.transpose()?.unwrap_or(Filter::EVERYTHING);
         let zone_maps = spec.prune && settings.zone_maps;
-        let metrics = ScanMetrics::new(&scan.metrics);
+        let metrics = ScanMetrics::default();
 
         let segments = snapshot.segments(spec.table).ok_or_else(|| {
             exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)
@@ -55,9 +56,10 @@ impl Run {
             file_rows += if wanted { file.rows } else { 0 };
             wanted
         });
-        let tasks = tasks::divide(segments.collect(), spec.partitions);
+        let tasks = tasks::divide(segments.collect(), spec.partitions, scan.crew.helpers);
         Ok(Self {
             id: RunId::next(),
+            crew: scan.crew.clone(),
             storage: scan.storage.clone(),
             dynamic: scan.dynamic.clone().map(|expr| DynamicFilter::new(expr, schema)),
             // Files that are queried without a table have no cache, and no place for an index.

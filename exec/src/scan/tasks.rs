@@ -26,16 +26,17 @@ pub(super) struct Task {
 }
 
 /// Gives each partition about as many rows, in the order of the segments.
-pub(super) fn divide(segments: Vec<Segment>, partitions: usize) -> Vec<Vec<Task>> {
+pub(super) fn divide(segments: Vec<Segment>, partitions: usize, helpers: usize) -> Vec<Vec<Task>> {
+    let threads = (partitions + helpers) as u64;
     let total: u64 = segments.iter().map(Segment::rows).sum();
     // A few slices each even out what filters leave, and each costs little to set up.
-    let slice_rows = (total / (4 * partitions as u64)).max(SLICE_ROWS_MIN);
+    let slice_rows = (total / (4 * threads)).max(SLICE_ROWS_MIN);
     let mut shares = vec![(0, Vec::new()); partitions];
     for segment in segments {
         let part_rows = if matches!(segment, Segment::File(_)) { PART_ROWS } else { u64::MAX };
         for part in cut(segment.rows(), part_rows) {
             let rows = part.end - part.start;
-            let slices = rows.div_ceil(slice_rows).min(partitions as u64);
+            let slices = rows.div_ceil(slice_rows).min(threads);
             for slice in cut(rows, rows.div_ceil(slices).next_multiple_of(BLOCK_ROWS as u64)) {
                 let Some((load, tasks)) = shares.iter_mut().min_by_key(|(load, _)| *load) else {
                     continue;

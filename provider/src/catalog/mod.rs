@@ -14,6 +14,7 @@ use datafusion::logical_expr::TableType;
 use fulmar_catalog::Table;
 
 use crate::Tables;
+pub use scan::parameter_index;
 pub(crate) use scan::{filter_support, plan_scan};
 use table::StoredTable;
 

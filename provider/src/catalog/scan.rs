@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, Result};
+use datafusion::logical_expr::expr::Placeholder;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::utils::conjunction;
@@ -43,7 +45,9 @@ pub(crate) fn plan_scan(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     // A foreign session's `create_physical_expr` gives an expression that we cannot look into.
     let predicate = conjunction(unnormalize_cols(filters.iter().cloned())).map(|filter| {
-        let schema = DFSchema::try_from(table.definition.schema())?;
+        let mut fields = table.definition.schema().fields().to_vec();
+        let filter = parameters_as_columns(filter, &mut fields)?;
+        let schema = DFSchema::try_from(Schema::new(fields))?;
         let context = PhysicalPlanningContext::default();
         create_physical_expr(&filter, &schema, session.execution_props(), &context)
     });
@@ -60,4 +64,28 @@ pub(crate) fn plan_scan(
         .scan_rules
         .iter()
         .try_fold(scan, |scan, rule| rule.optimize(scan, session.config_options()))
+}
+
+/// Which of a plan's parameters this is, counting from zero.
+pub fn parameter_index(expr: &Expr) -> Option<usize> {
+    let Expr::Placeholder(placeholder) = expr else { return None };
+    placeholder.id.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)
+}
+
+/// Physical expressions have no parameters, so the scan takes them as columns after the table's.
+fn parameters_as_columns(filter: Expr, fields: &mut Vec<FieldRef>) -> Result<Expr> {
+    let first = fields.len();
+    let field =
+        |index: usize, data_type| Arc::new(Field::new(format!("\0{index}"), data_type, true));
+    let replaced = filter.transform_up(|expr| {
+        let (Some(index), Expr::Placeholder(Placeholder { field: Some(typed), .. })) =
+            (parameter_index(&expr), &expr)
+        else {
+            return Ok(Transformed::no(expr));
+        };
+        fields.extend((fields.len() - first..=index).map(|unused| field(unused, DataType::Null)));
+        fields[first + index] = field(index, typed.data_type().clone());
+        Ok(Transformed::yes(Expr::Column(Column::new_unqualified(fields[first + index].name()))))
+    });
+    Ok(replaced?.data)
 }

@@ -20,11 +20,15 @@ use crate::limits::BRACKET_DEPTH;
 use crate::stack::with_room;
 use crate::{Error, Result};
 
-/// Parses one statement. Its parameters become `$1`, `$2`, …, whose values are returned.
-pub(crate) fn parse(text: &str, given: ParamValues) -> Result<(Statement, Vec<ScalarValue>)> {
+/// A statement's tokens. Its parameters become `$1`, `$2`, …, whose values are returned.
+pub(crate) fn scan(text: &str, given: ParamValues) -> Result<(Tokens, Vec<ScalarValue>)> {
     let mut tokens = tokenize(text)?;
     let values = bind(&mut tokens.list, &given)?;
-    Ok((Grammar::read(text, tokens, Grammar::statement)?, values))
+    Ok((tokens, values))
+}
+
+pub(crate) fn parse_tokens(text: &str, tokens: Tokens) -> Result<Statement> {
+    Grammar::read(text, tokens, Grammar::statement)
 }
 
 pub(crate) fn parse_query(text: &str) -> Result<Query> {

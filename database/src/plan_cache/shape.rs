@@ -1,0 +1,127 @@
+//! A statement's tokens, with its literals and parameters set aside.
+
+use std::io::Write;
+
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+
+use crate::planning::Planner;
+use crate::syntax::Tokens;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    /// Every text in it follows its length, so that different statements never share one.
+    text: Vec<u8>,
+    /// The values of the literals that are not lifted.
+    values: Vec<ScalarValue>,
+}
+
+impl Key {
+    pub fn bytes(&self) -> usize {
+        self.text.len() + ScalarValue::size_of_vec(&self.values)
+    }
+}
+
+pub(super) struct Shape {
+    /// Of the session's settings, the tokens, and the type of each literal.
+    pub key: Key,
+    pub literals: Vec<Literal>,
+}
+
+pub(super) struct Literal {
+    pub location: Location,
+    /// As the planner would read it.
+    pub value: ScalarValue,
+    pub is_parameter: bool,
+    /// As it was written, if that can matter beyond its value.
+    spelling: Option<String>,
+}
+
+impl Shape {
+    /// `None` unless the statement starts as a query does.
+    pub fn of(tokens: &Tokens, planner: &Planner) -> Option<Self> {
+        let mut tokens =
+            tokens.list.iter().filter(|one| !matches!(one.token, Token::Whitespace(_))).peekable();
+        match &tokens.peek()?.token {
+            Token::Word(word)
+                if matches!(word.keyword, Keyword::SELECT | Keyword::WITH | Keyword::FROM) => {}
+            Token::LParen => {}
+            _ => return None,
+        }
+        let (mut key, mut literals) = (Vec::with_capacity(512), Vec::new());
+        key.extend(planner.context.id.to_le_bytes());
+        let floats_are_floats = !planner.context.options().sql_parser.parse_float_as_decimal;
+        for token in tokens {
+            let (value, spelling) = match &token.token {
+                Token::Number(digits, false) => (number(digits, floats_are_floats), Some(digits)),
+                Token::SingleQuotedString(text) => (Some(text.as_str().into()), None),
+                Token::Placeholder(name) => (Some(planner.parameter(name)?.clone()), None),
+                _ => (None, None),
+            };
+            match (value, &token.token) {
+                (Some(value), kind) => {
+                    let is_parameter = matches!(kind, Token::Placeholder(_));
+                    key.push(if is_parameter { b'$' } else { b'?' });
+                    push(&mut key, |key| write!(key, "{}", value.data_type()));
+                    literals.push(Literal {
+                        location: token.span.start,
+                        value,
+                        is_parameter,
+                        spelling: spelling.cloned(),
+                    });
+                }
+                (None, Token::Word(word)) => {
+                    key.push(word.quote_style.map_or(b'w', |quote| quote as u8));
+                    push(&mut key, |key| key.write_all(word.value.as_bytes()));
+                }
+                (None, Token::Comma) => key.push(b','),
+                (None, Token::LParen) => key.push(b'('),
+                (None, Token::RParen) => key.push(b')'),
+                (None, other) => {
+                    key.push(b't');
+                    push(&mut key, |key| write!(key, "{other:?}"));
+                }
+            }
+        }
+        Some(Self { key: Key { text: key, values: Vec::new() }, literals })
+    }
+
+    /// The key of the plan in which only some literals are lifted.
+    pub fn key_with(&self, lifts: &[bool]) -> Key {
+        let (mut text, mut values) = ([&self.key.text[..], b"="].concat(), Vec::new());
+        for (literal, &lifted) in self.literals.iter().zip(lifts) {
+            text.push(lifted.into());
+            if !lifted {
+                let spelling = literal.spelling.as_deref().unwrap_or_default();
+                push(&mut text, |text| text.write_all(spelling.as_bytes()));
+                values.push(literal.value.clone());
+            }
+        }
+        Key { text, values }
+    }
+
+    pub fn values(self, lifts: &[bool]) -> Vec<ScalarValue> {
+        let lifted = self.literals.into_iter().zip(lifts).filter(|(_, lifted)| **lifted);
+        lifted.map(|(literal, _)| literal.value).collect()
+    }
+}
+
+fn push(key: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) {
+    let start = key.len();
+    key.extend([0; 4]);
+    write(key).expect("memory takes any write");
+    let length = (key.len() - start) as u32;
+    key[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+/// `None` for a number that the planner might read in another way.
+fn number(digits: &str, floats_are_floats: bool) -> Option<ScalarValue> {
+    match digits.parse::<i64>() {
+        Ok(whole) => Some(whole.into()),
+        Err(_) if floats_are_floats && digits.contains('.') => {
+            Some(digits.parse::<f64>().ok()?.into())
+        }
+        Err(_) => None,
+    }
+}
