@@ -22,6 +22,10 @@ use crate::stack::poll_with_room;
 use crate::upkeep::Upkeep;
 use crate::{Error, LoadOptions, Options, Result, Session};
 
+/// A future that is boxed by a function that is never inlined. An `async fn` is compiled anew in each
+/// crate that awaits it, and these would add minutes to every program's build.
+pub(crate) type Call<'a, T> = futures::future::BoxFuture<'a, Result<T>>;
+
 /// An open database. Clones share it. It needs a multi-threaded Tokio runtime.
 #[derive(Clone, Debug)]
 pub struct Database(pub(crate) Arc<Shared>);
@@ -43,7 +47,16 @@ impl Database {
         Self::open_with(location, Options::default()).await
     }
 
-    pub async fn open_with(location: impl AsRef<Path>, mut options: Options) -> Result<Self> {
+    pub async fn open_with(location: impl AsRef<Path>, options: Options) -> Result<Self> {
+        Self::start_opening(location.as_ref(), options).await
+    }
+
+    #[inline(never)]
+    fn start_opening(location: &Path, options: Options) -> Call<'_, Self> {
+        Box::pin(Self::open_at(location, options))
+    }
+
+    async fn open_at(location: &Path, mut options: Options) -> Result<Self> {
         let mut config = settings::defaults();
         // Each sort sets this much aside for merging, and all of them must leave room to sort in.
         let share = options.memory_limit_bytes as usize / 8 / config.execution.target_partitions;
@@ -55,7 +68,6 @@ impl Database {
         let memory = Arc::new(FairSpillPool::new(options.memory_limit_bytes as usize));
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(memory).build_arc()?;
 
-        let location = location.as_ref();
         let address = Address::parse(location.to_str().ok_or_else(|| {
             Error::invalid(format!("the path {} is not UTF-8; rename it", location.display()))
         })?)?;
@@ -106,24 +118,36 @@ impl Database {
         self.insert_batches(table, rows.boxed()).await
     }
 
-    async fn insert_batches(&self, table: &str, rows: Batches) -> Result<u64> {
-        let planner = self.planner().await?;
-        Ok(self
-            .0
-            .tables
-            .insert(planner.table(&planner.stored_name(table))?, rows, Matching::ByName)
-            .await?)
+    #[inline(never)]
+    fn insert_batches<'a>(&'a self, table: &'a str, rows: Batches) -> Call<'a, u64> {
+        Box::pin(async move {
+            let planner = self.planner().await?;
+            Ok(self
+                .0
+                .tables
+                .insert(planner.table(&planner.stored_name(table))?, rows, Matching::ByName)
+                .await?)
+        })
     }
 
     /// Copies files (paths, globs, folders or URLs) into a table, which is created if it is
     /// missing. Adds all their rows or none, and returns their number.
-    pub async fn load(&self, table: &str, sources: &[String], options: LoadOptions) -> Result<u64> {
-        crate::load::load(&self.planner().await?, table, sources, options).await
+    #[inline(never)]
+    pub fn load<'a>(
+        &'a self,
+        table: &'a str,
+        sources: &'a [String],
+        options: LoadOptions,
+    ) -> Call<'a, u64> {
+        Box::pin(
+            async move { crate::load::load(&self.planner().await?, table, sources, options).await },
+        )
     }
 
     /// One table or view, to register in another DataFusion context.
-    pub async fn table(&self, name: &str) -> Result<Arc<dyn TableProvider>> {
-        poll_with_room(self.planner().await?.provider(name)).await
+    #[inline(never)]
+    pub fn table<'a>(&'a self, name: &'a str) -> Call<'a, Arc<dyn TableProvider>> {
+        Box::pin(async move { poll_with_room(self.planner().await?.provider(name)).await })
     }
 
     /// The schemas `public`, with every table and view, and `system`, to register in another
@@ -141,9 +165,12 @@ impl Database {
     /// Stops background work and gives up the right to write. Later calls fail.
     ///
     /// Every acknowledged write is durable without this.
-    pub async fn close(&self) -> Result<()> {
-        self.0.upkeep.close().await;
-        Ok(self.0.tables.store.close().await?)
+    #[inline(never)]
+    pub fn close(&self) -> Call<'_, ()> {
+        Box::pin(async move {
+            self.0.upkeep.close().await;
+            Ok(self.0.tables.store.close().await?)
+        })
     }
 
     /// Plans against the newest version, with the settings that sessions start with.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use parking_lot::Mutex;
 
+use crate::database::Call;
 use crate::planning::Planner;
 use crate::settings::Context;
 use crate::stack::poll_with_room;
@@ -34,8 +35,13 @@ impl Session {
     /// Runs one statement with values for `$1`, `$2`, … (or `?`), or for `$name`.
     pub async fn sql_with(&self, text: &str, parameters: impl Into<ParamValues>) -> Result<Rows> {
         // A statement shares nothing that a panic could leave half changed.
-        let run = AssertUnwindSafe(Box::pin(self.run(text, parameters.into())));
+        let run = AssertUnwindSafe(self.start(text, parameters.into()));
         run.catch_unwind().await.unwrap_or_else(|panic| Err(Error::panicked(panic.as_ref())))
+    }
+
+    #[inline(never)]
+    fn start<'a>(&'a self, text: &'a str, parameters: ParamValues) -> Call<'a, Rows> {
+        Box::pin(self.run(text, parameters))
     }
 
     async fn run(&self, text: &str, parameters: ParamValues) -> Result<Rows> {
