@@ -146,11 +146,11 @@ impl Store {
         if !self.is_leader() {
             self.step_down(writer).await;
         }
+        self.check_is_in_place()?;
         if let Some(writer) = writer {
             return Ok(writer);
         }
         self.check_is_open()?;
-        self.check_is_in_place()?;
         if !self.is_marked.load(SeqCst) {
             root::mark_as_database(self.objects()).await?;
             self.is_marked.store(true, SeqCst);

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -21,6 +22,8 @@ use object_store::{
     Result, UploadPart,
 };
 use uuid::Uuid;
+
+use crate::root::Anchor;
 
 const STAGING_FOLDER: &str = ".staging";
 
@@ -33,11 +36,27 @@ pub(crate) fn sync_path(path: &std::path::Path) -> std::io::Result<()> {
 pub(crate) struct DurableFolder {
     files: Arc<LocalFileSystem>,
     root: PathBuf,
+    /// Unset until the folder is known to be a database.
+    anchor: Option<Arc<Anchor>>,
 }
 
 impl DurableFolder {
     pub fn new(root: &std::path::Path) -> Result<Self> {
-        Ok(Self { files: Arc::new(LocalFileSystem::new_with_prefix(root)?), root: root.into() })
+        let files = Arc::new(LocalFileSystem::new_with_prefix(root)?);
+        Ok(Self { files, root: root.into(), anchor: None })
+    }
+
+    /// From now on, nothing is changed once the path leads to another database, or to none.
+    pub fn anchored(self) -> crate::Result<Self> {
+        Ok(Self { anchor: Some(Arc::new(Anchor::new(&self.root)?)), ..self })
+    }
+
+    pub fn check_is_in_place(&self) -> crate::Result<()> {
+        self.anchor.as_deref().map_or(Ok(()), Anchor::check)
+    }
+
+    fn check_may_change(&self) -> Result<()> {
+        self.check_is_in_place().map_err(failure)
     }
 
     /// Deletes what writes that were killed before `time` left behind.
@@ -51,13 +70,15 @@ impl DurableFolder {
         Ok(())
     }
 
-    fn staging_path() -> Path {
-        Path::from(STAGING_FOLDER).join(Uuid::new_v4().to_string())
+    fn staging_path(&self) -> Result<Path> {
+        self.check_may_change()?;
+        Ok(Path::from(STAGING_FOLDER).join(Uuid::new_v4().to_string()))
     }
 
     async fn move_into_place(&self, staged: &Path, to: &Path, overwrite: bool) -> Result<()> {
         let moved = async {
             self.sync(staged, 0..1).await?;
+            self.check_may_change()?;
             match overwrite {
                 true => self.files.rename(staged, to).await,
                 false => self.files.rename_if_not_exists(staged, to).await,
@@ -77,8 +98,12 @@ impl DurableFolder {
         let synced = tokio::task::spawn_blocking(move || {
             path.ancestors().take(ancestors.end).skip(ancestors.start).try_for_each(sync_path)
         });
-        synced.await?.map_err(|error| Error::Generic { store: "folder", source: error.into() })
+        synced.await?.map_err(failure)
     }
+}
+
+fn failure(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::Generic { store: "folder", source: Box::new(error) }
 }
 
 impl fmt::Display for DurableFolder {
@@ -95,7 +120,7 @@ impl ObjectStore for DurableFolder {
         payload: PutPayload,
         opts: PutOptions,
     ) -> Result<PutResult> {
-        let (staged, overwrite) = (Self::staging_path(), opts.mode == PutMode::Overwrite);
+        let (staged, overwrite) = (self.staging_path()?, opts.mode == PutMode::Overwrite);
         let result = self.files.put_opts(&staged, payload, opts).await?;
         self.move_into_place(&staged, to, overwrite).await?;
         Ok(result)
@@ -106,13 +131,13 @@ impl ObjectStore for DurableFolder {
         to: &Path,
         opts: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        let staged = Self::staging_path();
+        let staged = self.staging_path()?;
         let parts = self.files.put_multipart_opts(&staged, opts).await?;
         Ok(Box::new(DurableUpload { folder: self.clone(), parts, staged, to: to.clone() }))
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        let staged = Self::staging_path();
+        let staged = self.staging_path()?;
         self.files.copy(from, &staged).await?;
         self.move_into_place(&staged, to, options.mode == CopyMode::Overwrite).await
     }
@@ -129,7 +154,9 @@ impl ObjectStore for DurableFolder {
         &self,
         locations: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        self.files.delete_stream(locations)
+        let folder = self.clone();
+        let locations = locations.map(move |location| folder.check_may_change().and(location));
+        self.files.delete_stream(locations.boxed())
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {

@@ -121,6 +121,7 @@ impl Store {
         };
         let earlier = checkpoints.range(..oldest).map(|(_, object)| object.location.clone());
         delete_all(self.objects(), earlier.collect::<Vec<_>>()).await?;
+        self.check_is_in_place()?;
         self.log.trim(Version(oldest)).await?;
         Ok(Version(oldest))
     }

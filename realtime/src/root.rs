@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::ErrorKind::{NotADirectory, NotFound as Missing};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use fulmar_catalog::stored::{FORMAT_VERSION, check_version};
@@ -55,6 +57,38 @@ pub(crate) async fn mark_as_database(objects: &Arc<dyn ObjectStore>) -> Result<(
     }
 }
 
+/// Tells whether a folder's path still leads to the database that was opened there.
+#[derive(Debug)]
+pub(crate) struct Anchor {
+    folder: PathBuf,
+    /// Held open, so that no other file gets its inode.
+    _marker: File,
+    identity: (u64, u64),
+}
+
+impl Anchor {
+    pub fn new(folder: &std::path::Path) -> Result<Self> {
+        let path = folder.join(MARKER);
+        let failed = |error| StoreError::io("open", &path, error);
+        let marker = File::open(&path).map_err(failed)?;
+        let found = marker.metadata().map_err(failed)?;
+        Ok(Self { folder: folder.into(), _marker: marker, identity: (found.dev(), found.ino()) })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match self.folder.join(MARKER).metadata() {
+            Ok(found) if (found.dev(), found.ino()) == self.identity => Ok(()),
+            Err(error) if !matches!(error.kind(), Missing | NotADirectory) => {
+                Err(StoreError::io("reach", &self.folder, error))
+            }
+            _ => Err(StoreError::unreadable(
+                self.folder.display(),
+                "it has been deleted or moved since it was opened; open the database again",
+            )),
+        }
+    }
+}
+
 /// Shows a local database's leader that this handle has it open, by a shared lock on the folder's
 /// marker. That needs no right to write, and ends with the process.
 #[derive(Debug)]
@@ -65,11 +99,6 @@ impl Presence {
         let path = folder.join(MARKER);
         let file = File::open(&path).and_then(|file| file.lock_shared().map(|()| file));
         Ok(Self(file.map_err(|error| StoreError::io("lock", &path, error))?))
-    }
-
-    /// Whether the database has been deleted. Another may have taken its place.
-    pub fn is_deleted(&self) -> bool {
-        self.0.metadata().is_ok_and(|marker| marker.nlink() == 0)
     }
 
     /// Whether no other handle has the database open. Only the leader may ask.

@@ -63,6 +63,8 @@ impl Store {
         if !root::is_database(&objects, &place).await? {
             root::mark_as_database(&objects).await?;
         }
+        let folder = folder.anchored()?;
+        let objects = Arc::new(folder.clone());
         let local = Some((folder, Presence::announce(path)?));
         let log = Box::new(FolderLog::new(&path.join(LOG_FOLDER)));
         Self::open(place, objects, log, local, true, options).await
@@ -168,6 +170,7 @@ impl Store {
     /// left to its rule for incomplete uploads.
     pub async fn delete_unfinished_before(&self, time: SystemTime) -> Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
+        folder.check_is_in_place()?;
         match folder.delete_staged_before(time).await {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 Err(StoreError::Unavailable(format!("cannot tidy {folder}: {error}")))
@@ -191,11 +194,7 @@ impl Store {
 
     /// Keeps a handle that outlived its folder from mixing its history with another database's.
     pub(crate) fn check_is_in_place(&self) -> Result<()> {
-        if self.presence.lock().as_ref().is_some_and(Presence::is_deleted) {
-            let problem = "it has been deleted since it was opened; open the database again";
-            return Err(StoreError::unreadable(&self.place, problem));
-        }
-        Ok(())
+        self.folder.as_ref().map_or(Ok(()), DurableFolder::check_is_in_place)
     }
 
     pub(crate) fn refuse_more_work(&self) {

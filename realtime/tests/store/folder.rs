@@ -165,6 +165,33 @@ async fn a_leader_whose_folder_was_deleted_acknowledges_nothing() {
 }
 
 #[tokio::test]
+async fn a_leader_whose_folder_was_moved_changes_neither_place() {
+    let place = Place::folder();
+    let store = place.create().await;
+    insert(&store, 1).await.unwrap();
+    let elsewhere = tempfile::tempdir().unwrap();
+    let moved = elsewhere.path().join("moved");
+    fs::rename(root(&place), &moved).unwrap();
+    let path = object_store::path::Path::from("data/a");
+    assert!(insert(&store, 2).await.unwrap_err().to_string().contains("or moved"));
+    assert!(store.objects().put(&path, "old".into()).await.is_err());
+    assert!(store.save_checkpoint().await.is_err());
+    assert!(!root(&place).exists());
+
+    let new = place.create().await;
+    new.objects().put(&path, "new".into()).await.unwrap();
+    assert!(store.delete(vec![path.clone()]).await.is_err());
+    assert!(store.trim(Duration::ZERO).await.is_err());
+    new.objects().head(&path).await.unwrap();
+    new.close().await.unwrap();
+    assert_eq!(latest(&*place.open().await).await, [0; 0]);
+
+    fs::remove_dir_all(root(&place)).unwrap();
+    fs::rename(moved, root(&place)).unwrap();
+    assert_eq!(latest(&*place.open().await).await, [1]);
+}
+
+#[tokio::test]
 async fn history_is_kept_only_while_another_handle_is_open() {
     let (place, grace) = (Place::folder(), Duration::from_secs(3600));
     let leader = place.create().await;
