@@ -60,7 +60,8 @@ impl Error {
         Self::new(ErrorKind::Unsupported, format!("{feature} is not supported; {remedy}"))
     }
 
-    pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {
+    /// The error that stands for a caught panic.
+    pub fn panicked(payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let cause = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("a panic");
         Self::new(ErrorKind::Internal, format!("internal error, please report it: {cause}"))

@@ -4,7 +4,7 @@ use fulmar::{Options, Session};
 use pyo3::prelude::*;
 use pyo3::types::{PyMapping, PyTuple};
 
-use crate::error::raise;
+use crate::error::{catching_panics, raise};
 use crate::providers::{Catalog, Home, Table};
 use crate::result::QueryResult;
 use crate::runtime::Runtime;
@@ -58,7 +58,7 @@ impl Database {
         text: &str,
         params: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<QueryResult> {
-        let params = params.map(params::values).transpose()?;
+        let params = catching_panics(|| params.map(params::values).transpose())?;
         self.runtime.run(py, async {
             let rows = match params {
                 None => self.session.sql(text).await?,
@@ -72,7 +72,7 @@ impl Database {
     ///
     /// Returns their number once they are durable.
     fn insert(&self, py: Python<'_>, table: &str, data: &Bound<'_, PyAny>) -> PyResult<u64> {
-        let (producer, batches) = import::stream(import::reader(data)?)?;
+        let (producer, batches) = catching_panics(|| import::stream(import::reader(data)?))?;
         let insert = self.database.insert_stream(table, batches);
         self.runtime.run(py, async { futures::join!(producer, insert).1 })
     }

@@ -1,3 +1,5 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use fulmar::ErrorKind;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -28,4 +30,10 @@ pub(crate) fn raise(error: impl Into<fulmar::Error>) -> PyErr {
 
 pub(crate) fn invalid(message: impl Into<String>) -> PyErr {
     raise(fulmar::Error::invalid(message))
+}
+
+/// Raises a panic as `fulmar.Error`. PyO3's own exception would get past `except Exception`.
+pub(crate) fn catching_panics<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|panic| Err(raise(fulmar::Error::panicked(panic.as_ref()))))
 }

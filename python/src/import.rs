@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, AsArray, RecordBatch, RecordBatchIterator, RecordBatchReader, make_array,
-};
-use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
-use arrow::ffi_stream::ArrowArrayStreamReader;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow::datatypes::DataType;
+use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
+use arrow::ffi_stream::FFI_ArrowArrayStream;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -16,6 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use tokio::sync::mpsc;
 
+use crate::c_data::{StreamReader, import};
 use crate::error::{invalid, raise};
 
 type Reader = Box<dyn RecordBatchReader + Send>;
@@ -27,8 +27,10 @@ pub(crate) fn array(object: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
     let array = array.pointer_checked(Some(c"arrow_array"))?.cast::<FFI_ArrowArray>();
     // SAFETY: capsules of these names hold these structs, and outlive this call. The array is
     // moved out, which leaves its capsule nothing to release.
-    let data = unsafe { from_ffi(FFI_ArrowArray::from_raw(array.as_ptr()), schema.as_ref()) };
-    Ok(make_array(data.map_err(raise)?))
+    unsafe {
+        let data_type = DataType::try_from(schema.as_ref()).map_err(raise)?;
+        import(FFI_ArrowArray::from_raw(array.as_ptr()), data_type).map_err(raise)
+    }
 }
 
 pub(crate) fn reader(object: &Bound<'_, PyAny>) -> PyResult<Reader> {
@@ -36,7 +38,8 @@ pub(crate) fn reader(object: &Bound<'_, PyAny>) -> PyResult<Reader> {
         let capsule = export.call0()?.cast_into::<PyCapsule>()?;
         let stream = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
         // SAFETY: a capsule of this name holds an `ArrowArrayStream`, which this moves out.
-        let reader = unsafe { ArrowArrayStreamReader::from_raw(stream.cast().as_ptr()) };
+        let reader =
+            unsafe { StreamReader::new(FFI_ArrowArrayStream::from_raw(stream.cast().as_ptr())) };
         return Ok(Box::new(reader.map_err(|error| not_rows(&error.to_string()))?));
     }
     if !object.hasattr("__arrow_c_array__")? {

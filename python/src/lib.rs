@@ -1,5 +1,6 @@
 //! The native module of the Python package `fulmar`.
 
+mod c_data;
 mod database;
 mod error;
 mod import;

@@ -11,7 +11,7 @@ use fulmar::ErrorKind;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle};
 
-use crate::error::raise;
+use crate::error::{catching_panics, raise};
 
 /// How long Ctrl-C may go unnoticed.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -51,7 +51,7 @@ impl Runtime {
             let message = "this database was opened before the process forked; connect again here";
             return Err(raise(fulmar::Error::new(ErrorKind::Closed, message)));
         }
-        let outcome: PyResult<_> = py.detach(|| {
+        let wait = || {
             // Cancelled work is dropped in here, where it can still reach the runtime.
             let _entered = self.handle.enter();
             let mut work = pin!(work);
@@ -61,8 +61,8 @@ impl Runtime {
                 }
                 Python::attach(|py| py.check_signals())?;
             }
-        });
-        outcome?.map_err(raise)
+        };
+        catching_panics(|| py.detach(wait))?.map_err(raise)
     }
 }
 

@@ -187,3 +187,36 @@ def test_a_forked_child_must_connect_again(people, tmp_path):
     process.start()
     process.join(60)
     assert process.exitcode == 0
+
+
+def test_slices_of_nested_columns_keep_their_rows(db):
+    db.sql("CREATE TABLE t (s STRUCT<a STRUCT<b BIGINT>>, l STRUCT<a STRUCT<b BIGINT>>[])")
+    values = [{"a": {"b": n}} for n in range(6)]
+    values[2] = None
+    pairs = pa.array([[value, value] for value in values], pa.list_(pa.array(values).type, 2))
+    table = pa.table({"s": values, "l": pairs}).slice(1, 3)
+    db.insert("t", table)
+    db.insert("t", table.to_batches()[0].to_struct_array().slice(1))
+    expected = [(value, [value, value]) for value in values[1:4] + values[2:4]]
+    assert db.sql("SELECT * FROM t").fetchall() == expected
+
+
+def test_a_polars_column_of_nothing_but_none_is_null(db):
+    db.sql("CREATE TABLE t (n BIGINT, l BIGINT[], s STRUCT<a TEXT>)")
+    db.insert("t", pl.DataFrame({"n": [None], "l": [[None]], "s": [{"a": None}]}))
+    assert db.sql("SELECT * FROM t").fetchall() == [(None, [None], {"a": None})]
+
+
+def test_a_panic_is_an_ordinary_error(db):
+    db.sql("CREATE TABLE t (a BIGINT)")
+
+    class Mismatched:
+        """Its schema has a column that its array lacks, which Arrow's import asserts against."""
+
+        def __arrow_c_array__(self):
+            schema = pa.schema({"a": pa.int64(), "b": pa.int64()}).__arrow_c_schema__()
+            return schema, pa.record_batch({"a": [1]}).__arrow_c_array__()[1]
+
+    with pytest.raises(fulmar.Error) as raised:
+        db.insert("t", Mismatched())
+    assert raised.value.kind == "internal"

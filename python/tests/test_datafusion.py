@@ -102,3 +102,60 @@ def test_a_registered_table_follows_another_connections_writes(db, context, tmp_
         context.register_table("followed", reader.table(name))
         db.sql("INSERT INTO views (id) VALUES (5000)")
         assert context.sql("SELECT max(id) AS id FROM followed").to_pylist() == [{"id": 5000}]
+
+
+@pytest.fixture
+def numbers(db):
+    """A context in which `v` is ours and large enough to be split, and `own` is its copy."""
+    db.sql("CREATE TABLE v AS SELECT value AS x FROM range(400000)")
+    db.sql("CHECKPOINT")
+    db.sql("INSERT INTO v VALUES (400000)")
+    context = datafusion.SessionContext(datafusion.SessionConfig().with_target_partitions(4))
+    context.register_catalog_provider("fulmar", db.catalog())
+    context.register_table("v", db.table("v"))
+    context.from_arrow(pa.table({"x": range(400001)}), "own")
+    return context
+
+
+@pytest.mark.parametrize(
+    ("view", "count", "largest"),
+    [
+        ("SELECT count(*) AS x FROM v", 1, 400001),
+        ("SELECT row_number() OVER (ORDER BY x) AS x FROM v", 400001, 400001),
+        ("SELECT a.x FROM v a JOIN v b ON a.x = b.x + 1", 400000, 400000),
+        ("SELECT x FROM v ORDER BY x OFFSET 399990", 11, 400000),
+        ("SELECT x % 10 AS x FROM v GROUP BY 1", 10, 9),
+        ("SELECT x FROM v ORDER BY x LIMIT 5", 5, 4),
+    ],
+)
+def test_the_context_does_not_replan_a_view(db, numbers, view, count, largest):
+    db.sql(f"CREATE VIEW w AS {view}")
+    numbers.register_table("w", db.table("w"))
+    for name in ["w", "fulmar.public.w"]:
+        answer = numbers.sql(f"SELECT count(*) AS n, max(x) AS x FROM {name} WHERE x % 1 = 0")
+        assert answer.to_pylist() == [{"n": count, "x": largest}]
+
+
+def test_a_recursive_query_reads_a_view_again_and_again(db, numbers):
+    db.sql("CREATE VIEW digits AS SELECT DISTINCT x % 4 AS x FROM v")
+    steps = "SELECT 0 AS n UNION ALL SELECT x FROM steps JOIN fulmar.public.digits ON x = n + 1"
+    query = f"WITH RECURSIVE steps AS ({steps}) SELECT n FROM steps ORDER BY n"
+    assert numbers.sql(query).to_pydict() == {"n": [0, 1, 2, 3]}
+
+
+@pytest.mark.parametrize("source", ["v", "fulmar.public.v", "own"])
+@pytest.mark.parametrize("query", ["SELECT * FROM {}", "SELECT DISTINCT x + 0 FROM {}"])
+def test_the_context_inserts_every_partition(db, numbers, source, query):
+    db.sql("CREATE TABLE u (x BIGINT)")
+    numbers.sql(f"INSERT INTO fulmar.public.u {query.format(source)}").collect()
+    assert db.sql("SELECT count(*), sum(x) FROM u").fetchall() == [(400001, 80000200000)]
+
+
+def test_the_context_may_not_put_null_in_place_of_a_default(db, context):
+    db.sql("CREATE TABLE d (x BIGINT, y BIGINT DEFAULT 7)")
+    context.register_table("d", db.table("d"))
+    for name in ["d", "fulmar.public.d"]:
+        with pytest.raises(Exception, match="has a default"):
+            context.sql(f"INSERT INTO {name} (x) VALUES (9)").collect()
+    db.insert("d", context.sql("SELECT 9 AS x"))
+    assert db.sql("SELECT * FROM d").fetchall() == [(9, 7)]

@@ -12,7 +12,8 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements,
+    Partitioning, PlanProperties,
 };
 use futures::{StreamExt, stream};
 
@@ -46,7 +47,10 @@ impl InsertExec {
     async fn run(self, context: Arc<TaskContext>) -> Result<RecordBatch> {
         let (tables, schema) = (&self.table.tables, self.schema());
         let table = self.table.within(&tables.store.current())?.clone();
-        let rows = execute_stream(self.input, context)?.boxed();
+        // No task is spawned: a foreign session's operators run only on that session's threads.
+        let partitions = 0..self.input.properties().partitioning.partition_count();
+        let partitions = partitions.map(|partition| self.input.execute(partition, context.clone()));
+        let rows = stream::select_all(partitions.collect::<Result<Vec<_>>>()?).boxed();
         let count = match self.overwrites {
             true => tables.overwrite(&table, rows, Matching::ByPosition).await?,
             false => tables.insert(&table, rows, Matching::ByPosition).await?,
@@ -72,6 +76,10 @@ impl ExecutionPlan for InsertExec {
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
         vec![&self.input]
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        InputDistributionRequirements::new(vec![Distribution::SinglePartition])
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {

@@ -10,13 +10,14 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, Session, TableProvider};
-use datafusion::common::{Result, Statistics, plan_err};
-use datafusion::execution::SessionStateBuilder;
+use datafusion::common::{Result, Statistics, not_impl_err, plan_err, project_schema};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use fulmar::Database;
 use tokio::runtime::Handle;
+
+use super::view::ViewScan;
 
 /// Where a provider came from.
 #[derive(Clone, Debug)]
@@ -87,9 +88,16 @@ impl TableProvider for ExportedTable {
             if view.schema() != self.schema() {
                 return plan_err!("the columns of `{}` have changed; register it again", self.name);
             }
-            let own = SessionStateBuilder::new_with_default_features();
-            let own = self.home.database.install(own.with_config(session.config().clone())).build();
-            view.scan(&own, projection, filters, limit).await
+            let scan = ViewScan {
+                home: self.home.clone(),
+                schema: project_schema(&view.schema(), projection)?,
+                view,
+                config: session.config().clone(),
+                projection: projection.cloned(),
+                filters: filters.to_vec(),
+                limit,
+            };
+            scan.into_plan()
         };
         self.home.run(scan).await
     }
@@ -100,6 +108,16 @@ impl TableProvider for ExportedTable {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        // The host is not told of defaults, and puts NULL in the columns that are left out.
+        let schema = self.schema();
+        let mut columns = schema.fields().iter().map(|field| field.name());
+        if let Some(column) = columns.find(|name| self.inner.get_column_default(name).is_some()) {
+            return not_impl_err!(
+                "column `{column}` of `{}` has a default, which this context would ignore; \
+                 use db.insert(table, context.sql(query))",
+                self.name
+            );
+        }
         self.home.run(self.inner.insert_into(session, input, operation)).await
     }
 }

@@ -1,6 +1,7 @@
 //! Tables and catalogs for the `datafusion` package, through DataFusion's stable ABI.
 
 mod exported;
+mod view;
 
 use std::sync::Arc;
 
