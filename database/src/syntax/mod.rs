@@ -3,6 +3,7 @@
 //! Queries are parsed by DataFusion's parser. The grammar of every other statement is written out
 //! here, because that parser accepts the clauses of a dozen dialects, and none may be ignored.
 
+mod calls;
 mod expressions;
 mod grammar;
 mod nesting;

@@ -77,7 +77,6 @@ fn other_nesting(tokens: &[TokenWithSpan]) -> Result<usize> {
         match token {
             Token::Lt if matches!(keyword(previous), ARRAY | MAP | STRUCT) => angles += 1,
             Token::Gt => angles = angles.saturating_sub(1),
-            Token::ShiftRight => angles = angles.saturating_sub(2),
             Token::RBracket | Token::Period => suffixes += 1,
             Token::LBracket | Token::Number(..) => {}
             _ if *previous == Token::Period => {}

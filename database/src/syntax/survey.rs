@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::NamedOptions;
+use super::calls::check_clauses;
 use super::expressions::{balance, doubled_operands, keep_digits};
 use crate::limits::{
     CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES,
@@ -186,6 +187,7 @@ impl Survey {
             Expr::Function(call) if call.parameters != FunctionArguments::None => {
                 return refuse([(true, "a function with two lists of arguments")]);
             }
+            Expr::Function(call) => check_clauses(call)?,
             _ => {}
         }
         Ok(())

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 
+use datafusion::sql::sqlparser::keywords::Keyword::{ARRAY, MAP, STRUCT};
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 use super::nesting;
 use crate::limits::STATEMENT_BYTES;
@@ -25,9 +26,38 @@ pub(crate) struct Tokens {
 pub(super) fn tokenize(text: &str) -> Result<Tokens> {
     STATEMENT_BYTES.check(text.len())?;
     let tokens = Tokenizer::new(DIALECT, text).tokenize_with_location();
-    let list = tokens.map_err(ParserError::from)?;
-
+    let mut list = tokens.map_err(ParserError::from)?;
+    if list.iter().any(|token| token.token == Token::ShiftRight) {
+        list = with_closing_angles_apart(list);
+    }
     Ok(Tokens { is_deep: nesting::is_deep(&list)?, list })
+}
+
+/// Splits each `>>` that ends two types. The parser would give what follows it, such as the `[]` in
+/// `STRUCT<a STRUCT<b INT>>[]`, to the inner one.
+fn with_closing_angles_apart(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let (mut list, mut open, mut follows_type) = (Vec::with_capacity(tokens.len()), 0_usize, false);
+    for mut next in tokens {
+        match next.token {
+            Token::Lt if follows_type => open += 1,
+            Token::Gt => open = open.saturating_sub(1),
+            Token::ShiftRight if open >= 2 => {
+                open -= 2;
+                let Span { start, end } = next.span;
+                let middle = Location::new(start.line, start.column + 1);
+                list.push(TokenWithSpan::at(Token::Gt, start, middle));
+                next = TokenWithSpan::at(Token::Gt, middle, end);
+            }
+            _ => {}
+        }
+        follows_type = match &next.token {
+            Token::Word(word) => matches!(word.keyword, ARRAY | MAP | STRUCT),
+            Token::Whitespace(_) => follows_type,
+            _ => false,
+        };
+        list.push(next);
+    }
+    list
 }
 
 pub(super) fn significant(tokens: &[TokenWithSpan]) -> impl Iterator<Item = &TokenWithSpan> {

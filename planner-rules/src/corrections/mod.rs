@@ -2,6 +2,7 @@
 //!
 //! They rewrite only the expressions that are at risk, so the rest optimize as usual.
 
+mod aggregated_nans;
 mod arithmetic;
 mod casts;
 mod floats;
@@ -49,7 +50,7 @@ impl AnalyzerRule for Corrections {
         // A correction can make an expression nullable, and so change every schema above it.
         let mut is_changed = false;
         let corrected = plan.transform_up_with_subqueries(|node| {
-            let node = correct_node(node)?;
+            let node = aggregated_nans::unify(node)?.transform_data(correct_node)?;
             is_changed |= node.transformed;
             if is_changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
         });
