@@ -142,7 +142,8 @@ fn load_creates_a_table_and_then_adds_to_it() {
     folder.write("b.jsonl", "{\"zip\": \"9\", \"id\": 3}\n");
     let report = folder.succeeds(&["load", "--null", "NA", "--sort-by", "id", "t", "a.csv"]);
     assert!(report.starts_with("Loaded 2 rows into t"), "{report}");
-    folder.succeeds(&["load", "t", "b.jsonl"]);
+    folder.succeeds(&["load", "--types", "zip=text", "public.t", "b.jsonl"]);
+    folder.fails(&["load", "other.t", "b.jsonl"], &["without a dot"]);
     printed(folder.run(&["load", "t", "-"], "ID\n4\n"));
     folder.csv("COPY (SELECT 5 AS id) TO 'c.parquet'");
     folder.succeeds(&["load", "t", "c.parquet"]);

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Fields, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::runtime::SpawnedTask;
@@ -44,11 +44,16 @@ impl Files {
     ) -> Result<Self> {
         let tables = &planner.database.tables;
         let mut found = tables.find_files(patterns).await?;
-        if found.iter().any(has_parquet_name) {
+        let format = options.iter().rfind(|(name, _)| name == "format");
+        let is_parquet = match format {
+            Some((_, format)) => format.eq_ignore_ascii_case("parquet"),
+            None => are_parquet(&found)?,
+        };
+        if is_parquet && found.iter().any(FoundFile::may_be_parquet) {
             found.retain(FoundFile::may_be_parquet);
         }
         let bytes = found.iter().map(|file| file.bytes).sum();
-        if are_parquet(&found, options)? {
+        if is_parquet {
             if let Some((name, _)) = options.iter().find(|(name, _)| name != "format") {
                 return Err(Error::invalid(format!("Parquet files take no option `{name}`")));
             }
@@ -66,6 +71,7 @@ impl Files {
         for file in &found {
             text.add(tables.text_file(file)?, file.bytes);
         }
+        text.found = found;
         Ok(Self { bytes, contents: Contents::Text(text) })
     }
 
@@ -85,8 +91,10 @@ impl Files {
 }
 
 fn is_parquet_name(name: &str) -> bool {
-    let extension = name.rsplit_once('.').unwrap_or_default().1.to_ascii_lowercase();
-    PARQUET_EXTENSIONS.contains(&extension.as_str())
+    let name = name.to_ascii_lowercase();
+    let name = name.trim_end_matches(".gz").trim_end_matches(".gzip");
+    let extension = name.rsplit_once('.').unwrap_or_default().1;
+    PARQUET_EXTENSIONS.contains(&extension)
 }
 
 fn has_parquet_name(file: &FoundFile) -> bool {
@@ -96,16 +104,18 @@ fn has_parquet_name(file: &FoundFile) -> bool {
     }
 }
 
-/// Whether the files are Parquet rather than text, by the `format` option or else their names.
-fn are_parquet(files: &[FoundFile], options: &NamedOptions) -> Result<bool> {
-    if let Some((_, format)) = options.iter().rfind(|(name, _)| name == "format") {
-        return Ok(format.eq_ignore_ascii_case("parquet"));
-    }
-    match files.iter().partition::<Vec<_>, _>(|file| has_parquet_name(file)) {
-        (parquet, others) if parquet.is_empty() || others.is_empty() => Ok(others.is_empty()),
-        (parquet, others) => Err(Error::invalid(format!(
+/// Whether the files' names say Parquet rather than text. Notes and checksums may lie beside it.
+fn are_parquet(files: &[FoundFile]) -> Result<bool> {
+    let Some(parquet) = files.iter().find(|file| has_parquet_name(file)) else { return Ok(false) };
+    let is_other_data = |file: &&FoundFile| {
+        let is_text = || TextFormat::from_file_name(&file.address.to_string()).is_some();
+        !has_parquet_name(file) && (file.may_be_parquet() || is_text())
+    };
+    match files.iter().find(is_other_data) {
+        None => Ok(true),
+        Some(other) => Err(Error::invalid(format!(
             "{} is Parquet but {} is not; match one kind, as in '*.parquet'",
-            parquet[0].address, others[0].address
+            parquet.address, other.address
         ))),
     }
 }
@@ -113,7 +123,9 @@ fn are_parquet(files: &[FoundFile], options: &NamedOptions) -> Result<bool> {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TextFiles {
     files: Vec<TextFile>,
-    options: TextOptions,
+    /// Where each of `files` was found.
+    found: Vec<FoundFile>,
+    pub options: TextOptions,
     bytes: u64,
     /// How far into the files, laid end to end, the latest read came.
     pub position: Arc<AtomicU64>,
@@ -135,20 +147,27 @@ impl TextFiles {
         Ok(task.join_unwind().await.map_err(|_| StoreError::Closed)??)
     }
 
-    /// The rows, file after file. `schema_of` blocks, and says which columns to read from a file.
+    /// The rows, file after file, as `schema`. For a table that exists, whose columns are `table`,
+    /// Hive-style folders give what a file lacks. With `has_defaults`, the rest is left out.
     pub fn read(
         &self,
         schema: SchemaRef,
-        schema_of: impl Fn(&TextFile, &TextOptions) -> Result<SchemaRef> + Send + 'static,
+        table: Fields,
+        has_defaults: bool,
     ) -> SendableRecordBatchStream {
-        let Self { files, options, .. } = self.clone();
-        let mut stream = RecordBatchReceiverStreamBuilder::new(schema, READ_AHEAD_BATCHES);
+        let Self { files, found, options, .. } = self.clone();
+        let mut stream = RecordBatchReceiverStreamBuilder::new(schema.clone(), READ_AHEAD_BATCHES);
         let sender = stream.tx();
         stream.spawn_blocking(move || {
-            for file in &files {
-                let batches = fulmar_formats::read(file, schema_of(file, &options)?, &options);
-                for batch in batches.map_err(Error::from)? {
-                    if sender.blocking_send(Ok(batch.map_err(Error::from)?)).is_err() {
+            for (file, found) in files.iter().zip(&found) {
+                let mut schema = schema.clone();
+                if has_defaults || found.has_folder_for(&table) {
+                    let present = fulmar_formats::columns_present(file, &schema, &options);
+                    schema = schema.project(&present.map_err(Error::from)?)?.into();
+                }
+                for batch in fulmar_formats::read(file, schema, &options).map_err(Error::from)? {
+                    let batch = found.with_folder_values(batch.map_err(Error::from)?, &table)?;
+                    if sender.blocking_send(Ok(batch)).is_err() {
                         return Ok(());
                     }
                 }
@@ -186,7 +205,6 @@ impl PartitionStream for TextPartition {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let schema = self.schema.clone();
-        self.files.read(schema.clone(), move |_, _| Ok(schema.clone()))
+        self.files.read(self.schema.clone(), Fields::empty(), false)
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{Fields, Schema};
 use fulmar_catalog::{ColumnDefinition, Table};
+use fulmar_exec::files::position_of;
+use fulmar_formats::TextOptions;
 use fulmar_provider::{Batches, Matching};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::files::{Contents, Files};
-use crate::planning::Planner;
+use crate::planning::{Planner, type_text};
 use crate::statements::{insert, tables};
 use crate::syntax::{Columns, CopyFrom};
 use crate::{Error, Result};
@@ -46,7 +48,11 @@ impl fmt::Debug for LoadOptions {
 
 pub(crate) async fn copy_from(planner: &Planner<'_>, copy: CopyFrom) -> Result<u64> {
     let table = planner.table(&copy.table)?;
-    let files = Files::find(planner, &copy.patterns, &copy.options).await?;
+    let mut files = Files::find(planner, &copy.patterns, &copy.options).await?;
+    if let Contents::Text(text) = &mut files.contents {
+        // That is how `COPY … TO` writes a row of NULLs.
+        text.options.keeps_empty_rows_by_default = true;
+    }
     append(planner, table, &copy.columns, files, None).await
 }
 
@@ -68,6 +74,12 @@ pub(crate) async fn load(
         }
         return append(planner, table, &Columns::All, files, options.on_progress).await;
     }
+    if name.contains('.') {
+        return Err(Error::invalid(format!(
+            "there is no table `{name}`, and new ones go in the schema `public`; use a name \
+             without a dot"
+        )));
+    }
     // Inferring reads every file, which is wasted if another process is the writer.
     planner.database.tables.store.become_leader().await?;
     let schema = match &files.contents {
@@ -75,7 +87,7 @@ pub(crate) async fn load(
         Contents::Text(text) => text.infer_schema().await?,
     };
     let definition = tables::infer(&schema, &options.table)?;
-    let rows = read(&files, &definition.columns, options.on_progress);
+    let rows = read(&files, &definition.columns, None, options.on_progress);
     Ok(planner.database.tables.create_table(name, definition, Some(rows), None).await?)
 }
 
@@ -90,30 +102,48 @@ async fn append(
         let remedy = "use INSERT INTO … (columns) SELECT … FROM 'path'";
         return Err(Error::unsupported("a list of columns with Parquet files", remedy));
     }
-    let rows = read(&files, &insert::select(&table.definition, listed)?, on_progress);
+    let fields = table.definition.schema().fields().clone();
+    if let Contents::Text(text) = &files.contents {
+        check_types(&text.options, &table.name, &fields)?;
+    }
+    let rows = read(&files, &insert::select(&table.definition, listed)?, Some(fields), on_progress);
     Ok(planner.database.tables.insert(table, rows, Matching::ByName).await?)
 }
 
+/// The option `types` is for a new table. One that exists must already have them.
+fn check_types(options: &TextOptions, table: &str, columns: &Fields) -> Result<()> {
+    for (name, wanted) in &options.types {
+        let found = position_of(columns, name).map(|at| type_text(columns[at].data_type()));
+        let wanted = type_text(wanted);
+        if found.as_ref() != Some(&wanted) {
+            return Err(Error::invalid(format!(
+                "`{table}` exists, and has no column `{name}` of type {wanted}; leave `types` out"
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Text is read in the types of `columns`. Parquet has its own, which the table converts.
-fn read(files: &Files, columns: &[ColumnDefinition], on_progress: Option<OnProgress>) -> Batches {
+/// `existing` is all the columns of a table that exists, which fills in what a file lacks.
+fn read(
+    files: &Files,
+    columns: &[ColumnDefinition],
+    existing: Option<Fields>,
+    on_progress: Option<OnProgress>,
+) -> Batches {
     let bytes_total = files.bytes;
     let (batches, bytes_after): (_, Box<dyn Fn(u64) -> u64 + Send>) = match &files.contents {
         Contents::Parquet(parquet) => {
             let bytes_per_row = bytes_total as f64 / parquet.rows() as f64;
-            (parquet.batches(), Box::new(move |rows| (rows as f64 * bytes_per_row).round() as u64))
+            let batches = existing.map_or_else(|| parquet.batches(), |it| parquet.batches_for(&it));
+            (batches, Box::new(move |rows| (rows as f64 * bytes_per_row).round() as u64))
         }
         Contents::Text(text) => {
             let fields: Vec<_> = columns.iter().map(|column| column.field.clone()).collect();
-            let schema: SchemaRef = Schema::new(fields).into();
             let has_defaults = columns.iter().any(|column| column.default.is_some());
-            let batches = text.read(schema.clone(), move |file, options| {
-                if !has_defaults {
-                    return Ok(schema.clone());
-                }
-                // What the file lacks is left out, for the table to fill.
-                let present = fulmar_formats::columns_present(file, &schema, options)?;
-                Ok(schema.project(&present)?.into())
-            });
+            let schema = Schema::new(fields).into();
+            let batches = text.read(schema, existing.unwrap_or_default(), has_defaults);
             let position = text.position.clone();
             (batches.boxed(), Box::new(move |_| position.load(Ordering::Relaxed)))
         }

@@ -184,7 +184,7 @@ pub(crate) fn elements<'a>(arrays: &[Cell<'a>]) -> Result<Vec<Cell<'a>>, BadCell
     let mut elements = Vec::new();
     for &array in arrays {
         let values: Vec<&RawValue> = parse(array, "a JSON array")?;
-        elements.extend(values.iter().map(|value| Cell { row: array.row, text: value.get() }));
+        elements.extend(values.iter().map(|value| Cell::new(array.row, value.get())));
     }
     Ok(elements)
 }
@@ -255,7 +255,7 @@ impl<'a> Members<'a> {
             if std::mem::replace(&mut self.last_seen[column], self.objects) == self.objects {
                 return Err(BadCell::new(row, repeated_key(&key)));
             }
-            self.columns[column].push(Cell { row, text: value.get() });
+            self.columns[column].push(Cell::new(row, value.get()));
             expected = column + 1;
         }
         Ok(())

@@ -58,7 +58,9 @@ pub struct TextOptions {
     /// For files without a byte-order mark. By default, UTF-8.
     pub encoding: Option<&'static Encoding>,
     /// Reads a CSV row of nothing but separators as NULLs, instead of passing over it.
-    pub keep_empty_rows: bool,
+    pub keep_empty_rows: Option<bool>,
+    /// What holds without `keep_empty_rows`.
+    pub keeps_empty_rows_by_default: bool,
     /// Whether to load a last CSV row that is labelled as a total. Unset, such a row is an error.
     pub keep_total_row: Option<bool>,
     /// Columns whose type is given rather than inferred.
@@ -116,7 +118,7 @@ impl TextOptions {
                 self.encoding =
                     Some(encoding.ok_or_else(|| expected("a name such as windows-1252"))?);
             }
-            "keep_empty_rows" => self.keep_empty_rows = flag()?,
+            "keep_empty_rows" => self.keep_empty_rows = Some(flag()?),
             "keep_total_row" => self.keep_total_row = Some(flag()?),
             "types" => {
                 let types = parse_types(value);
@@ -136,6 +138,22 @@ impl TextOptions {
             }
         }
         Ok(())
+    }
+
+    /// The name of an option that is set, and that means nothing for JSON.
+    pub(crate) fn first_for_csv_only(&self) -> Option<&'static str> {
+        let options = [
+            ("delimiter", self.delimiter.is_some()),
+            ("quote", self.quote.is_some()),
+            ("escape", self.escape.is_some()),
+            ("trim", self.trim.is_some()),
+            ("header", self.header.is_some()),
+            ("decimal_comma", self.decimal_comma.is_some()),
+            ("thousands", self.thousands.is_some()),
+            ("keep_empty_rows", self.keep_empty_rows.is_some()),
+            ("keep_total_row", self.keep_total_row.is_some()),
+        ];
+        options.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
     }
 }
 

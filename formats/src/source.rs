@@ -16,6 +16,14 @@ use crate::{TextFile, TextFormat, TextOptions, csv, input, json};
 pub(crate) struct Cell<'a> {
     pub row: usize,
     pub text: &'a str,
+    /// Whether it is a CSV field of two quotes, which is text where an empty field is NULL.
+    pub is_empty_text: bool,
+}
+
+impl<'a> Cell<'a> {
+    pub fn new(row: usize, text: &'a str) -> Self {
+        Self { row, text, is_empty_text: false }
+    }
 }
 
 /// How a cell's text is written.
@@ -62,6 +70,12 @@ impl Source {
                 Layout::Csv(layout)
             }
             TextFormat::JsonLines => {
+                if let Some(name) = options.first_for_csv_only() {
+                    return Err(TextError::Option(format!(
+                        "{} is JSON, and the option `{name}` is for CSV; leave it out",
+                        file.name()
+                    )));
+                }
                 let (layout, bytes) = json::Layout::find(&head.bytes);
                 chunks.skip_bytes(bytes);
                 Layout::Json(layout)

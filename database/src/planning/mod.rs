@@ -116,6 +116,12 @@ impl<'a> Planner<'a> {
     /// The table that a program's call names, without SQL's quotes to say how. It is that very name
     /// if there is such a table, or else what the name would mean in a statement.
     pub fn stored_name(&self, name: &str) -> String {
+        let schemas = [format!("{PUBLIC}."), format!("{CATALOG}.{PUBLIC}.")];
+        let unqualified = schemas.iter().find_map(|schema| {
+            let (start, rest) = name.split_at_checked(schema.len())?;
+            start.eq_ignore_ascii_case(schema).then_some(rest)
+        });
+        let name = unqualified.filter(|_| !self.is_taken(name)).unwrap_or(name);
         let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
         if is_plain && !self.is_taken(name) { name.to_ascii_lowercase() } else { name.to_owned() }
     }

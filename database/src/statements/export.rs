@@ -23,6 +23,12 @@ const ROW_GROUP_BYTES_MAX: usize = 64 << 20;
 
 pub(crate) async fn copy_to(planner: &Planner<'_>, copy: CopyTo) -> Result<u64> {
     let target = Address::parse(&copy.target)?;
+    if copy.target.ends_with('/') || matches!(&target, Address::Local(path) if path.is_dir()) {
+        return Err(Error::invalid(format!(
+            "{} is a folder, and COPY … TO writes one file; add the file's name",
+            copy.target
+        )));
+    }
     check_target(planner, &target)?;
     let rows = planner.execute(planner.plan_query(copy.query).await?).await?;
     let encoder = Encoder::new(&copy.target, &copy.options, rows.schema())?;
@@ -41,8 +47,8 @@ pub(crate) async fn copy_to(planner: &Planner<'_>, copy: CopyTo) -> Result<u64> 
 
 /// Keeps a copy from overwriting a file that holds a table's rows.
 fn check_target(planner: &Planner, target: &Address) -> Result<()> {
-    let target = &resolve_links(target);
-    if target.beneath(&resolve_links(&planner.database.address)).is_some() {
+    let target = &target.with_links_resolved();
+    if target.beneath(&planner.database.address.with_links_resolved()).is_some() {
         return Err(Error::invalid(format!(
             "{target} is inside the database; copy to another place"
         )));
@@ -55,16 +61,6 @@ fn check_target(planner: &Planner, target: &Address) -> Result<()> {
         ))),
         None => Ok(()),
     }
-}
-
-/// Follows the links in as much of a local path as exists.
-fn resolve_links(address: &Address) -> Address {
-    let Address::Local(path) = address else { return address.clone() };
-    let resolved = path.ancestors().find_map(|ancestor| {
-        let rest = path.strip_prefix(ancestor).ok()?;
-        Some(ancestor.canonicalize().ok()?.components().chain(rest.components()).collect())
-    });
-    Address::Local(resolved.unwrap_or_else(|| path.clone()))
 }
 
 async fn write(

@@ -83,6 +83,17 @@ impl Address {
         }
     }
 
+    /// The address with links resolved in as much of it as exists.
+    #[must_use]
+    pub fn with_links_resolved(&self) -> Self {
+        let Self::Local(path) = self else { return self.clone() };
+        let resolved = path.ancestors().find_map(|existing| {
+            let rest = path.strip_prefix(existing).ok()?;
+            Some(existing.canonicalize().ok()?.iter().chain(rest).collect())
+        });
+        resolved.map_or_else(|| self.clone(), Self::Local)
+    }
+
     /// The file or folder `name` within this folder.
     #[must_use]
     pub fn join(&self, name: &str) -> Self {

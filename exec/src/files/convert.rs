@@ -21,7 +21,7 @@ use arrow::datatypes::{
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use super::types::{digits, interval_fields, item_of, pair_fields, widens};
+use super::types::{Unpaired, digits, interval_fields, item_of, pair_fields, widens};
 
 /// A value is quoted in a message up to this length.
 const QUOTE_CHARACTERS_MAX: usize = 80;
@@ -193,8 +193,11 @@ fn hide(values: &ArrayRef, nulls: Option<&NullBuffer>) -> Converted {
 }
 
 fn convert_struct(structs: &StructArray, to: &Fields) -> Converted {
-    let sources = pair_fields(structs.fields(), to).map_err(|field| {
-        ArrowError::SchemaError(format!("the column has no field `{}`", field.name()))
+    let sources = pair_fields(structs.fields(), to).map_err(|unpaired| {
+        ArrowError::SchemaError(match unpaired {
+            Unpaired::Unknown(name) => format!("the column has no field `{name}`"),
+            Unpaired::Repeated(name) => format!("the field `{name}` is given twice"),
+        })
     })?;
     let children = sources.iter().zip(to).map(|(source, field)| match source {
         Some(source) if structs.column(*source).data_type() == field.data_type() => {

@@ -30,7 +30,7 @@ pub use footer::Footer;
 pub use object::Stamp;
 pub use reader::FileReader;
 pub use sort::{sort_batch, sort_keys, sort_order};
-pub use types::{map_leaves, position_of, stored_type, widens};
+pub use types::{Unpaired, map_leaves, pair_fields, position_of, stored_type, widens};
 
 /// Decides from zone maps whether some rows can be skipped.
 pub trait ZoneTest: Send + Sync {

@@ -15,18 +15,22 @@ pub fn position_of(fields: &Fields, name: &str) -> Option<usize> {
     })
 }
 
-/// For each of `to`, the one of `from` that fills it. `Err` is a field of `from` left over.
-pub(super) fn pair_fields<'a>(
-    from: &'a Fields,
-    to: &Fields,
-) -> Result<Vec<Option<usize>>, &'a Field> {
+/// The name of a field that fills nothing.
+#[derive(Debug)]
+pub enum Unpaired<'a> {
+    Unknown(&'a str),
+    Repeated(&'a str),
+}
+
+/// For each of `to`, the one of `from` that fills it.
+pub fn pair_fields<'a>(from: &'a Fields, to: &Fields) -> Result<Vec<Option<usize>>, Unpaired<'a>> {
     let mut sources = vec![None; to.len()];
     for (source, field) in from.iter().enumerate() {
         // Fields are usually in the same order, and that also tells twins apart.
         let in_place = to.get(source).is_some_and(|other| other.name() == field.name());
         let target = if in_place { Some(source) } else { position_of(to, field.name()) };
-        if target.is_none_or(|target| sources[target].replace(source).is_some()) {
-            return Err(field);
+        if sources[target.ok_or(Unpaired::Unknown(field.name()))?].replace(source).is_some() {
+            return Err(Unpaired::Repeated(field.name()));
         }
     }
     Ok(sources)

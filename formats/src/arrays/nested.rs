@@ -76,8 +76,8 @@ impl Builder<'_> {
                 if !seen.insert((row, key)) {
                     return Err(BadCell::new(row, repeated_key(key)));
                 }
-                keys.push(Cell { row, text: key });
-                values.push(Cell { row, text: value.get() });
+                keys.push(Cell::new(row, key));
+                values.push(Cell::new(row, value.get()));
             }
         }
         let children = vec![

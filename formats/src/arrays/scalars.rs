@@ -227,6 +227,9 @@ impl Builder<'_> {
             }
             next_row = cell.row + 1;
             match self.spelling.text(cell, self.syntax)? {
+                Some(text) if text.is_empty() && !field.data_type().is_string() => {
+                    texts.append_null();
+                }
                 Some(text) => texts.append_value(text),
                 None if keeps_empty && cell.text.is_empty() => texts.append_value(""),
                 None => texts.append_null(),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memchr::{memchr, memchr2, memrchr2};
+use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
 use crate::chunks::first_lines;
 use crate::error::{Fault, option};
@@ -69,6 +69,16 @@ impl Dialect {
             *text = tidied;
         }
         fault.map_or(Ok(()), Err)
+    }
+
+    /// The positions in a tidied row of the fields that are just two quotes.
+    pub fn empty_texts(&self, row: &[u8]) -> impl Iterator<Item = usize> {
+        let (mut position, mut counted) = (0, 0);
+        self.quoted_fields(row).filter_map(move |Quoted { span, .. }| {
+            position += memchr_iter(self.delimiter, &row[counted..span.start]).count();
+            counted = span.end;
+            (span.len() == 2).then_some(position)
+        })
     }
 
     fn quoted_fields(&self, text: &[u8]) -> impl Iterator<Item = Quoted> {

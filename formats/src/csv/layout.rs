@@ -160,11 +160,32 @@ impl Sample {
         })?;
         let (above, header) = (&self.rows[..index], &self.rows[index]);
         let is_set_apart = count_lines(&text[above.last()?.end - 1..header.start]) > 1;
-        let is_title = above.iter().all(|row| filled(row) == 1)
-            && self.rows[index + 1..].iter().any(has_figures);
-        let is_clear = is_set_apart || is_title || above.iter().all(is_comment);
+        let is_title = above.iter().all(|row| filled(row) == 1);
+        // A spreadsheet pads a title with separators. Without them, it may be the header of one
+        // column whose values hold the separator, as in `Smith, John`.
+        let is_padded = above.iter().all(|row| row.width >= width);
+        let is_prose = self.records.fields(header).skip(1).any(|text| text.starts_with(' '));
+        let heads_figures = || self.heads_figures(index, spelling);
+        let is_clear = above.iter().all(is_comment)
+            || match (is_title, is_set_apart) {
+                (true, _) if is_prose && !is_padded => false,
+                (true, true) => true,
+                (true, false) => (is_padded || width > 2) && heads_figures(),
+                (false, _) => is_set_apart && heads_figures(),
+            };
         let is_fullest = above.iter().all(|row| is_comment(row) || filled(row) < filled(header));
         (is_clear && is_fullest && !has_figures(header)).then_some(header)
+    }
+
+    /// Whether some column beneath a row is mostly numbers or dates.
+    fn heads_figures(&self, row: usize, spelling: &Spelling) -> bool {
+        (0..self.rows[row].width).any(|position| {
+            let beneath = self.rows[row + 1..].iter().filter(|row| position < row.width);
+            let texts = beneath.map(|row| self.records.field(row, position).trim());
+            let (figures, words): (Vec<_>, Vec<_>) =
+                texts.filter(|text| !text.is_empty()).partition(|text| spelling.is_figure(text));
+            figures.len() > words.len()
+        })
     }
 }
 

@@ -4,6 +4,8 @@ mod dialect;
 mod layout;
 mod records;
 
+use memchr::memmem;
+
 pub(crate) use self::layout::Layout;
 use self::records::{Record, Records};
 use crate::TextOptions;
@@ -15,6 +17,8 @@ use crate::source::Cell;
 pub(crate) struct Table<'a> {
     layout: &'a Layout,
     records: Records,
+    /// The row and position of each field that is just two quotes, in order.
+    empty_texts: Vec<(usize, usize)>,
 }
 
 impl Table<'_> {
@@ -30,7 +34,9 @@ impl Table<'_> {
         let position = self.layout.positions[column];
         let cell = |(row, record)| {
             let text = self.records.field(record, position);
-            Cell { row, text: if self.layout.trim { text.trim() } else { text } }
+            let is_empty_text =
+                text.is_empty() && self.empty_texts.binary_search(&(row, position)).is_ok();
+            Cell { row, text: if self.layout.trim { text.trim() } else { text }, is_empty_text }
         };
         self.records.rows.iter().enumerate().map(cell).collect()
     }
@@ -49,8 +55,12 @@ impl Layout {
     pub fn parse(&self, chunk: &Chunk, options: &TextOptions) -> Result<Table<'_>, Fault> {
         chunk.text()?;
         let mut records = Records::split(&chunk.bytes, &self.dialect, usize::MAX);
+        let keeps_empty = options.keep_empty_rows.unwrap_or(options.keeps_empty_rows_by_default);
+        if keeps_empty && self.width == 1 {
+            records.add_blank_lines(&chunk.bytes);
+        }
         let mut rows = std::mem::take(&mut records.rows);
-        let keeps_empty = options.keep_empty_rows || self.width == 1;
+        let keeps_empty = keeps_empty || self.width == 1;
         rows.retain(|record| {
             !records.is_blank(record) || (keeps_empty && record.width >= self.width)
         });
@@ -69,7 +79,18 @@ impl Layout {
             self.check_width(&records, record)?;
         }
         records.rows = rows;
-        Ok(Table { layout: self, records })
+        Ok(Table { layout: self, empty_texts: self.empty_texts(&chunk.bytes, &records), records })
+    }
+
+    fn empty_texts(&self, text: &[u8], records: &Records) -> Vec<(usize, usize)> {
+        if self.dialect.quote.is_none_or(|quote| memmem::find(text, &[quote; 2]).is_none()) {
+            return Vec::new();
+        }
+        let found = records.rows.iter().enumerate().flat_map(|(row, record)| {
+            let positions = self.dialect.empty_texts(&text[record.start..record.end]);
+            positions.map(move |position| (row, position))
+        });
+        found.collect()
     }
 
     /// A row needs a field for each named column. Any other field must be empty.

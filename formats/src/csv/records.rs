@@ -3,6 +3,7 @@
 use csv_core::{ReadRecordResult, ReaderBuilder};
 
 use super::dialect::Dialect;
+use crate::chunks::line_ends;
 
 #[derive(Clone, Copy)]
 pub(super) struct Record {
@@ -68,6 +69,21 @@ impl Records {
             error.as_bytes().iter().map(ascii).collect()
         });
         Self { rows, values, bounds }
+    }
+
+    /// Makes each line of `text` with nothing on it a row of one empty field.
+    pub fn add_blank_lines(&mut self, text: &[u8]) {
+        let first_field = self.bounds.len();
+        self.bounds.extend([0, 0]);
+        let mut filled = std::mem::take(&mut self.rows).into_iter().peekable();
+        let starts = [0].into_iter().chain(line_ends(text));
+        for start in starts.take_while(|&start| start < text.len()) {
+            // A row's quotes may hold line ends.
+            if self.rows.last().is_none_or(|last| last.end <= start) {
+                let blank = Record { start, end: start, width: 1, first_field };
+                self.rows.push(filled.next_if(|row| row.start <= start).unwrap_or(blank));
+            }
+        }
     }
 
     #[inline]

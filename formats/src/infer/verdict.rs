@@ -64,7 +64,9 @@ pub(super) fn data_type<'a>(
         let (shown, remedy) = (quoted(&odd.text), remedy(&odd.text, column));
         return Err((
             odd,
-            format!("{shown} is not {expected}, unlike {typed} in its column. {remedy}"),
+            format!(
+                "{shown} is not {expected}, unlike {typed} of the values in its column. {remedy}"
+            ),
         ));
     }
     match usual {

@@ -65,6 +65,7 @@ impl Spelling {
         syntax: Syntax,
     ) -> Result<Option<Cow<'a, str>>, BadCell> {
         let text = match syntax {
+            Syntax::Plain if cell.is_empty_text => return Ok(Some(Cow::Borrowed(""))),
             Syntax::Plain if cell.text.is_empty() && self.nulls.is_empty() => return Ok(None),
             Syntax::Plain => Cow::Borrowed(cell.text),
             Syntax::Json if cell.text == "null" => return Ok(None),

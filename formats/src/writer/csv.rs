@@ -1,13 +1,15 @@
-//! Rows as CSV. Lists, structs and maps are JSON text.
+//! Rows as CSV. Lists, structs and maps are JSON text. Empty text is `""`, which Arrow's writer
+//! cannot set apart from NULL.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::compute::cast;
-use arrow::csv::WriterBuilder;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::json::writer::make_encoder;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use csv_core::WriterBuilder;
 
 use super::{Result, json, text};
 
@@ -28,20 +30,44 @@ impl Default for CsvStyle {
 
 impl CsvStyle {
     pub(super) fn rows(&self, batch: &RecordBatch, is_first: bool) -> Result<String> {
-        let columns = batch.schema_ref().fields().iter().zip(batch.columns());
-        let columns = columns.map(|(field, array)| {
+        let quoting = WriterBuilder::new().delimiter(self.delimiter).build();
+        let mut csv = Vec::new();
+        let mut write = |position: usize, value: &str, is_quoted_if_empty: bool| {
+            if quoting.should_quote(value.as_bytes()) || value.is_empty() && is_quoted_if_empty {
+                csv.extend(format!("\"{}\"", value.replace('"', "\"\"")).as_bytes());
+            } else {
+                csv.extend(value.as_bytes());
+            }
+            csv.push(if position + 1 < batch.num_columns() { self.delimiter } else { b'\n' });
+        };
+        let fields = batch.schema_ref().fields();
+        for (position, field) in fields.iter().enumerate().filter(|_| self.header && is_first) {
             let name = field.name().as_str();
-            let name = if self.spreadsheet { not_a_formula(name) } else { name.into() };
-            Ok((name, self.flat(field, array)?))
-        });
-        let batch = RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?;
-        let mut writer = WriterBuilder::new()
-            .with_header(self.header && is_first)
-            .with_delimiter(self.delimiter)
-            .with_null(self.null.clone())
-            .build(Vec::new());
-        writer.write(&batch)?;
-        text(writer.into_inner())
+            write(
+                position,
+                &if self.spreadsheet { not_a_formula(name) } else { name.into() },
+                true,
+            );
+        }
+        let arrays = fields.iter().zip(batch.columns()).map(|(field, it)| self.flat(field, it));
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
+        let options = FormatOptions::new().with_null(&self.null);
+        let columns = arrays
+            .iter()
+            .map(|array| Ok((ArrayFormatter::try_new(array, &options)?, array.logical_nulls())));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        // Most readers pass over a blank line, so it is written only where `""` would be a value.
+        let quotes_null = matches!(&arrays[..], [only] if !may_be_empty(only.data_type()));
+        let mut value = String::new();
+        for row in 0..batch.num_rows() {
+            for (position, (formatter, nulls)) in columns.iter().enumerate() {
+                value.clear();
+                formatter.value(row).write(&mut value)?;
+                let is_valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+                write(position, &value, is_valid || quotes_null);
+            }
+        }
+        text(csv)
     }
 
     fn flat(&self, field: &FieldRef, array: &ArrayRef) -> Result<ArrayRef> {
@@ -56,6 +82,10 @@ impl CsvStyle {
             _ => Arc::clone(array),
         })
     }
+}
+
+fn may_be_empty(data_type: &DataType) -> bool {
+    data_type.is_string() || data_type.is_binary()
 }
 
 fn json_texts(field: &FieldRef, array: &ArrayRef) -> Result<StringArray> {

@@ -74,6 +74,14 @@ fn a_short_header_is_not_taken_for_a_title() {
     csv("a,b\nx,y,z\nu,v,w\n").is_refused(&["line 2", "\"z\" is left over"]);
     csv("name\nLee, Ann\nKim, Bo\n").is_refused(&["line 2", "needs quotes"]);
     csv("a,b\n\nx,y,\nu,v,\n").has_columns("a: Utf8, b: Utf8").gives(&["x|y", "u|v"]);
+    for doubtful in [
+        "name\nSmith, John\nDoe, 12\nRoe, 13\n",
+        "name\nSmith,John\nDoe,12\nRoe,13\n",
+        "name\n\nSmith, John, Jr\nDoe, A, 12\nRoe, B, 13\n",
+        "name,city\n\nAnn,Oslo,x\nBob,Rome,y\nCy,Bern,z\n",
+    ] {
+        csv(doubtful).is_refused(&["left over", "--skip"]);
+    }
     csv("amount\n1,5\n2,5\n").is_refused(&["line 2"]);
 }
 
@@ -111,6 +119,9 @@ fn nulls_and_empty_rows() {
     csv("a,b\n1,\nNA,NA\n,x\n").with("null", "NA").gives(&["1|", "∅|∅", "∅|x"]);
     csv("a,b\n1,2\n,\n").with("keep_empty_rows", "true").gives(&["1|2", "∅|∅"]);
     csv("a\n1\n\"\"\n\n").gives(&["1", "∅"]);
+    csv("a,b,c\n\"x,\"\"\",\"\",\"\"\n\"\",,1\n").gives(&["x,\"||∅", "|∅|1"]);
+    let lone = csv("a\r\n\r\n\"x\n\ny\"\r\n\"\"\r\n\r\nz").with("keep_empty_rows", "true");
+    lone.gives(&["∅", "x\n\ny", "", "∅", "z"]);
     csv("a,b\n").has_columns("a: Utf8, b: Utf8").gives(&[]);
     csv("").is_refused(&["in.csv", "empty"]);
     csv("").into_types(&[("a", "Int64")]).gives(&[]);
@@ -149,5 +160,6 @@ fn wrong_options_say_what_they_take() {
     assert!(message("delimiter", "ab").contains("one ASCII character"));
     assert!(message("types", "a=blob").contains("COLUMN=TYPE"));
     assert!(message("date_format", "dd/mm").contains("%d/%m/%Y"));
+    crate::json("{}").with("delimiter", ";").is_refused(&["`delimiter` is for CSV"]);
     assert!(message("colour", "red").contains("the options are"));
 }

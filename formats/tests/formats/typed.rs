@@ -33,7 +33,8 @@ fn values_are_read_exactly() {
         ("List(Int32)", "[1, null]", "[1, ∅]"),
         ("FixedSizeList(2 x Int32)", "[1, 2]", "[1, 2]"),
     ] {
-        column(&format!("{text}|")).into_types(&[("v", data_type)]).gives(&[expected, "∅"]);
+        let empty = if data_type.contains("Utf8") { "" } else { "∅" };
+        column(&format!("{text}|")).into_types(&[("v", data_type)]).gives(&[expected, empty]);
     }
     let epoch = column("1700000000.5").with("date_format", "epoch_s");
     epoch.into_types(&[("v", "Timestamp(ms)")]).gives(&["2023-11-14T22:13:20.500"]);

@@ -6,7 +6,7 @@ use fulmar_catalog::{
     ColumnSource, DataFile, Definition, FileColumn, FileId, Layout, Location, Registration,
     Version, Zone,
 };
-use fulmar_exec::files::{Footer, folder_value, position_of, stored_type, widens};
+use fulmar_exec::files::{Footer, Unpaired, pair_fields, position_of, stored_type, widens};
 use fulmar_functions::with_one_nan;
 use itertools::Itertools;
 
@@ -56,35 +56,31 @@ fn file_columns(
 ) -> Result<Vec<FileColumn>, String> {
     let schema = definition.schema();
     let own = schema.fields();
-    let mut sources = vec![None; own.len()];
-    for (field, given) in footer.fields().iter().enumerate() {
-        let name = given.name();
-        let in_place = own.get(field).filter(|own| own.name() == name).map(|_| field);
-        let position = in_place.or_else(|| position_of(own, name)).ok_or_else(|| {
+    let fields = pair_fields(footer.fields(), own).map_err(|unpaired| match unpaired {
+        Unpaired::Unknown(name) => {
             let names = own.iter().map(|field| field.name()).join(", ");
             format!(
                 "it has a column `{name}`, but the table has only {names}; create the table with it"
             )
-        })?;
-        let zone = field_zone(footer, field, &own[position])?;
-        if sources[position].replace((ColumnSource::Field(field as u32), zone)).is_some() {
-            return Err(format!("it has two columns named `{name}`; write it again with one"));
         }
+        Unpaired::Repeated(name) => {
+            format!("it has two columns named `{name}`; write it again with one")
+        }
+    })?;
+    let mut sources = vec![None; own.len()];
+    for ((source, field), column) in sources.iter_mut().zip(fields).zip(own) {
+        let Some(field) = field else { continue };
+        *source = Some((ColumnSource::Field(field as u32), field_zone(footer, field, column)?));
     }
     for folder in &file.folders {
         let position =
             position_of(own, &folder.column).filter(|&position| sources[position].is_none());
         let Some((position, text)) = position.zip(folder.value.as_ref()) else { continue };
-        let data_type = own[position].data_type();
-        // Some writers spell a null as nothing, and DuckDB as NULL.
-        if matches!(text.as_str(), "" | "NULL") && !data_type.is_string() {
-            continue;
+        let value = folder.value_as(own[position].data_type())?;
+        if value.is_valid(0) {
+            sources[position] =
+                Some((ColumnSource::Folder(text.clone()), Zone::of(&with_one_nan(value))));
         }
-        let value = folder_value(text, data_type).map_err(|misfit| {
-            format!("in its folder for column `{}`, {misfit}; rename the folder", folder.column)
-        })?;
-        sources[position] =
-            Some((ColumnSource::Folder(text.clone()), Zone::of(&with_one_nan(value))));
     }
     let mut columns = Vec::new();
     for (column, source) in definition.columns.iter().zip(sources) {

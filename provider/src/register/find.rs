@@ -1,11 +1,14 @@
 //! Lists the files that paths, folders, URLs and globs stand for.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::Path;
 
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use fulmar_exec::files::{Address, Stamp};
+use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{Field, Fields, Schema};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use fulmar_exec::files::{Address, Stamp, position_of};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use walkdir::WalkDir;
@@ -16,9 +19,9 @@ use crate::{Tables, joined};
 
 /// Endings of what people keep beside their Parquet files. Data files themselves may have any
 /// ending, or none.
-const OTHER_ENDINGS: [&str; 16] = [
-    "crc", "csv", "tsv", "json", "jsonl", "ndjson", "gz", "zip", "md", "txt", "log", "sql", "py",
-    "yaml", "yml", "tmp",
+const OTHER_ENDINGS: [&str; 14] = [
+    "crc", "csv", "tsv", "json", "jsonl", "ndjson", "md", "txt", "log", "sql", "py", "yaml", "yml",
+    "tmp",
 ];
 
 /// A file that a pattern matched.
@@ -48,9 +51,70 @@ impl FoundFile {
     /// False for what merely shares a folder with Parquet files: a marker, a checksum, a note.
     pub fn may_be_parquet(&self) -> bool {
         let name = self.address.to_string().to_ascii_lowercase();
+        // Parquet files are often named for the compression within them.
+        let name = name.trim_end_matches(".gz").trim_end_matches(".zip");
         let ending = name.rsplit('.').next().unwrap_or_default();
         self.is_named || ending == "parquet" || self.bytes > 0 && !OTHER_ENDINGS.contains(&ending)
     }
+
+    /// Whether a Hive-style folder above it is named for one of `columns`.
+    pub fn has_folder_for(&self, columns: &Fields) -> bool {
+        self.folders.iter().any(|folder| position_of(columns, &folder.column).is_some())
+    }
+
+    /// Adds to some of its rows those of `columns` that they lack and its folders give.
+    pub fn with_folder_values(&self, rows: RecordBatch, columns: &Fields) -> Result<RecordBatch> {
+        let (schema, mut arrays, count) = rows.into_parts();
+        let mut fields = schema.fields().to_vec();
+        for folder in &self.folders {
+            let Some(position) = position_of(columns, &folder.column) else { continue };
+            let (name, data_type) = (columns[position].name(), columns[position].data_type());
+            if fields.iter().any(|field| position_of(columns, field.name()) == Some(position)) {
+                continue;
+            }
+            let value = folder.value_as(data_type).map_err(|problem| {
+                exec_datafusion_err!("{} does not fit the table: {problem}", self.address)
+            })?;
+            arrays.push(take(&value, &UInt32Array::from(vec![0; count]), None)?);
+            fields.push(Field::new(name, data_type.clone(), true).into());
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        Ok(RecordBatch::try_new_with_options(Schema::new(fields).into(), arrays, &options)?)
+    }
+}
+
+/// A file is known by the path that its links lead to, so it can have only one folder's value.
+pub(super) fn linked_from_two_folders(file: &str) -> DataFusionError {
+    exec_datafusion_err!(
+        "{file} is reached through links from folders that give a column different values; \
+         use hard links or copies"
+    )
+}
+
+/// Each file once, by whichever of its paths has the most Hive-style folders.
+fn distinct(found: Vec<FoundFile>) -> Result<Vec<FoundFile>> {
+    let (mut files, mut positions) = (Vec::new(), HashMap::new());
+    for file in found {
+        let position = *positions.entry(file.address.clone()).or_insert(files.len());
+        let Some(known) = files.get_mut(position) else {
+            files.push(file);
+            continue;
+        };
+        let FoundFile { folders, .. } = &*known;
+        let clash = |a: &Folder, b: &Folder| a.column == b.column && a.value != b.value;
+        if folders.iter().any(|a| file.folders.iter().any(|b| clash(a, b))) {
+            return Err(linked_from_two_folders(&file.address.to_string()));
+        }
+        if file.folders.len() > folders.len() {
+            *known = file;
+        }
+    }
+    let mut inodes = HashSet::new();
+    files.retain(|file| {
+        !matches!(file.address, Address::Local(_))
+            || inodes.insert((file.stamp.clone(), file.folders.clone()))
+    });
+    Ok(files)
 }
 
 impl Tables {
@@ -78,13 +142,7 @@ impl Tables {
             }
             files.append(&mut found);
         }
-        let (mut addresses, mut inodes) = (HashSet::new(), HashSet::new());
-        files.retain(|file| {
-            let is_local = matches!(file.address, Address::Local(_));
-            addresses.insert(file.address.clone())
-                && (!is_local || inodes.insert((file.stamp.clone(), file.folders.clone())))
-        });
-        Ok(files)
+        distinct(files)
     }
 
     async fn list(&self, pattern: &Pattern, text: &str) -> Result<Vec<FoundFile>> {
@@ -164,14 +222,4 @@ fn walk(pattern: &Pattern, base: &Path) -> Result<Vec<FoundFile>> {
         ));
     }
     Ok(found)
-}
-
-/// The address with links resolved in as much of it as exists.
-pub(super) fn resolve_links(address: &Address) -> Address {
-    let Address::Local(path) = address else { return address.clone() };
-    let resolved = path.ancestors().find_map(|existing| {
-        let rest = path.strip_prefix(existing).ok()?;
-        Some(existing.canonicalize().ok()?.iter().chain(rest).collect())
-    });
-    resolved.map_or_else(|| address.clone(), Address::Local)
 }

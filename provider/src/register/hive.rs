@@ -1,8 +1,9 @@
 //! Hive-style folders: in `logs/day=5/a.parquet`, every row's `day` is 5.
 
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
 use chrono::NaiveDate;
-use fulmar_exec::files::Address;
+use fulmar_exec::files::{Address, folder_value};
 use percent_encoding::percent_decode_str;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -11,6 +12,20 @@ const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 pub(super) struct Folder {
     pub(super) column: String,
     pub(super) value: Option<String>,
+}
+
+impl Folder {
+    /// An array of its one value.
+    pub(super) fn value_as(&self, data_type: &DataType) -> Result<ArrayRef, String> {
+        // Some writers spell a null as nothing, and DuckDB as NULL.
+        let is_value = |text: &&str| data_type.is_string() || !matches!(*text, "" | "NULL");
+        let Some(text) = self.value.as_deref().filter(is_value) else {
+            return Ok(new_null_array(data_type, 1));
+        };
+        folder_value(text, data_type).map_err(|misfit| {
+            format!("in its folder for column `{}`, {misfit}; rename the folder", self.column)
+        })
+    }
 }
 
 /// The `name=value` folders above a file, outermost first. Of two with one name, the inner counts.

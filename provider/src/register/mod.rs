@@ -13,7 +13,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err};
-use fulmar_catalog::{Change, ColumnSource, DataFile, Table};
+use fulmar_catalog::{Change, ColumnSource, DataFile, FileColumn, Table};
 use fulmar_exec::files::{Address, Footer, Stamp};
 use fulmar_realtime::Transaction;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -50,6 +50,9 @@ impl Tables {
             if let Some(old) = table.registered.get(file.name()).map(|id| &table.files[id]) {
                 let stamps = Stamp::of_registered(old).zip(Stamp::of_registered(&file));
                 if stamps.is_some_and(|(old, new)| old.matches(&new)) {
+                    if differ_in_folders(old, &file) {
+                        return Err(find::linked_from_two_folders(file.name()));
+                    }
                     continue;
                 }
                 replaced.insert(old.id);
@@ -113,7 +116,7 @@ impl Tables {
     /// They would be counted twice, and then deleted by compaction.
     fn refuse_own_files(&self, found: &[FoundFile]) -> Result<()> {
         let Some(root) = self.storage.files.root() else { return Ok(()) };
-        let own = find::resolve_links(root).join(DATA_FOLDER);
+        let own = root.with_links_resolved().join(DATA_FOLDER);
         match found.iter().find(|file| file.address.beneath(&own).is_some()) {
             Some(file) => exec_err!(
                 "{} is one of this database's own files, which it rewrites and deletes; \
@@ -154,6 +157,15 @@ impl Tables {
         }
         Ok(described)
     }
+}
+
+/// Whether Hive-style folders give some column one value in `a` and another in `b`.
+fn differ_in_folders(a: &DataFile, b: &DataFile) -> bool {
+    let is_folder = |column: &&FileColumn| matches!(column.source, ColumnSource::Folder(_));
+    a.columns
+        .iter()
+        .filter(is_folder)
+        .any(|a| b.columns.iter().filter(is_folder).any(|b| a.id == b.id && a.source != b.source))
 }
 
 /// What a local file has in common with its hard links. Links in different Hive-style folders

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Fields, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use fulmar_catalog::{Definition, Table, TableId, Version};
+use fulmar_catalog::{
+    ColumnDefinition, ColumnSource, DataFile, Definition, Table, TableId, Version,
+};
 use fulmar_exec::files::{Footer, ReadRequest};
 use fulmar_exec::{ColumnCache, Encoding, Segment, SnapshotSource, Storage, TableSnapshots};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -28,6 +30,8 @@ pub struct ParquetFiles {
     /// Its storage holds just these files.
     tables: Tables,
     table: Arc<Table>,
+    /// In the order of the table's files.
+    found: Arc<[FoundFile]>,
 }
 
 impl Tables {
@@ -40,12 +44,12 @@ impl Tables {
         let definition = Arc::new(Definition::new(fields.iter().cloned()));
         let name = described[0].0.address.to_string();
 
-        let (files, shared) =
-            (described.into_iter().map(|(file, _)| file).collect(), definition.clone());
+        let found: Arc<[_]> = described.into_iter().map(|(file, _)| file).collect();
+        let shared = definition.clone();
         let describe = move |file: &FoundFile, footer: &Footer| {
             entry("the other files", &shared, file, footer)
         };
-        let entries = numbered(self.with_footers(files, describe).await?);
+        let entries = numbered(self.with_footers(found.to_vec(), describe).await?);
         let table = Arc::new(Table {
             id: TableId::default(),
             name,
@@ -61,7 +65,7 @@ impl Tables {
             cache: ColumnCache::new(0, Encoding::Plain),
         };
         let tables = Self { storage: Arc::new(storage), ..self.clone() };
-        Ok(Arc::new(ParquetFiles { tables, table }))
+        Ok(Arc::new(ParquetFiles { tables, table, found }))
     }
 }
 
@@ -79,17 +83,32 @@ impl ParquetFiles {
         self.table.files.values().map(|file| file.rows).sum()
     }
 
-    /// All the rows, for a load.
+    /// All the rows, with the columns of [`Self::schema`].
     pub fn batches(&self) -> Batches {
-        let (reader, definition) =
-            (self.tables.storage.files.clone(), self.table.definition.clone());
-        let reads =
-            stream::iter(self.table.files.values().cloned().collect_vec()).then(move |file| {
-                let reader = reader.clone();
-                let request = ReadRequest::all(&file, definition.columns.clone(), BATCH_ROWS);
-                async move { reader.read(&file, request).await }
-            });
-        reads.try_flatten().boxed()
+        let columns = &self.table.definition.columns;
+        let reads = self.table.files.values().map(|file| self.read(file, columns.clone()));
+        stream::iter(reads.collect_vec()).flatten().boxed()
+    }
+
+    /// All the rows, for a table that has `columns`. A batch has just its own file's columns, and
+    /// those of the table that its folders give.
+    pub fn batches_for(&self, columns: &Fields) -> Batches {
+        let reads = self.table.files.values().zip(self.found.iter()).map(|(file, found)| {
+            let is_in_file = |column: &&ColumnDefinition| {
+                let position = file.columns.binary_search_by_key(&column.id, |own| own.id);
+                position.is_ok_and(|at| matches!(file.columns[at].source, ColumnSource::Field(_)))
+            };
+            let own = self.table.definition.columns.iter().filter(is_in_file).cloned().collect();
+            let (found, columns) = (found.clone(), columns.clone());
+            self.read(file, own).map(move |batch| found.with_folder_values(batch?, &columns))
+        });
+        stream::iter(reads.collect_vec()).flatten().boxed()
+    }
+
+    fn read(&self, file: &Arc<DataFile>, columns: Vec<ColumnDefinition>) -> Batches {
+        let (reader, file) = (self.tables.storage.files.clone(), file.clone());
+        let request = ReadRequest::all(&file, columns, BATCH_ROWS);
+        stream::once(async move { reader.read(&file, request).await }).try_flatten().boxed()
     }
 }
 

@@ -4,8 +4,6 @@ use datafusion::common::{Result, plan_datafusion_err};
 use fulmar_exec::files::Address;
 use globset::{Glob, GlobMatcher};
 
-use super::find::resolve_links;
-
 /// A folder, and what the names beneath it must be. A folder that matches stands for all that it
 /// holds, and a wildcard never stands for a hidden name.
 #[derive(Clone, Debug)]
@@ -69,7 +67,7 @@ impl Pattern {
     }
 
     pub(super) fn with_links_resolved(&self) -> Self {
-        Self { base: resolve_links(&self.base), parts: self.parts.clone() }
+        Self { base: self.base.with_links_resolved(), parts: self.parts.clone() }
     }
 
     pub(super) fn matches(&self, address: &Address) -> bool {

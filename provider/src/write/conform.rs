@@ -16,7 +16,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use fulmar_catalog::{ColumnDefinition, Definition};
-use fulmar_exec::files::{Misfit, convert, position_of, stored_type};
+use fulmar_exec::files::{Misfit, Unpaired, convert, pair_fields, stored_type};
 use fulmar_functions::with_one_nan;
 use itertools::Itertools;
 
@@ -96,23 +96,15 @@ impl Conformer {
             }
             return Ok((0..wanted).map(Some).collect());
         }
-        let mut sources = vec![None; own.len()];
-        for (source, field) in given.fields().iter().enumerate() {
-            let name = field.name();
-            let in_place = own.get(source).filter(|own| own.name() == name).map(|_| source);
-            let Some(position) = in_place.or_else(|| position_of(own, name)) else {
-                return exec_err!(
-                    "`{table}` has no column `{name}`; rename it or leave it out (the columns are {})",
-                    names()
-                );
-            };
-            if sources[position].replace(source).is_some() {
-                return exec_err!(
-                    "the rows give column `{name}` of `{table}` twice; leave one out"
-                );
-            }
-        }
-        Ok(sources)
+        pair_fields(given.fields(), own).map_err(|unpaired| match unpaired {
+            Unpaired::Unknown(name) => exec_datafusion_err!(
+                "`{table}` has no column `{name}`; rename it or leave it out (the columns are {})",
+                names()
+            ),
+            Unpaired::Repeated(name) => exec_datafusion_err!(
+                "the rows give column `{name}` of `{table}` twice; leave one out"
+            ),
+        })
     }
 
     fn default(&mut self, position: usize, rows: usize) -> Result<ArrayRef> {

@@ -88,6 +88,30 @@ async fn a_file_counts_once_under_any_name() {
 }
 
 #[tokio::test]
+async fn a_name_that_ends_like_an_archive_is_not_passed_over() {
+    let fixture = events().await;
+    fixture.save("in/a.parquet", &ids([1]));
+    fixture.save("in/b.parquet.gz", &ids([2]));
+    fs::write(fixture.path("in/notes.txt.gz"), "not data").unwrap();
+    assert_eq!(fixture.add("in").await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn links_to_one_file_may_not_give_it_two_folders_values() {
+    let fixture = events().await;
+    fixture.save("real.parquet", &ids([1]));
+    for folder in ["in/day=2024-01-01", "in/day=2024-01-02"] {
+        fs::create_dir_all(fixture.path(folder)).unwrap();
+        symlink(fixture.path("real.parquet"), fixture.path(folder).join("a.parquet")).unwrap();
+    }
+    assert_fails(fixture.add("in").await, &["real.parquet", "different values"]);
+    symlink(fixture.path("in/day=2024-01-01"), fixture.path("in/alias")).unwrap();
+    assert_eq!(fixture.add("in/{alias,day=2024-01-01}").await.unwrap(), 1);
+    assert_fails(fixture.add("in/day=2024-01-02").await, &["different values"]);
+    assert_eq!(fixture.query("SELECT id, day FROM t").await, "1 2024-01-01");
+}
+
+#[tokio::test]
 async fn a_changed_file_is_an_error_until_it_is_added_again() {
     let fixture = events().await;
     let bucket = Arc::new(InMemory::new());
