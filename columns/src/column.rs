@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::Int32Type;
 
 use crate::coded::Meaning;
 use crate::encodings::dictionary::{Dictionary, take};
@@ -61,7 +62,23 @@ pub enum Column {
 }
 
 impl Column {
+    /// An Arrow dictionary with `Int32` keys gives a column of the type of its values.
     pub fn encode(array: &ArrayRef, encoding: Encoding) -> Self {
+        if let Some(keyed) = array.as_dictionary_opt::<Int32Type>() {
+            let usable = encoding == Encoding::Adaptive && !array.is_empty();
+            return match usable.then(|| Dictionary::adopt(keyed)).flatten() {
+                Some((dictionary, codes)) => Self::Coded(Arc::new(Coded::new(
+                    Meaning::Dictionary(dictionary),
+                    &codes,
+                    encoding,
+                ))),
+                None => Self::encode(
+                    &arrow::compute::take(keyed.values(), keyed.keys(), None)
+                        .expect("the keys are valid"),
+                    encoding,
+                ),
+            };
+        }
         if encoding == Encoding::Plain || array.is_empty() {
             return Self::Plain(array.clone());
         }
@@ -118,6 +135,7 @@ impl Column {
         match (self, rows) {
             (Self::Plain(array), Rows::Range(range)) => array.slice(range.start, range.len()),
             (Self::Plain(array), Rows::Listed(rows)) => take(array, rows.clone()),
+            (Self::Plain(_), Rows::Marked(selection, _)) => self.take(&selection.rows()),
             (Self::Coded(coded), _) => coded.values(&coded.codes.read(rows)),
             (Self::Fsst(fsst), _) => fsst.take(rows),
             (Self::List(list), _) => list.take(rows),

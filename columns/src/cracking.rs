@@ -8,15 +8,12 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::lanes::{Lane, with_lanes};
+use crate::lanes::{Lane, map, with_lanes};
 use crate::{CodeSet, Coded, Rows};
 
 /// A row's place in its chunk then takes two bytes.
 const CHUNK_ROWS: usize = 1 << 16;
 const FENCE_ROWS: usize = 16;
-
-/// Indexing one chunk takes about as long as filtering this many rows.
-pub const CRACK_COST_ROWS: u64 = 4_000_000;
 
 /// One or two selective scans may be chance.
 const SELECTIVE_SCANS_MIN: u32 = 3;
@@ -118,11 +115,9 @@ impl Coded {
             found.extend(all.filter(|row| rows.contains(row)).map(|row| row as u32));
         }
         // Sorting costs more than reading, so the rows that only share a fence go first.
-        let lanes = self.codes.read(&Rows::Listed(found.clone()));
-        with_lanes!(&lanes, codes => {
-            let mut codes = codes.iter();
-            found.retain(|_| codes.next().is_some_and(|code| set.codes.contains(&code.code())));
-        });
+        let codes = map(&found, |row| self.codes.at(row as usize));
+        let mut codes = codes.iter();
+        found.retain(|_| codes.next().is_some_and(|code| set.codes.contains(code)));
         found.sort_unstable();
         found.dedup();
         Some(found)

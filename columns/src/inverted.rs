@@ -37,6 +37,8 @@ pub struct Extent {
     pub offset: u64,
     pub length: u32,
     checksum: u32,
+    /// How many rows a posting list has. Zero for other parts.
+    pub rows: u32,
 }
 
 impl Extent {
@@ -45,7 +47,12 @@ impl Extent {
             let (offset, rest) = header.strip_prefix(MAGIC)?.split_first_chunk()?;
             let (length, checksum) = rest.split_first_chunk()?;
             let (offset, length) = (u64::from_le_bytes(*offset), u32::from_le_bytes(*length));
-            Some(Self { offset, length, checksum: u32::from_le_bytes(*checksum.first_chunk()?) })
+            Some(Self {
+                offset,
+                length,
+                checksum: u32::from_le_bytes(*checksum.first_chunk()?),
+                rows: 0,
+            })
         };
         fields().ok_or(Damaged)
     }
@@ -60,7 +67,7 @@ impl Extent {
     }
 
     /// A posting list, given the bytes at this extent.
-    pub fn rows(&self, bytes: &[u8]) -> Result<RoaringBitmap, Damaged> {
+    pub fn posting_list(&self, bytes: &[u8]) -> Result<RoaringBitmap, Damaged> {
         RoaringBitmap::deserialize_from(self.check(bytes)?).map_err(|_| Damaged)
     }
 }
@@ -100,7 +107,7 @@ pub fn build(array: &dyn Array) -> Vec<u8> {
     }
     let pages = entries.chunks(PAGE_ENTRIES);
     let root: Vec<_> = pages.map(|page| (page[0].0.clone(), writer.directory(page))).collect();
-    let Extent { offset, length, checksum } = writer.directory(&root);
+    let Extent { offset, length, checksum, .. } = writer.directory(&root);
     let header = [MAGIC, &offset.to_le_bytes()[..], &length.to_le_bytes(), &checksum.to_le_bytes()];
     writer.0[..HEADER_BYTES as usize].copy_from_slice(&header.concat());
     writer.0
@@ -150,7 +157,8 @@ impl Writer {
     fn rows(&mut self, ascending: impl Iterator<Item = u32>) -> Extent {
         let mut rows = RoaringBitmap::from_sorted_iter(ascending).expect("the rows ascend");
         rows.optimize();
-        self.part(|bytes| rows.serialize_into(bytes).expect("memory takes any write"))
+        let part = self.part(|bytes| rows.serialize_into(bytes).expect("memory takes any write"));
+        Extent { rows: rows.len() as u32, ..part }
     }
 
     fn directory(&mut self, entries: &[(Option<Value>, Extent)]) -> Extent {
@@ -161,6 +169,11 @@ impl Writer {
         let offset = self.0.len();
         write(&mut self.0);
         let part = &self.0[offset..];
-        Extent { offset: offset as u64, length: part.len() as u32, checksum: crc32fast::hash(part) }
+        Extent {
+            offset: offset as u64,
+            length: part.len() as u32,
+            checksum: crc32fast::hash(part),
+            rows: 0,
+        }
     }
 }

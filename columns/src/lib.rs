@@ -21,7 +21,6 @@ mod zone;
 pub use code_set::CodeSet;
 pub use coded::Coded;
 pub use column::{Column, Encoding};
-pub use cracking::CRACK_COST_ROWS;
 pub use encodings::frame::greatest_common_divisor;
 pub use grid::{Axis, Grid};
 pub use intervals::{Intervals, Verdict};

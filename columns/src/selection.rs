@@ -13,18 +13,35 @@ use crate::lanes::vectorized;
 /// The rows that one word of a [`Selection`] covers.
 pub(crate) const WORD_ROWS: usize = 64;
 
+/// With this many, nearly every cache line of a column holds a selected row.
+const DENSE_ROWS_PER_WORD: usize = 4;
+
 /// Rows of a segment, in ascending order. A segment has fewer than 2^32.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Rows {
     Range(Range<usize>),
     Listed(Vec<u32>),
+    /// A selection without a list, and how many rows it has. Made by [`Rows::marked`].
+    Marked(Selection, usize),
 }
 
 impl Rows {
+    /// The selected rows, in the form that is quickest to read codes by.
+    pub fn marked(selection: Selection) -> Self {
+        match selection.is_dense() && selection.as_range().is_none() {
+            true => {
+                let count = selection.count();
+                Self::Marked(selection, count)
+            }
+            false => selection.rows(),
+        }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),
             Self::Listed(rows) => rows.len(),
+            Self::Marked(_, count) => *count,
         }
     }
 
@@ -40,6 +57,7 @@ impl Rows {
                 Self::Range(range.start + positions.start..range.start + positions.end)
             }
             Self::Listed(rows) => Self::Listed(rows[positions].to_vec()),
+            Self::Marked(selection, _) => selection.rows().slice(positions),
         }
     }
 
@@ -48,13 +66,15 @@ impl Rows {
     pub fn pick(&self, positions: impl Iterator<Item = usize>) -> Self {
         Self::Listed(match self {
             Self::Range(range) => positions.map(|at| (range.start + at) as u32).collect(),
+            Self::Marked(selection, _) => return selection.rows().pick(positions),
             Self::Listed(rows) => positions.map(|at| rows[at]).collect(),
         })
     }
 
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(usize)) {
+    pub(crate) fn for_each(&self, visit: &mut dyn FnMut(usize)) {
         match self {
             Self::Range(range) => range.clone().for_each(visit),
+            Self::Marked(selection, _) => selection.rows().for_each(visit),
             Self::Listed(rows) => rows.iter().for_each(|&row| visit(row as usize)),
         }
     }
@@ -92,6 +112,11 @@ impl Selection {
         vectorized!(count(&self.words))
     }
 
+    /// Whether so many rows are selected that reading all and compressing beats fetching each.
+    pub fn is_dense(&self) -> bool {
+        self.list.is_none() && self.count() >= self.words.len() * DENSE_ROWS_PER_WORD
+    }
+
     /// Adds the rows of another selection over the same rows.
     pub fn add(&mut self, other: &Self) {
         self.words.iter_mut().zip(&other.words).for_each(|(ours, theirs)| *ours |= theirs);
@@ -107,9 +132,13 @@ impl Selection {
         let truths = truths(verdicts);
         if truths.len() == self.words.len() * WORD_ROWS {
             self.words.iter_mut().zip(truths.bit_chunks()).for_each(|(word, bits)| *word = bits);
-        } else {
-            let mut truths = truths.iter();
-            retain(&mut self.words, |_| truths.next() == Some(true));
+            return;
+        }
+        let mut selected = Vec::new();
+        vectorized!(simd => self.append_bits(simd, &mut selected));
+        self.words.fill(0);
+        for at in truths.set_indices().map(|at| selected[at] as usize - self.start) {
+            self.words[at / WORD_ROWS] |= 1 << (at % WORD_ROWS);
         }
     }
 

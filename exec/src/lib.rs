@@ -18,7 +18,7 @@ pub use cache::{CacheStatistics, ColumnCache};
 pub use filter::tests_membership;
 pub use fulmar_columns::Encoding;
 pub use fulmar_columns::inverted::covers as is_indexed;
-pub use index::indexes_of;
+pub use index::{INDEX_FOLDER, indexes_of};
 pub use scan::{Binding, Crew, ScanExec, ScanSpec, Shard, SharedSnapshot};
 pub use segment::MemorySegment;
 pub use settings::Settings;

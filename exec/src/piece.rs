@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::ArrayRef;
 use fulmar_catalog::FileId;
 use fulmar_columns::{Coded, Column, Rows};
 use roaring::RoaringBitmap;
@@ -38,11 +38,6 @@ impl Piece {
             placed[position] = Some(column);
         }
         Self { columns: placed, rows, allowed: None, filter, origin: None }
-    }
-
-    pub(crate) fn plain(positions: &[usize], batch: &RecordBatch, filter: Arc<Filter>) -> Self {
-        let columns = batch.columns().iter().map(|array| Arc::new(Column::Plain(array.clone())));
-        Self::new(positions, columns, 0..batch.num_rows(), filter)
     }
 
     pub(crate) fn column(&self, position: usize) -> &Arc<Column> {

@@ -6,9 +6,10 @@ mod scan;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
+use datafusion::optimizer::OptimizerRule;
 
 pub use corrections::correct;
-use corrections::{BothZeros, Corrections};
+use corrections::{BothZeros, CarefulPushDown, Corrections};
 pub use scan::{plan_rules, scan_rules};
 
 /// Adds every rule, and the functions that their rewrites call. [`scan_rules`] are not among them:
@@ -18,6 +19,12 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.scalar_functions().get_or_insert_default().extend(fulmar_functions::scalar_functions());
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend(fulmar_functions::aggregate_functions());
+
+    let push_down: Arc<dyn OptimizerRule + Send + Sync> = Arc::new(CarefulPushDown::default());
+    let logical = builder.optimizer().get_or_insert_default().rules.iter_mut();
+    logical
+        .filter(|rule| rule.name() == push_down.name())
+        .for_each(|rule| *rule = push_down.clone());
 
     // These need the plan's final shape, and the sanity check must still see their work.
     let physical = &mut builder.physical_optimizers().get_or_insert_default().rules;

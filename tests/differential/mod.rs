@@ -24,7 +24,7 @@ use crate::text::{TextRows, rows_as_text, sorted};
 
 const QUERIES_PER_TABLE: usize = 16;
 
-const SWITCHES: [&str; 9] = [
+const SWITCHES: [&str; 10] = [
     "zone_maps",
     "seeks",
     "encoded_filters",
@@ -34,6 +34,7 @@ const SWITCHES: [&str; 9] = [
     "inverted_indexes",
     "cracking",
     "dynamic_filters",
+    "plan_cache",
 ];
 
 fn seeds() -> std::ops::Range<u64> {

@@ -80,6 +80,7 @@ async fn each_one_runs_and_changes_nothing() {
         let expected = sorted(rows_as_text(&expected));
         for on in [true, false] {
             let session = database.session();
+            run(&session, "SET fulmar.rows_per_crack = 1000").await;
             run(&session, &format!("SET fulmar.{setting} = {on}")).await;
             // Enough runs to cache the columns, and then to crack one.
             for _ in 0..if on { 6 } else { 1 } {

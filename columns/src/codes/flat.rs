@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::Codes;
-use crate::kernels::filter;
-use crate::lanes::{Lane, Lanes, map};
+use crate::kernels::{filter, gather};
+use crate::lanes::{Lane, Lanes};
 use crate::selection::WORD_ROWS;
 use crate::{CodeSet, Rows};
 
@@ -25,7 +25,8 @@ impl<L: Lane> Flat<L> {
         let codes = self.0.as_slice();
         match rows {
             Rows::Range(range) => Cow::Borrowed(&codes[range.clone()]),
-            Rows::Listed(rows) => Cow::Owned(map(rows, |row| codes[row as usize])),
+            Rows::Listed(rows) => Cow::Owned(gather::listed(codes, rows)),
+            Rows::Marked(selection, count) => Cow::Owned(gather::marked(codes, selection, *count)),
         }
     }
 }

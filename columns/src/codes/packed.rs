@@ -76,6 +76,7 @@ impl Codes for Packed {
     fn read(&self, rows: &Rows) -> Lanes<'_> {
         Lanes::U32(match rows {
             Rows::Range(range) => self.unpack(range.start, range.len()).into(),
+            Rows::Marked(selection, _) => return self.read(&selection.rows()),
             Rows::Listed(rows) => map(rows, |row| self.at(row as usize) as u32).into(),
         })
     }

@@ -67,7 +67,9 @@ impl<L: Lane> Codes for Runs<L> {
                 }
                 codes
             }
+            Rows::Marked(selection, _) => return self.read(&selection.rows()),
             Rows::Listed(rows) => {
+                debug_assert!(rows.is_sorted());
                 let mut run = 0;
                 map(rows, |row| {
                     run += usize::from(self.ends[run] <= row);

@@ -11,6 +11,7 @@ use fearless_simd::Simd;
 use super::Codes;
 use super::flat::Flat;
 use crate::kernels::filter::{self, within};
+use crate::kernels::gather::read_ahead;
 use crate::lanes::{Lane, Lanes, map, vectorized};
 use crate::selection::{WORD_ROWS, bits, count, retain};
 use crate::{CodeSet, Rows};
@@ -63,6 +64,7 @@ impl<B: Lane, W: Lane> Split<B, W> {
         let tops = self.top.0[first_row..].as_chunks::<WORD_ROWS>().0;
         let bottoms = self.bottom.0[first_row..].as_chunks::<WORD_ROWS>().0;
         for ((word, tops), bottoms) in words.iter_mut().zip(tops).zip(bottoms) {
+            read_ahead(tops);
             *word &= within(simd, tops, &possible);
             let settled = if certain.is_empty() { 0 } else { within(simd, tops, &certain) };
             let unsettled = *word & !settled;

@@ -5,14 +5,20 @@
 
 use std::hash::Hash;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, DictionaryArray, UInt32Array, new_null_array};
+use arrow::compute::concat;
+use arrow::datatypes::Int32Type;
 use foldhash::HashMap;
 
 use crate::Value;
 use crate::intervals::partition_point;
+use crate::kernels::gather::prefetch;
 use crate::lanes::{Lane, Lanes, map, with_lanes};
 use crate::ordinal::{Ordinal, natives, with_native};
 use crate::strings::{compact, with_bytes};
+
+/// The text of a larger dictionary is unlikely to be in the CPU's cache.
+const CACHED_ENTRIES_MAX: usize = 8192;
 
 #[derive(Debug)]
 pub(crate) struct Dictionary {
@@ -35,6 +41,18 @@ impl Dictionary {
             },
             _ => with_bytes!(array, at => Self::build_by(array, entries_max, at), _ => None)
         )
+    }
+
+    /// As [`Self::build`], but only the array's own dictionary is hashed and sorted.
+    pub(crate) fn adopt(array: &DictionaryArray<Int32Type>) -> Option<(Self, Vec<u64>)> {
+        let (keys, values) = (array.keys(), array.values());
+        let null = new_null_array(values.data_type(), usize::from(keys.null_count() > 0));
+        let (dictionary, ranks) = Self::build(&concat(&[values, &null]).ok()?, usize::MAX)?;
+        let mut codes = map(keys.values(), |key| ranks.get(key as usize).copied().unwrap_or(0));
+        if let Some(nulls) = keys.nulls() {
+            codes.iter_mut().zip(nulls).for_each(|(code, valid)| *code *= u64::from(valid));
+        }
+        Some((dictionary, codes))
     }
 
     fn build_by<K: Copy + Ord + Hash>(
@@ -95,7 +113,12 @@ impl Dictionary {
     }
 
     pub(crate) fn values(&self, lanes: &Lanes) -> ArrayRef {
-        take(&self.entries, with_lanes!(lanes, codes => map(codes, |code| code.code() as u32)))
+        let codes = with_lanes!(lanes, codes => map(codes, |code| code.code() as u32));
+        if self.entries.len() > CACHED_ENTRIES_MAX {
+            let entries = &self.entries;
+            with_bytes!(entries, at => codes.iter().for_each(|&code| prefetch(at(code as usize).as_ptr())), _ => ());
+        }
+        take(&self.entries, codes)
     }
 }
 

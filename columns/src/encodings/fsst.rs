@@ -70,7 +70,7 @@ impl Fsst {
         let mut ends = Vec::with_capacity(rows.len() + 1);
         let mut nulls = NullBufferBuilder::new(rows.len());
         ends.push(0);
-        rows.for_each(|row| {
+        rows.for_each(&mut |row| {
             let bytes = &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize];
             text.reserve(decompressor.max_decompression_capacity(bytes));
             let written = decompressor.decompress_into(bytes, text.spare_capacity_mut());

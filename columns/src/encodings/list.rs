@@ -46,6 +46,7 @@ impl List {
                 Rows::Range(self.offsets[range.start] as usize..self.offsets[range.end] as usize),
                 self.nulls.as_ref().map(|nulls| nulls.slice(range.start, range.len())),
             ),
+            Rows::Marked(selection, _) => return self.take(&selection.rows()),
             Rows::Listed(rows) => {
                 let rows = rows.iter().map(|&row| row as usize);
                 (

@@ -5,6 +5,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::u8x16;
 
+use super::gather::read_ahead;
 use crate::CodeSet;
 use crate::lanes::{Lane, vectorized};
 use crate::selection::{WORD_ROWS, count, retain};
@@ -34,17 +35,20 @@ fn keep_with<S: Simd, L: Lane>(simd: S, codes: &[L], set: &CodeSet, words: &mut 
             return retain(words, |row| range.contains(&codes[row].code()));
         }
         for (word, chunk) in words.iter_mut().zip(chunks) {
+            read_ahead(chunk);
             *word &= within(simd, chunk, &range);
         }
     } else if !sparse && size_of::<L>() == 1 {
         let lookup = ByteLookup::new(simd, set);
         for (word, chunk) in words.iter_mut().zip(chunks) {
+            read_ahead(chunk);
             let mut bytes = [0; WORD_ROWS];
             bytes.iter_mut().zip(chunk).for_each(|(byte, code)| *byte = code.code() as u8);
             *word &= lookup.find(simd, &bytes);
         }
     } else if !sparse && ranges.len() <= COMPARED_RANGES_MAX {
         for (word, chunk) in words.iter_mut().zip(chunks) {
+            read_ahead(chunk);
             let mut found = 0;
             for range in ranges.clone() {
                 found |= within(simd, chunk, &range);
@@ -57,6 +61,7 @@ fn keep_with<S: Simd, L: Lane>(simd: S, codes: &[L], set: &CodeSet, words: &mut 
             return retain(words, |row| table[codes[row].code() as usize] != 0);
         }
         for (word, chunk) in words.iter_mut().zip(chunks) {
+            read_ahead(chunk);
             let mut found = [0; WORD_ROWS];
             for (byte, code) in found.iter_mut().zip(chunk) {
                 *byte = table[code.code() as usize];

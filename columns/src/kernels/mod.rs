@@ -1,4 +1,5 @@
 //! The loops that touch every row.
 
 pub(crate) mod filter;
+pub(crate) mod gather;
 pub(crate) mod summary;

@@ -81,7 +81,9 @@ fn any_rows_come_back_as_they_went_in() {
     for_each_column(|random, array, column| {
         assert_eq!(&column.decode(), array, "{}", column.describe());
         let rows = some_rows(random, array.len());
+        let marked = Rows::marked(select(random, &rows));
         let expected = take(array, &UInt32Array::from(rows.clone()), None).unwrap();
+        assert_eq!(&column.take(&marked), &expected, "{}", column.describe());
         assert_eq!(&column.take(&select(random, &rows).rows()), &expected, "{}", column.describe());
     });
 }
@@ -103,6 +105,10 @@ fn filters_seeks_and_zones_agree_with_a_look_at_each_value() {
             let all = Intervals::of_sorted(std::iter::once(0..values.len()));
             let candidates = coded.seek(&codes, &coded.skip_blocks(&codes, &all));
             assert!(expected.iter().all(|&row| candidates.contains(&(row as usize))));
+            while coded.crack(|| true) {}
+            let mut cracked = coded.look_up(&codes, 0..values.len(), usize::MAX).unwrap();
+            cracked.retain(|row| rows.binary_search(row).is_ok());
+            assert_eq!(cracked, expected, "{}", array.data_type());
             match set.judge(&Zone::of(array), array.data_type()) {
                 Verdict::None => assert_eq!(expected, [0; 0]),
                 Verdict::Some => {}
@@ -187,6 +193,22 @@ fn a_grid_filters_on_combinations() {
 }
 
 #[test]
+fn an_arrow_dictionary_becomes_the_column_of_its_values() {
+    let entries = StringArray::from(vec![Some("b"), None, Some("unused"), Some("a"), Some("b")]);
+    let keys = arrow::array::Int32Array::from(vec![Some(4), None, Some(3), Some(1), Some(0)]);
+    for keys in [keys.clone(), keys.slice(2, 1), keys.slice(0, 2)] {
+        let array: ArrayRef =
+            Arc::new(arrow::array::DictionaryArray::new(keys, Arc::new(entries.clone())));
+        for (_, encoding) in Encoding::NAMED {
+            assert_eq!(
+                &Column::encode(&array, encoding).decode(),
+                &cast(&array, &DataType::Utf8).unwrap()
+            );
+        }
+    }
+}
+
+#[test]
 fn each_shape_of_data_gets_its_encoding() {
     let numbers = |value: fn(i64) -> i64| -> ArrayRef {
         Arc::new(Int64Array::from_iter_values((0..50_000).map(value)))
@@ -267,9 +289,10 @@ fn an_inverted_index_lists_the_rows_of_each_element_and_notices_damage() {
             let (page, _) = pages.floor(key.as_ref()).unwrap();
             let (list, own) =
                 page.directory(&at(&index, page)).unwrap().floor(key.as_ref()).unwrap();
-            assert!(own && list.rows(&at(&index, list)).unwrap().iter().eq(rows));
+            assert_eq!(list.rows as usize, rows.len());
+            assert!(own && list.posting_list(&at(&index, list)).unwrap().iter().eq(rows));
             index[list.offset as usize + list.length as usize - 1] ^= 1;
-            assert!(list.rows(&at(&index, list)).is_err());
+            assert!(list.posting_list(&at(&index, list)).is_err());
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use datafusion::common::Result;
 use fulmar_catalog::{Catalog, Change, FileId};
+use fulmar_exec::INDEX_FOLDER;
 use fulmar_provider::DATA_FOLDER;
 use fulmar_realtime::Transaction;
 use futures::TryStreamExt;
@@ -15,9 +16,6 @@ use object_store::path::Path;
 use uuid::Uuid;
 
 use super::Chores;
-
-/// Holds what is derived from data files, under names that begin `<file id>-`.
-const INDEX_FOLDER: &str = "indexes";
 
 impl Chores {
     /// Trims history, then deletes the retired files that no kept version has and no query holds.

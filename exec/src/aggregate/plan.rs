@@ -13,7 +13,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use fulmar_functions::ExactSum;
 
 use crate::ScanExec;
-use crate::filter::{column_under, literal, widens};
+use crate::filter::{column_under, is_wider_integer, literal};
 use crate::formula::Formulas;
 
 #[derive(Debug)]
@@ -101,7 +101,9 @@ fn shortcut(
         // DataFusion's extremes of floats do not follow their total order.
         None if function.downcast_ref::<Min>().is_some() && !of.is_floating() => Statistic::Min,
         None if function.downcast_ref::<Max>().is_some() && !of.is_floating() => Statistic::Max,
-        _ if ExactSum::is(call.fun()) && cast.is_none_or(|to| widens(of, to)) => Statistic::Sum,
+        _ if ExactSum::is(call.fun()) && cast.is_none_or(|to| is_wider_integer(of, to)) => {
+            Statistic::Sum
+        }
         Some(DataType::Float64) if function.downcast_ref::<Avg>().is_some() && of.is_integer() => {
             Statistic::Average
         }

@@ -8,7 +8,9 @@ use futures::FutureExt;
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{ConvertedType, Type as PhysicalType};
+use parquet::basic::{Encoding, EncodingMask};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -69,6 +71,27 @@ impl Footer {
 
     pub(super) fn metadata(&self) -> &ParquetMetaData {
         self.arrow.metadata()
+    }
+
+    /// Whether every value of a field is a key into a small dictionary.
+    pub(super) fn has_small_dictionaries(&self, field: usize) -> bool {
+        /// As stored. That is about two thousand short strings.
+        const BYTES_MAX: i64 = 24 << 10;
+        let is_small = |chunk: &ColumnChunkMetaData| {
+            let keyed = |pages: &EncodingMask| {
+                pages.is_only(Encoding::RLE_DICTIONARY) || pages.is_only(Encoding::PLAIN_DICTIONARY)
+            };
+            chunk.page_encoding_stats_mask().is_some_and(keyed)
+                && chunk
+                    .dictionary_page_offset()
+                    .is_some_and(|start| chunk.data_page_offset() - start <= BYTES_MAX)
+        };
+        field < self.fields().len()
+            && self
+                .metadata()
+                .row_groups()
+                .iter()
+                .all(|group| is_small(group.column(self.leaves(field).start)))
     }
 
     pub fn rows(&self) -> u64 {

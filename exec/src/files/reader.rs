@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use bytes::Bytes;
 use datafusion::common::Result;
-use fulmar_catalog::{DataFile, Location};
+use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile, Location};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -104,6 +105,29 @@ impl FileReader {
         })
     }
 
+    /// How to ask for a column most cheaply: as a dictionary, if the file holds its strings so.
+    pub(crate) async fn cheapest_form(
+        &self,
+        file: &DataFile,
+        column: &ColumnDefinition,
+    ) -> ColumnDefinition {
+        let is_keyed = async {
+            let ColumnSource::Field(field) = file.column(column.id)?.source else { return None };
+            let read = async { Footer::read(&self.open(file)?).await };
+            // A failure is reported when the file is read.
+            let footer = self.footers.get_or_read(&footer_key(file), read).await.ok()?;
+            Some(footer.has_small_dictionaries(field as usize))
+        };
+        if !column.field.data_type().is_string() || is_keyed.await != Some(true) {
+            return column.clone();
+        }
+        let keyed = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+        ColumnDefinition {
+            field: Arc::new(column.field.as_ref().clone().with_data_type(keyed)),
+            ..column.clone()
+        }
+    }
+
     /// The requested rows in file order, less those that pruning skips.
     pub async fn read(
         &self,
@@ -132,8 +156,7 @@ impl FileReader {
             return Ok(assembly.repeat(rows, batch_rows));
         }
         let object = self.open(file)?;
-        let (name, stamp) = (file.name().to_owned(), Stamp::of_registered(file));
-        let mut key = FooterKey { file: name, stamp, has_page_index: false };
+        let mut key = footer_key(file);
         let mut footer = self.footers.get_or_read(&key, Footer::read(&object)).await?;
         let mut selection = Selection::of_row_groups(&footer, file, &request);
         if selection.is_partial() || request.pruning.is_some() && selection.rows() > 0 {
@@ -171,4 +194,9 @@ impl FileReader {
         let (store, path) = self.stores.resolve(address).map_err(Failure::other)?;
         Ok(Object::Remote(RemoteFile { store, path, bytes, expected }))
     }
+}
+
+fn footer_key(file: &DataFile) -> FooterKey {
+    let (name, stamp) = (file.name().to_owned(), Stamp::of_registered(file));
+    FooterKey { file: name, stamp, has_page_index: false }
 }

@@ -8,7 +8,7 @@ use datafusion::functions_nested::array_has::{ArrayHas, ArrayHasAll, ArrayHasAny
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use fulmar_columns::{Value, inverted};
 
-use super::{Connective, column_under, literal, widens};
+use super::{Connective, column_under, is_wider_integer, literal};
 
 /// Whether a row's list holds any, or all, of some elements. It is null for a null list.
 #[derive(Debug)]
@@ -74,7 +74,9 @@ impl Membership {
             _ => one.then_some(wanted)?,
         };
         let comparable = |from: &DataType| {
-            from == compared || widens(from, compared) || from.is_string() && compared.is_string()
+            from == compared
+                || is_wider_integer(from, compared)
+                || from.is_string() && compared.is_string()
         };
         (comparable(stored) && comparable(elements.data_type()) && !elements.is_empty())
             .then_some(())?;

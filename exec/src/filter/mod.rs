@@ -26,7 +26,7 @@ pub use self::membership::tests_membership;
 pub(crate) use self::parse::parse;
 pub(crate) use self::simplify::simplify;
 pub(crate) use self::tree::{Connective, Tree};
-pub(crate) use self::values::{column_under, literal, widens};
+pub(crate) use self::values::{column_under, is_wider_integer, literal};
 use crate::formula::Formulas;
 
 pub(crate) type Filter = Tree<Leaf>;

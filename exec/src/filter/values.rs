@@ -23,11 +23,8 @@ pub(crate) fn column_under(expr: &PhysicalExprRef) -> Option<(usize, Option<&Dat
 }
 
 /// Whether both types are integers, and the second holds every value of the first.
-pub(crate) fn widens(from: &DataType, to: &DataType) -> bool {
-    from.is_integer()
-        && to.is_integer()
-        && (to.is_signed_integer() || from.is_unsigned_integer())
-        && from.primitive_width() < to.primitive_width()
+pub(crate) fn is_wider_integer(from: &DataType, to: &DataType) -> bool {
+    from.is_integer() && to.is_integer() && crate::files::widens(from, to)
 }
 
 /// The column that `expr` tests, and exactly the values for which it holds.

@@ -29,6 +29,7 @@ pub(crate) struct Formulas {
     inputs: Vec<Input>,
     schema: SchemaRef,
     volatile: bool,
+    may_take_size: bool,
 }
 
 #[derive(Debug)]
@@ -65,6 +66,7 @@ impl Formulas {
             exprs: renumbered.collect::<Result<_>>()?,
             inputs: inputs.collect(),
             schema: Arc::new(schema.project(&indexes)?),
+            may_take_size: exprs.iter().any(|expr| table::may_take_size(expr, schema)),
             volatile: exprs.iter().any(is_volatile),
         })
     }

@@ -15,8 +15,8 @@ use fulmar_columns::inverted::{Damaged, Directory, Extent, HEADER_BYTES};
 use roaring::{MultiOps, RoaringBitmap};
 
 use self::stored::index_path;
-pub use self::stored::indexes_of;
-pub(crate) use self::stored::look_up_in_file;
+pub use self::stored::{INDEX_FOLDER, indexes_of};
+pub(crate) use self::stored::{count_in_file, look_up_in_file};
 use crate::ColumnCache;
 use crate::cache::{ColumnKey, Item, Weigh};
 use crate::files::FileReader;
@@ -40,8 +40,7 @@ pub(crate) async fn look_up_in_memory(
 impl Index<'_> {
     /// The rows, of all `rows`, for which the test is true.
     async fn look_up(&self, test: &Membership, rows: u32) -> Result<Arc<RoaringBitmap>, Damaged> {
-        let root = *self.part(0, HEADER_BYTES, Extent::of_root).await?;
-        let root = self.directory(root).await?;
+        let root = self.root().await?;
         let mut lists = Vec::with_capacity(test.elements.len());
         for element in &test.elements {
             lists.push(self.posting_list(&root, Some(element)).await?);
@@ -65,13 +64,25 @@ impl Index<'_> {
         root: &Directory,
         key: Option<&Value>,
     ) -> Result<Arc<RoaringBitmap>, Damaged> {
-        let (page, _) = root.floor(key).ok_or(Damaged)?;
-        match self.directory(page).await?.floor(key) {
-            Some((list, true)) => {
-                self.part(list.offset, list.length.into(), |b| list.rows(b)).await
+        match self.locate(root, key).await? {
+            Some(list) => {
+                self.part(list.offset, list.length.into(), |bytes| list.posting_list(bytes)).await
             }
-            _ => Ok(Arc::default()),
+            None => Ok(Arc::default()),
         }
+    }
+
+    async fn root(&self) -> Result<Arc<Directory>, Damaged> {
+        self.directory(*self.part(0, HEADER_BYTES, Extent::of_root).await?).await
+    }
+
+    async fn locate(
+        &self,
+        root: &Directory,
+        key: Option<&Value>,
+    ) -> Result<Option<Extent>, Damaged> {
+        let (page, _) = root.floor(key).ok_or(Damaged)?;
+        Ok(self.directory(page).await?.floor(key).and_then(|(list, own)| own.then_some(list)))
     }
 
     async fn directory(&self, at: Extent) -> Result<Arc<Directory>, Damaged> {

@@ -16,9 +16,12 @@ use crate::cache::{ColumnKey, Item};
 use crate::filter::Membership;
 use crate::scan::parts;
 
+/// The folder of a database that holds its indexes. Each name starts with the id of its file.
+pub const INDEX_FOLDER: &str = "indexes";
+
 /// Where an index is kept, under the database's root.
 pub(super) fn index_path(file: FileId, column: ColumnId, first_row: u64) -> String {
-    format!("indexes/{:032x}-{column}-{first_row}.postings", file.0)
+    format!("{INDEX_FOLDER}/{:032x}-{column}-{first_row}.postings", file.0)
 }
 
 /// The path and contents of each index that a file's column should have, given all its rows.
@@ -28,6 +31,19 @@ pub fn indexes_of(file: FileId, column: ColumnId, lists: &ArrayRef) -> Vec<(Stri
         (index_path(file, column, part.start), inverted::build(&lists).into())
     };
     parts(lists.len() as u64).map(index).collect()
+}
+
+/// How many rows of one part of a file pass a test of one element, if its index is at hand. Only
+/// the directory is read.
+pub(crate) async fn count_in_file(
+    storage: &Storage,
+    key: ColumnKey,
+    test: &Membership,
+) -> Option<u32> {
+    let ([element], false) = (&test.elements[..], test.negated) else { return None };
+    let index = Index::Stored { files: &storage.files, cache: &storage.cache, key };
+    let list = index.locate(&*index.root().await.ok()?, Some(element)).await.ok()?;
+    Some(list.map_or(0, |list| list.rows))
 }
 
 /// The rows of one part of a file for which the test is true. `read` gives the part's lists.
@@ -42,6 +58,8 @@ pub(crate) async fn look_up_in_file(
     if let Ok(found) = (Index::Stored { files, cache, key }).look_up(test, rows).await {
         return Ok(found);
     }
+    // The header has no checksum of its own, so it may be what was damaged.
+    cache.remove(key, Item::IndexPart { offset: 0, length: inverted::HEADER_BYTES });
     let mut saved = false;
     let build = async {
         let index = Bytes::from(inverted::build(&read.await?));

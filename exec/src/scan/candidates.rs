@@ -26,9 +26,9 @@ impl Candidates {
             (Some(allowed), Self::Ranges(ranges)) => {
                 let mut rows = Vec::new();
                 for range in ranges {
-                    let allowed = allowed.range(range.start as u32..range.end as u32);
-                    rows.reserve(allowed.len());
-                    allowed.for_each(|row| rows.push(row));
+                    let (range, filled) = (range.start as u32..range.end as u32, rows.len());
+                    rows.resize(filled + allowed.range_cardinality(range.clone()) as usize, 0);
+                    let _ = allowed.range(range).next_many(&mut rows[filled..]);
                 }
                 candidates = Self::Listed(rows.into());
             }
@@ -88,7 +88,9 @@ impl Candidates {
         match self {
             Self::Listed(rows) => {
                 let count = rows.len().min(WINDOW_ROWS / 4);
-                (count > 0).then(|| Selection::of_list(rows.drain(..count).collect()))
+                let window = rows.make_contiguous()[..count].to_vec();
+                rows.drain(..count);
+                (count > 0).then(|| Selection::of_list(window))
             }
             Self::Ranges(ranges) => {
                 let end = (ranges.front()?.start / WINDOW_ROWS + 1) * WINDOW_ROWS;

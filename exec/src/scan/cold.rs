@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::{Arc, Once};
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnDefinition, DataFile};
-use fulmar_columns::Selection;
+use fulmar_columns::{BLOCK_ROWS, Column, Encoding, Selection};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -28,19 +28,47 @@ impl Run {
         part: &Range<u64>,
         column: &ColumnDefinition,
     ) -> Result<ArrayRef> {
+        let wanted = Box::pin(self.storage.files.cheapest_form(file, column)).await;
+        // A batch that spans row groups loses its dictionary, so such batches are kept few.
+        let batch_rows = if wanted == *column { part.end - part.start } else { BLOCK_ROWS as u64 };
         let request = ReadRequest {
-            columns: vec![column.clone()],
             rows: part.clone(),
-            only: None,
-            pruning: None,
-            filter: None,
-            batch_rows: (part.end - part.start) as usize,
+            ..ReadRequest::all(file, vec![wanted], batch_rows as usize)
         };
         let batches = Box::pin(self.storage.files.read(file, request)).await?;
         let batches: Vec<_> = batches.try_collect().await?;
         let arrays: Vec<&dyn Array> =
             batches.iter().map(|batch| batch.column(0).as_ref()).collect();
-        Ok(arrow::compute::concat(&arrays)?)
+        with_entries_of(&arrow::compute::concat(&arrays)?, column)
+    }
+
+    async fn cheapest_forms(&self, file: &DataFile, positions: &[usize]) -> Vec<ColumnDefinition> {
+        let mut columns = Vec::with_capacity(positions.len());
+        for &position in positions {
+            columns.push(self.storage.files.cheapest_form(file, self.column(position)).await);
+        }
+        columns
+    }
+
+    /// Strings that came as a dictionary stay codes. Nothing else is worth encoding for one use.
+    fn piece(
+        &self,
+        positions: &[usize],
+        batch: &RecordBatch,
+        filter: &Arc<Filter>,
+    ) -> Result<Piece> {
+        let columns = positions.iter().zip(batch.columns()).map(|(&position, array)| {
+            let keyed =
+                array.as_any_dictionary_opt().filter(|keyed| keyed.values().len() < array.len());
+            let encoding = if keyed.is_some() { Encoding::Adaptive } else { Encoding::Plain };
+            Ok(Arc::new(Column::encode(&with_entries_of(array, self.column(position))?, encoding)))
+        });
+        Ok(Piece::new(
+            positions,
+            columns.collect::<Result<Vec<_>>>()?,
+            0..batch.num_rows(),
+            filter.clone(),
+        ))
     }
 
     /// The task's rows, a batch at a time, without entering the cache.
@@ -63,25 +91,47 @@ impl Run {
         // The reader filters first if that spares it decoding other columns for the rows that fail.
         let tested: Vec<_> = filter.positions().sorted_unstable().dedup().collect();
         let (early, late) = match !tested.is_empty() && tested.len() < needed.len() {
-            true => (Some(EarlyFilter::new(notice.clone(), filter, tested)), Tree::EVERYTHING),
+            true => (
+                {
+                    let columns = self.cheapest_forms(file, &tested).await;
+                    Some(EarlyFilter {
+                        notice: notice.clone(),
+                        filter: Arc::new(filter),
+                        positions: tested,
+                        columns,
+                    })
+                },
+                Tree::EVERYTHING,
+            ),
             false => (None, filter),
         };
         let (positions, late) = (self.positions(&late), Arc::new(late));
         let request = ReadRequest {
-            columns: positions.iter().map(|&position| self.column(position).clone()).collect(),
+            columns: self.cheapest_forms(file, &positions).await,
             rows: start + task.slice.start as u64..start + task.slice.end as u64,
             only: allowed.map(|rows| ranges(&rows, start)),
             pruning: pruning.map(|pruning| Arc::new(pruning) as Arc<dyn ZoneTest>),
             filter: early.map(|early| Arc::new(early) as Arc<dyn RowTest>),
             batch_rows: self.spec.limit.map_or(WINDOW_ROWS, |limit| limit.clamp(1024, WINDOW_ROWS)),
         };
-        let pieces = self.storage.files.read(file, request).await?.map_ok(move |batch| {
+        let pieces = self.storage.files.read(file, request).await?.map(move |batch| {
+            let batch = batch?;
             notice.give();
             notice.run.metrics.rows_streamed.add(batch.num_rows());
-            Piece::plain(&positions, &batch, late.clone())
+            notice.run.piece(&positions, &batch, &late)
         });
         Ok(pieces.boxed())
     }
+}
+
+/// The array, with any dictionary's entries in the column's own type.
+fn with_entries_of(array: &ArrayRef, column: &ColumnDefinition) -> Result<ArrayRef> {
+    Ok(match array.as_any_dictionary_opt() {
+        Some(keyed) => {
+            keyed.with_values(arrow::compute::cast(keyed.values(), column.field.data_type())?)
+        }
+        None => array.clone(),
+    })
 }
 
 fn ranges(rows: &RoaringBitmap, first_row: u64) -> Vec<Range<u64>> {
@@ -114,14 +164,6 @@ struct EarlyFilter {
     columns: Vec<ColumnDefinition>,
 }
 
-impl EarlyFilter {
-    fn new(notice: Arc<Notice>, filter: Filter, positions: Vec<usize>) -> Self {
-        let columns =
-            positions.iter().map(|&position| notice.run.column(position).clone()).collect();
-        Self { notice, filter: Arc::new(filter), positions, columns }
-    }
-}
-
 impl RowTest for EarlyFilter {
     fn columns(&self) -> &[ColumnDefinition] {
         &self.columns
@@ -130,7 +172,7 @@ impl RowTest for EarlyFilter {
     fn keep(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         self.notice.give();
         let (run, piece) =
-            (&self.notice.run, Piece::plain(&self.positions, batch, self.filter.clone()));
+            (&self.notice.run, self.notice.run.piece(&self.positions, batch, &self.filter)?);
         let mut selection = Selection::of(std::slice::from_ref(&piece.rows));
         Branch::bind(&self.filter, &piece, run).keep(&piece, &mut selection, run)?;
         Ok(selection.into_mask(batch.num_rows()))

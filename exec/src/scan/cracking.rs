@@ -2,8 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use fulmar_columns::CRACK_COST_ROWS;
-
 use super::Run;
 use super::candidates::SCATTERED_COST_ROWS;
 use crate::cache::{ColumnKey, Item};
@@ -12,11 +10,6 @@ use crate::piece::Piece;
 
 /// An index takes less than this for each row.
 const INDEX_BYTES_PER_ROW: u64 = 3;
-
-/// How many chunks a scan of this many rows may index, so as to take at most twice as long.
-pub(super) fn allowance(rows: u64) -> u64 {
-    (rows / CRACK_COST_ROWS).max(1)
-}
 
 impl Run {
     /// Indexes some more of each cached column that the branch went through for a few rows.

@@ -67,7 +67,7 @@ impl Cursor {
         Ok(count)
     }
 
-    /// The next rows: at least `wanted` of them, unless they run out or form a range.
+    /// The next rows: at least `wanted` of them, unless they run out or lie close together.
     pub(crate) fn next_rows(&mut self, wanted: usize) -> Result<Option<Rows>> {
         if let Some((rows, _)) = self.kept.take() {
             return Ok(Some(rows));
@@ -80,6 +80,9 @@ impl Cursor {
                 Some(range) if range.is_empty() => {}
                 Some(range) if listed.is_empty() && range.len() >= RANGE_ROWS_MIN => {
                     return Ok(Some(Rows::Range(range)));
+                }
+                _ if listed.is_empty() && selection.is_dense() => {
+                    return Ok(Some(Rows::marked(selection)));
                 }
                 _ => selection.append_to(&mut listed),
             }
@@ -97,7 +100,10 @@ impl Cursor {
             Some(kept) => Some(kept),
             None => self.next_rows(rows_max.div_ceil(2))?.map(|rows| (rows, 0)),
         };
-        let Some((all, start)) = kept else { return Ok(None) };
+        let Some((mut all, start)) = kept else { return Ok(None) };
+        if let Rows::Marked(selection, _) = &all {
+            all = selection.rows();
+        }
         let end = all.len().min(start + rows_max);
         let rows = all.slice(start..end);
         self.kept = (end < all.len()).then_some((all, end));

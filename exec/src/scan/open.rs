@@ -81,6 +81,11 @@ impl Run {
             }
             self.storage.files.check_unchanged(file).await?;
         }
+        if let Some(count) = self.count_from_index(&unindexed, task).await {
+            self.metrics.rows_skipped_by_indexes.add(task.slice.len() - count);
+            let piece = Piece::new(&[], [], 0..count, Arc::new(Tree::EVERYTHING));
+            return Ok(Some(stream::iter([Ok(piece)]).boxed()));
+        }
         let (allowed, filter) = match self.use_indexes {
             true => Box::pin(self.ask_indexes(&unindexed, task)).await?.split_off_rows(),
             false => (None, unindexed.clone()),
@@ -112,6 +117,17 @@ impl Run {
         let mut piece = Piece::new(&positions, columns, task.slice.clone(), Arc::new(filter));
         (piece.allowed, piece.origin) = (allowed, origin);
         Ok(Some(stream::iter([Ok(piece)]).boxed()))
+    }
+
+    /// How many of the task's rows pass, if that is all that is wanted and an index has it noted.
+    async fn count_from_index(&self, filter: &Filter, task: &Task) -> Option<usize> {
+        let (Tree::Leaf(leaf), Segment::File(file)) = (filter, &task.segment) else { return None };
+        let is_whole = task.slice.len() as u64 == task.part.end - task.part.start;
+        let test = leaf
+            .membership()
+            .filter(|_| self.use_indexes && is_whole && self.spec.projection.is_empty())?;
+        let key = key(file, &task.part, self.column(test.position));
+        Box::pin(index::count_in_file(&self.storage, key, test)).await.map(|count| count as usize)
     }
 
     /// The filter, with the rows that pass in the place of each test that an index answers.

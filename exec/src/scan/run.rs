@@ -7,7 +7,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 
 use super::metrics::ScanMetrics;
 use super::tasks::{self, Task};
-use super::{Crew, ScanExec, ScanSpec, Shard, cracking};
+use super::{Crew, ScanExec, ScanSpec, Shard};
 use crate::cache::RunId;
 use crate::filter::{DynamicFilter, Filter, parse};
 use crate::{Segment, Settings, Storage, pruning};
@@ -64,7 +64,7 @@ impl Run {
             dynamic: scan.dynamic.clone().map(|expr| DynamicFilter::new(expr, schema)),
             // Files that are queried without a table have no cache, and no place for an index.
             use_indexes: spec.use_indexes && scan.storage.cache.has_capacity(),
-            cracks_left: cracking::allowance(file_rows).into(),
+            cracks_left: (file_rows / settings.rows_per_crack.max(1)).into(),
             spec,
             settings,
             filter,

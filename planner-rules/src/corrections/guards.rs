@@ -6,7 +6,9 @@
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, lit};
+use fulmar_exec::files::widens;
 
 use super::is_constant;
 
@@ -31,9 +33,39 @@ pub(super) fn keep(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             };
             Case::new(None, branches, otherwise)
         }
+        Expr::AggregateFunction(call) if call.params.filter.is_some() => {
+            return guard_arguments(call, schema);
+        }
         other => return Ok(Transformed::no(other)),
     };
     Ok(Transformed::yes(Expr::Case(Case { expr: Some(Box::new(lit(true))), ..case })))
+}
+
+/// A grouped aggregate evaluates its arguments even for the rows that its `FILTER` drops.
+fn guard_arguments(mut call: AggregateFunction, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let mut is_changed = false;
+    if let Some(filter) = call.params.filter.as_ref().filter(|filter| !filter.is_volatile()) {
+        for argument in &mut call.params.args {
+            if may_fail(argument) && !is_constant(argument) && !is_widened_column(argument, schema)
+            {
+                let guarded =
+                    Case::new(None, vec![(filter.clone(), argument.clone().into())], None);
+                *argument = keep(Expr::Case(guarded), schema)?.data;
+                is_changed = true;
+            }
+        }
+    }
+    Ok(Transformed::new_transformed(Expr::AggregateFunction(call), is_changed))
+}
+
+/// As coercion makes the argument of `sum` or `avg`.
+fn is_widened_column(expr: &Expr, schema: &DFSchema) -> bool {
+    let Expr::Cast(cast) = expr else { return false };
+    let types = cast.expr.get_type(schema).ok().zip(expr.get_type(schema).ok());
+    matches!(*cast.expr, Expr::Column(_))
+        && types.is_some_and(|(from, to)| {
+            from.is_numeric() && to == DataType::Float64 || widens(&from, &to) && from.is_integer()
+        })
 }
 
 /// Whether the `CASE` keeps rows from something that could fail, and could become boolean.

@@ -8,6 +8,7 @@ mod casts;
 mod floats;
 mod guards;
 mod lists;
+mod push_down;
 mod subqueries;
 
 use datafusion::common::config::ConfigOptions;
@@ -20,6 +21,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 
 pub(crate) use floats::BothZeros;
+pub(crate) use push_down::CarefulPushDown;
 
 /// Corrects one expression, whose operands have been corrected already.
 type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
