@@ -147,14 +147,13 @@ impl Column {
     }
 }
 
-/// A frame needs no look-up to decode or add up, so numbers get a dictionary only where that makes
-/// their codes narrower.
+/// A frame needs no look-up to decode or add up, so numbers get a dictionary only where a frame
+/// would be wide and they are few.
 fn choose_codes(array: &dyn Array, encoding: Encoding) -> Option<(Meaning, Vec<u64>)> {
     let frame = Frame::fit(array);
     let entries_max = match (encoding, &frame) {
         (Encoding::Adaptive, Some(frame)) => match bits_for(frame.code_count) {
-            ..=8 => 0,
-            9..=16 => (array.len() / 8).min(1 << 8),
+            ..=32 => 0,
             _ => (array.len() / 8).min(1 << 16),
         },
         (Encoding::Adaptive, None) => (array.len() / 2).max(3),

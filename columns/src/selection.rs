@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use fearless_simd::prelude::*;
 use roaring::RoaringBitmap;
 
@@ -45,6 +45,14 @@ impl Rows {
         }
     }
 
+    pub fn to_selection(&self) -> Selection {
+        match self {
+            Self::Range(range) => Selection::of(std::slice::from_ref(range)),
+            Self::Listed(rows) => Selection::of_list(rows.clone()),
+            Self::Marked(selection, _) => selection.clone(),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -71,7 +79,19 @@ impl Rows {
         })
     }
 
-    pub(crate) fn for_each(&self, visit: &mut dyn FnMut(usize)) {
+    /// Which of them are null, given the nulls of the whole column.
+    pub(crate) fn nulls_in(&self, nulls: &NullBuffer) -> NullBuffer {
+        match self {
+            Self::Range(range) => nulls.slice(range.start, range.len()),
+            Self::Listed(rows) => {
+                BooleanBuffer::collect_bool(rows.len(), |at| nulls.is_valid(rows[at] as usize))
+                    .into()
+            }
+            Self::Marked(selection, _) => selection.rows().nulls_in(nulls),
+        }
+    }
+
+    pub(crate) fn for_each(&self, visit: &mut impl FnMut(usize)) {
         match self {
             Self::Range(range) => range.clone().for_each(visit),
             Self::Marked(selection, _) => selection.rows().for_each(visit),
@@ -187,6 +207,11 @@ impl Selection {
     }
 
     pub fn append_to(&self, rows: &mut Vec<u32>) {
+        if let Some(Rows::Listed(list)) =
+            self.list.as_deref().filter(|list| list.len() == self.count())
+        {
+            return rows.extend_from_slice(list);
+        }
         let known = rows.len();
         vectorized!(simd => self.append_bits(simd, rows));
         if let Some(Rows::Listed(list)) = self.list.as_deref() {

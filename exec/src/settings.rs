@@ -20,9 +20,9 @@ extensions_options! {
         pub inverted_indexes: bool, default = true
         /// Index the cached columns that queries keep filtering for a few rows.
         pub cracking: bool, default = true
-        /// A query indexes one chunk of 65,536 rows for this many that it scans. By default the two
-        /// take about as long.
-        pub rows_per_crack: u64, default = 4_000_000
+        /// A query indexes one chunk of 65,536 rows for this many that it scans. By default that
+        /// adds about half to its time.
+        pub rows_per_crack: u64, default = 8_000_000
         /// Apply a top-N's threshold and a join's keys in the scan.
         pub dynamic_filters: bool, default = true
         /// Plan a query once for all the values that it is run with.

@@ -44,7 +44,7 @@ impl Checked {
         FUNCTIONS[self as usize].clone()
     }
 
-    fn operator(self) -> Option<Operator> {
+    pub fn operator(self) -> Option<Operator> {
         match self {
             Self::Add => Some(Operator::Plus),
             Self::Subtract => Some(Operator::Minus),

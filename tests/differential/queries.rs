@@ -182,6 +182,10 @@ impl Generator<'_> {
             6 if numeric => format!("avg({c})"),
             7 if kind == Kind::Integer => format!("var({c} % 100)"),
             8 if kind == Kind::Integer => format!("sum(CAST({c} AS BIGINT) * 2 + c0)"),
+            8 if kind == Kind::Decimal => format!("sum({c} * (c0 % 9) - {c} * 3)"),
+            10 if numeric => {
+                format!("{}(CASE WHEN {} THEN {c} END)", self.pick(&["sum", "min"]), self.test())
+            }
             9 if kind != Kind::Float => return format!("count(DISTINCT {c})"),
             _ => format!("{}({c})", self.pick(&["min", "max"])),
         };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use arrow::array::{Array, ArrayRef, LargeBinaryArray, NullBufferBuilder};
+use arrow::array::{Array, ArrayRef, LargeBinaryArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -68,20 +68,20 @@ impl Fsst {
         let decompressor = self.compressor.decompressor();
         let mut text: Vec<u8> = Vec::new();
         let mut ends = Vec::with_capacity(rows.len() + 1);
-        let mut nulls = NullBufferBuilder::new(rows.len());
         ends.push(0);
         rows.for_each(&mut |row| {
             let bytes = &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize];
-            text.reserve(decompressor.max_decompression_capacity(bytes));
-            let written = decompressor.decompress_into(bytes, text.spare_capacity_mut());
-            // SAFETY: the call initialised that many bytes of the spare capacity.
-            unsafe { text.set_len(text.len() + written) };
+            if !bytes.is_empty() {
+                text.reserve(decompressor.max_decompression_capacity(bytes));
+                let written = decompressor.decompress_into(bytes, text.spare_capacity_mut());
+                // SAFETY: the call initialised that many bytes of the spare capacity.
+                unsafe { text.set_len(text.len() + written) };
+            }
             ends.push(text.len() as i64);
-            nulls.append(self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)));
         });
         text.shrink_to_fit();
-        let array =
-            LargeBinaryArray::new(OffsetBuffer::new(ends.into()), text.into(), nulls.finish());
+        let nulls = self.nulls.as_ref().map(|nulls| rows.nulls_in(nulls));
+        let array = LargeBinaryArray::new(OffsetBuffer::new(ends.into()), text.into(), nulls);
         // Validating all the text in one go is quicker than validating each view.
         let array = match self.data_type {
             DataType::Utf8View => cast(&array, &DataType::LargeUtf8),

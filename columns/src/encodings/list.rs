@@ -40,22 +40,22 @@ impl List {
 
     pub(crate) fn take(&self, rows: &Rows) -> ArrayRef {
         let span = |row: usize| self.offsets[row] as u32..self.offsets[row + 1] as u32;
-        let (offsets, elements, nulls) = match rows {
-            Rows::Range(range) => (
-                OffsetBuffer::from_lengths(range.clone().map(|row| span(row).len())),
-                Rows::Range(self.offsets[range.start] as usize..self.offsets[range.end] as usize),
-                self.nulls.as_ref().map(|nulls| nulls.slice(range.start, range.len())),
-            ),
-            Rows::Marked(selection, _) => return self.take(&selection.rows()),
-            Rows::Listed(rows) => {
-                let rows = rows.iter().map(|&row| row as usize);
-                (
-                    OffsetBuffer::from_lengths(rows.clone().map(|row| span(row).len())),
-                    Rows::Listed(rows.clone().flat_map(span).collect()),
-                    self.nulls.as_ref().map(|nulls| rows.map(|row| nulls.is_valid(row)).collect()),
-                )
+        let mut lengths = Vec::with_capacity(rows.len());
+        rows.for_each(&mut |row| lengths.push(span(row).len()));
+        let elements = match rows {
+            Rows::Range(range) => {
+                Rows::Range(self.offsets[range.start] as usize..self.offsets[range.end] as usize)
+            }
+            _ => {
+                let mut elements = Vec::new();
+                rows.for_each(&mut |row| elements.extend(span(row)));
+                Rows::Listed(elements)
             }
         };
+        let (offsets, nulls) = (
+            OffsetBuffer::from_lengths(lengths),
+            self.nulls.as_ref().map(|nulls| rows.nulls_in(nulls)),
+        );
         Arc::new(ListArray::new(self.field.clone(), offsets, self.elements.take(&elements), nulls))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 
 use crate::lanes::{Lane, Lanes, vectorized, with_lanes};
-use crate::{Coded, Rows};
+use crate::{Arithmetic, Coded, Rows};
 
 /// What one group has seen. No field can overflow in fewer than 2^32 rows.
 #[derive(Clone, Copy, Debug)]
@@ -44,20 +44,43 @@ impl Summary {
 /// Summarises one column for each of a number of groups.
 #[derive(Debug)]
 pub struct Summaries {
-    column: Arc<Coded>,
+    source: Source,
     extremes: bool,
     groups: Vec<Summary>,
+}
+
+#[derive(Debug)]
+enum Source {
+    Column(Arc<Coded>),
+    Computed(Arithmetic),
 }
 
 impl Summaries {
     pub const BYTES_PER_GROUP: usize = size_of::<Summary>();
 
     pub fn new(column: Arc<Coded>, groups: usize) -> Self {
-        Self { column, extremes: false, groups: vec![Summary::EMPTY; groups] }
+        Self::of(Source::Column(column), groups)
     }
 
-    pub fn column(&self) -> &Arc<Coded> {
-        &self.column
+    /// It gives counts and sums, and takes no blocks.
+    pub fn of_arithmetic(arithmetic: Arithmetic, groups: usize) -> Self {
+        Self::of(Source::Computed(arithmetic), groups)
+    }
+
+    fn of(source: Source, groups: usize) -> Self {
+        Self { source, extremes: false, groups: vec![Summary::EMPTY; groups] }
+    }
+
+    pub fn has_nulls(&self) -> bool {
+        match &self.source {
+            Source::Column(column) => column.has_nulls(),
+            Source::Computed(arithmetic) => arithmetic.has_nulls(),
+        }
+    }
+
+    fn column(&self) -> &Coded {
+        let Source::Column(column) = &self.source else { unreachable!("only sums are computed") };
+        column
     }
 
     /// Makes later updates serve [`Self::mins`] and [`Self::maxes`] too.
@@ -67,8 +90,12 @@ impl Summaries {
 
     /// Adds each row to its group, or all to the only one.
     pub fn update(&mut self, rows: &Rows, groups: Option<&[u32]>) {
-        let (lanes, summaries) = (self.column.codes.read(rows), &mut self.groups[..]);
-        with_lanes!(&lanes, codes => match (self.column.has_nulls(), self.extremes) {
+        let lanes = match &self.source {
+            Source::Column(column) => column.codes.read(rows),
+            Source::Computed(arithmetic) => Lanes::U64(arithmetic.codes(rows).into()),
+        };
+        let (has_nulls, summaries) = (self.has_nulls(), &mut self.groups[..]);
+        with_lanes!(&lanes, codes => match (has_nulls, self.extremes) {
             (false, false) => update::<_, false, false>(summaries, codes, groups),
             (false, true) => update::<_, false, true>(summaries, codes, groups),
             (true, false) => update::<_, true, false>(summaries, codes, groups),
@@ -78,7 +105,7 @@ impl Summaries {
 
     /// Adds all the rows of a block to one group, without reading them.
     pub fn update_with_block(&mut self, block: usize, group: u32) {
-        let added = &self.column.landmarks.blocks[block].summary;
+        let added = self.column().landmarks.blocks[block].summary;
         let summary = &mut self.groups[group as usize];
         summary.count += added.count;
         summary.low_sum += added.low_sum;
@@ -94,29 +121,34 @@ impl Summaries {
 
     /// The exact sums. `None` unless [`Coded::sums_on_codes`].
     pub fn sums(&self, groups: &[u32]) -> Option<Vec<i128>> {
-        let frame = self.column.summable_frame()?;
+        let (origin, step) = match &self.source {
+            Source::Column(column) => {
+                column.summable_frame().map(|frame| (frame.origin, frame.step))?
+            }
+            Source::Computed(arithmetic) => (arithmetic.origin(), 1),
+        };
         let sum = |&group: &u32| {
             let Summary { count, low_sum, high_sum, .. } = self.groups[group as usize];
             let codes = (i128::from(high_sum) << 32) + i128::from(low_sum);
-            frame.origin * i128::from(count) + i128::from(frame.step) * codes
+            origin * i128::from(count) + i128::from(step) * codes
         };
         Some(groups.iter().map(sum).collect())
     }
 
-    /// The least values of groups that have rows.
+    /// The least values. That of a group without rows means nothing.
     pub fn mins(&self, groups: &[u32]) -> ArrayRef {
-        let shift = u64::from(self.column.has_nulls());
-        self.values(groups, |summary| summary.min.wrapping_add(shift))
+        let shift = u64::from(self.has_nulls());
+        self.values(groups, |summary| if summary.count == 0 { 0 } else { summary.min + shift })
     }
 
-    /// The greatest values of groups that have rows.
+    /// The greatest values. That of a group without rows means nothing.
     pub fn maxes(&self, groups: &[u32]) -> ArrayRef {
         self.values(groups, |summary| summary.max)
     }
 
     fn values(&self, groups: &[u32], code: impl Fn(&Summary) -> u64) -> ArrayRef {
         let codes = groups.iter().map(|&group| code(&self.groups[group as usize]));
-        self.column.values(&Lanes::U64(codes.collect()))
+        self.column().values(&Lanes::U64(codes.collect()))
     }
 }
 

@@ -61,7 +61,7 @@ const MANY_ROWS: usize = 30_000;
 const FEW_ROWS: usize = 2_000;
 
 /// A query that took this long would have gained from calling its scans' helpers at once.
-const LONG: Duration = Duration::from_micros(250);
+const LONG: Duration = Duration::from_micros(400);
 
 /// How a template's recent runs went. It decides only how the next one is run.
 #[derive(Debug)]

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, UInt64Array};
-use arrow::buffer::NullBuffer;
-use datafusion::common::{Result, internal_datafusion_err};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
-use fulmar_columns::{BLOCK_ROWS, Coded, Grid, Rows, Summaries};
-use fulmar_functions::exact_sum_state;
+use fulmar_columns::{BLOCK_ROWS, Grid, Rows, Summaries};
 
 use super::call::{Accumulating, Groups};
-use super::plan::{Aggregation, Call, Shortcut, Statistic};
-use crate::piece::Piece;
+use super::plan::{Aggregation, Call};
+use super::shortcut::Shortcut;
+use super::tally::{Tally, counts};
 use crate::scan::{Cursor, WINDOW_ROWS};
 
 /// This many slots cost next to nothing to clear and to look through.
@@ -47,7 +46,7 @@ pub(super) fn aggregate(
     if reservation.as_ref().is_some_and(|reservation| reservation.try_grow(bytes).is_err()) {
         return Ok(None);
     }
-    let mut slots = Slots::new(aggregation, grid, &cursor.piece)?;
+    let mut slots = Slots::new(aggregation, grid, cursor)?;
     while let Some(rows) = cursor.next_rows(WINDOW_ROWS / 4)? {
         cursor.run.metrics.rows_aggregated.add(rows.len());
         slots.update(cursor, &rows)?;
@@ -63,8 +62,7 @@ fn batch(aggregation: &Aggregation, arrays: Vec<ArrayRef>, rows: usize) -> Resul
 struct Slots<'a> {
     aggregation: &'a Aggregation,
     grid: Grid,
-    /// One for each column, however many calls use it.
-    summaries: Vec<Summaries>,
+    tallies: Vec<Tally>,
     row_counts: RowCounts,
     states: Vec<State<'a>>,
     /// Set if any call uses DataFusion's accumulators.
@@ -72,53 +70,52 @@ struct Slots<'a> {
 }
 
 enum RowCounts {
-    /// The index of a summary of a column without nulls, which counts them anyway.
-    Summary(usize),
+    /// The index of a tally that counts them anyway.
+    Tallied(usize),
     Own(Vec<u32>),
 }
 
 enum State<'a> {
     CountRows,
-    /// With an index into the summaries.
-    Summary(Statistic, usize),
+    /// With an index into the tallies.
+    Tallied(&'a Shortcut, usize),
     Accumulating(Box<Accumulating<'a>>),
 }
 
 impl<'a> Slots<'a> {
-    fn new(aggregation: &'a Aggregation, grid: Grid, piece: &Piece) -> Result<Self> {
-        let mut summaries: Vec<Summaries> = Vec::new();
-        let mut state = |call: &'a Call| {
-            if call.shortcut == Some(Shortcut::CountRows) {
-                return Ok(State::CountRows);
+    fn new(aggregation: &'a Aggregation, grid: Grid, cursor: &Cursor) -> Result<Self> {
+        let (mut tallies, cells) = (Vec::new(), aggregation.grouped.then_some(grid.cells()));
+        let state = |call: &'a Call| {
+            if let Some(shortcut) = &call.shortcut {
+                if shortcut.counts_all_rows() {
+                    return Ok(State::CountRows);
+                } else if let Some(index) =
+                    Tally::find_or_add(&mut tallies, shortcut, cursor, cells)
+                {
+                    return Ok(State::Tallied(shortcut, index));
+                }
             }
-            let Some((statistic, column)) = summarised(call, piece) else {
-                let accumulating = Accumulating::new(call, aggregation.grouped, piece)?;
-                return Ok(State::Accumulating(Box::new(accumulating)));
-            };
-            let known = summaries.iter().position(|known| Arc::ptr_eq(known.column(), column));
-            let index = known.unwrap_or_else(|| {
-                summaries.push(Summaries::new(column.clone(), grid.cells()));
-                summaries.len() - 1
-            });
-            if matches!(statistic, Statistic::Min | Statistic::Max) {
-                summaries[index].track_extremes();
-            }
-            Ok(State::Summary(statistic, index))
+            Ok(State::Accumulating(Box::new(Accumulating::new(
+                call,
+                aggregation.grouped,
+                &cursor.piece,
+            )?)))
         };
-        let states: Vec<_> = aggregation.calls.iter().map(&mut state).collect::<Result<_>>()?;
-        let row_counts = match summaries.iter().position(|one| !one.column().has_nulls()) {
-            Some(index) => RowCounts::Summary(index),
+        let states: Vec<_> = aggregation.calls.iter().map(state).collect::<Result<_>>()?;
+        let row_counts = match tallies.iter().position(Tally::counts_rows) {
+            Some(index) => RowCounts::Tallied(index),
             None => RowCounts::Own(vec![0; grid.cells()]),
         };
         let accumulates = states.iter().any(|state| matches!(state, State::Accumulating(_)));
         let groups = accumulates.then(|| Groups::new(grid.cells()));
-        Ok(Self { aggregation, grid, summaries, row_counts, states, groups })
+        Ok(Self { aggregation, grid, tallies, row_counts, states, groups })
     }
 
     /// Whole blocks that fall in one cell are taken from their summaries.
     fn update(&mut self, cursor: &Cursor, rows: &Rows) -> Result<()> {
-        let (Rows::Range(range), false, true) =
-            (rows, self.groups.is_some(), cursor.run.settings.block_summaries)
+        let takes_blocks = self.groups.is_none() && self.tallies.iter().all(Tally::takes_blocks);
+        let (Rows::Range(range), true) =
+            (rows, takes_blocks && cursor.run.settings.block_summaries)
         else {
             return self.update_rows(cursor, rows);
         };
@@ -127,9 +124,7 @@ impl<'a> Slots<'a> {
             let Some(cell) = self.grid.locate_block(block) else { continue };
             self.update_rows(cursor, &Rows::Range(unread..block * BLOCK_ROWS))?;
             unread = (block + 1) * BLOCK_ROWS;
-            self.summaries
-                .iter_mut()
-                .for_each(|summaries| summaries.update_with_block(block, cell));
+            self.tallies.iter_mut().for_each(|tally| tally.update_with_block(block, cell));
             if let RowCounts::Own(counts) = &mut self.row_counts {
                 counts[cell as usize] += BLOCK_ROWS as u32;
             }
@@ -145,14 +140,16 @@ impl<'a> Slots<'a> {
         let cells = self.aggregation.grouped.then(|| self.grid.locate(rows));
         let cells = cells.as_deref();
         match (&mut self.row_counts, cells) {
-            (RowCounts::Summary(_), _) => {}
+            (RowCounts::Tallied(_), _) => {}
             (RowCounts::Own(counts), None) => counts[0] += rows.len() as u32,
             (RowCounts::Own(counts), Some(cells)) => {
                 let counts = &mut counts[..];
                 cells.iter().for_each(|&cell| counts[cell as usize] += 1);
             }
         }
-        self.summaries.iter_mut().for_each(|summaries| summaries.update(rows, cells));
+        self.tallies
+            .iter_mut()
+            .try_for_each(|tally| tally.update(cursor, &self.grid, rows, cells))?;
         let Some(groups) = &mut self.groups else { return Ok(()) };
         groups.assign(cells.unwrap_or_default());
         for state in &mut self.states {
@@ -165,7 +162,7 @@ impl<'a> Slots<'a> {
 
     fn finish(self) -> Result<RecordBatch> {
         let row_count = |cell: u32| match &self.row_counts {
-            RowCounts::Summary(index) => self.summaries[*index].count(cell),
+            RowCounts::Tallied(index) => self.tallies[*index].count(cell),
             RowCounts::Own(counts) => counts[cell as usize].into(),
         };
         let used: Vec<_> = (0..self.grid.cells() as u32).filter(|&at| row_count(at) > 0).collect();
@@ -174,8 +171,8 @@ impl<'a> Slots<'a> {
         for (state, call) in self.states.into_iter().zip(&self.aggregation.calls) {
             match state {
                 State::CountRows => arrays.push(counts(&used, row_count)),
-                State::Summary(statistic, index) => {
-                    arrays.extend(summary_state(call, statistic, &self.summaries[index], &used)?);
+                State::Tallied(shortcut, index) => {
+                    arrays.extend(self.tallies[index].state(call, shortcut, &used)?)
                 }
                 State::Accumulating(accumulating) => {
                     if let Some(groups) = &self.groups {
@@ -186,43 +183,4 @@ impl<'a> Slots<'a> {
         }
         batch(self.aggregation, arrays, used.len())
     }
-}
-
-/// What the call needs of which column, if the codes of this piece can give it.
-fn summarised<'a>(call: &Call, piece: &'a Piece) -> Option<(Statistic, &'a Arc<Coded>)> {
-    let Shortcut::Summary(statistic, position) = call.shortcut? else { return None };
-    let column = piece.coded(position)?;
-    let adds = matches!(statistic, Statistic::Sum | Statistic::Average);
-    (!adds || column.sums_on_codes()).then_some((statistic, column))
-}
-
-fn counts(cells: &[u32], count: impl Fn(u32) -> u64) -> ArrayRef {
-    Arc::new(Int64Array::from_iter_values(cells.iter().map(|&cell| count(cell) as i64)))
-}
-
-fn summary_state(
-    call: &Call,
-    statistic: Statistic,
-    summaries: &Summaries,
-    cells: &[u32],
-) -> Result<Vec<ArrayRef>> {
-    let sums = || summaries.sums(cells).ok_or_else(|| internal_datafusion_err!("no sum on codes"));
-    let nulls = || {
-        let valid = cells.iter().map(|&cell| summaries.count(cell) > 0);
-        summaries.column().has_nulls().then(|| NullBuffer::from_iter(valid))
-    };
-    Ok(match statistic {
-        Statistic::Count => vec![counts(cells, |cell| summaries.count(cell))],
-        Statistic::Min => vec![summaries.mins(cells)],
-        Statistic::Max => vec![summaries.maxes(cells)],
-        Statistic::Sum => exact_sum_state(call.function.field().data_type(), sums()?, nulls()),
-        Statistic::Average => {
-            let counts = cells.iter().map(|&cell| summaries.count(cell)).collect();
-            let sums = sums()?.into_iter().map(|sum| sum as f64).collect();
-            vec![
-                Arc::new(UInt64Array::new(counts, nulls())),
-                Arc::new(Float64Array::new(sums, nulls())),
-            ]
-        }
-    })
 }

@@ -6,8 +6,11 @@
 
 mod call;
 mod dense;
+mod operand;
 mod plan;
+mod shortcut;
 mod stream;
+mod tally;
 
 use std::fmt;
 use std::sync::Arc;

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::functions_aggregate::average::Avg;
-use datafusion::functions_aggregate::count::Count;
-use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use fulmar_functions::ExactSum;
 
+use super::shortcut::Shortcut;
 use crate::ScanExec;
-use crate::filter::{column_under, is_wider_integer, literal};
-use crate::formula::Formulas;
+use crate::filter::simplify;
+use crate::formula::{Formulas, renumber};
 
 #[derive(Debug)]
 pub(super) struct Aggregation {
@@ -34,27 +32,23 @@ pub(super) struct Call {
     pub(super) shortcut: Option<Shortcut>,
 }
 
-/// A way to answer a call without decoding its argument.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Shortcut {
-    CountRows,
-    /// Of the column at this position in the table.
-    Summary(Statistic, usize),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Statistic {
-    Count,
-    Sum,
-    Average,
-    Min,
-    Max,
-}
-
 impl Aggregation {
     pub(super) fn new(aggregate: &AggregateExec, scan: &ScanExec) -> Result<Self> {
         let (schema, projection) = (scan.schema(), &scan.spec().projection);
         let formulas = |exprs: &[_]| Formulas::new(exprs, &schema, |index| projection[index]);
+        let table = scan.spec().definition.schema();
+        let in_table = |expr: &PhysicalExprRef| {
+            simplify(&renumber(expr, |index| projection.get(index).copied()).ok()?, &table, &[])
+                .ok()
+        };
+        let shortcut = |function: &AggregateFunctionExpr, filter: Option<&PhysicalExprRef>| {
+            let [argument] = &function.expressions()[..] else { return None };
+            let filter = match filter {
+                Some(filter) => Some(in_table(filter)?),
+                None => None,
+            };
+            Shortcut::of(function, &in_table(argument)?, filter.as_ref(), &table)
+        };
         let calls = aggregate.aggr_expr().iter().zip(aggregate.filter_expr());
         let calls = calls.map(|(function, filter)| {
             Ok(Call {
@@ -64,7 +58,7 @@ impl Aggregation {
                     .as_ref()
                     .map(|one| formulas(std::slice::from_ref(one)))
                     .transpose()?,
-                shortcut: shortcut(function, &schema, projection).filter(|_| filter.is_none()),
+                shortcut: shortcut(function, filter.as_ref()),
             })
         });
         Ok(Self {
@@ -76,38 +70,10 @@ impl Aggregation {
     }
 
     pub(super) fn only_counts_rows(&self) -> bool {
-        !self.grouped && self.calls.iter().all(|call| call.shortcut == Some(Shortcut::CountRows))
+        !self.grouped
+            && self
+                .calls
+                .iter()
+                .all(|call| call.shortcut.as_ref().is_some_and(Shortcut::counts_all_rows))
     }
-}
-
-fn shortcut(
-    call: &AggregateFunctionExpr,
-    schema: &Schema,
-    projection: &[usize],
-) -> Option<Shortcut> {
-    let [argument] = &call.expressions()[..] else { return None };
-    let function = call.fun().inner();
-    let counts = function.downcast_ref::<Count>().is_some();
-    if call.is_distinct() {
-        return None;
-    }
-    if counts && literal(argument).is_some_and(|value| !value.is_null()) {
-        return Some(Shortcut::CountRows);
-    }
-    let (index, cast) = column_under(argument)?;
-    let of = schema.field(index).data_type();
-    let statistic = match cast {
-        None if counts => Statistic::Count,
-        // DataFusion's extremes of floats do not follow their total order.
-        None if function.downcast_ref::<Min>().is_some() && !of.is_floating() => Statistic::Min,
-        None if function.downcast_ref::<Max>().is_some() && !of.is_floating() => Statistic::Max,
-        _ if ExactSum::is(call.fun()) && cast.is_none_or(|to| is_wider_integer(of, to)) => {
-            Statistic::Sum
-        }
-        Some(DataType::Float64) if function.downcast_ref::<Avg>().is_some() && of.is_integer() => {
-            Statistic::Average
-        }
-        _ => return None,
-    };
-    Some(Shortcut::Summary(statistic, projection[index]))
 }

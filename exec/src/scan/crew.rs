@@ -13,12 +13,12 @@ use datafusion::common::Result;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use futures::channel::oneshot;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 
 use super::{Cursor, Run};
 
-/// About what it takes to wake another thread and hear back from it.
-const PATIENCE: Duration = Duration::from_micros(60);
+/// A few times what it takes to wake another thread and hear back from it.
+const WORTH_HELP: Duration = Duration::from_micros(300);
 
 /// How many batches each helper may be ahead of the reader.
 const BATCHES_AHEAD: usize = 8;
@@ -76,16 +76,30 @@ pub(super) fn work_through(
             drop(called.send(builder.build()));
         }
     });
-    let (started, eager) = (Instant::now(), run.crew.eager);
+    let (started, eager, mut taken) = (Instant::now(), run.crew.eager, 0);
+    let (took_all, unneeded) = oneshot::channel();
+    let mut took_all = Some(took_all);
     let own = std::iter::from_fn(move || {
         let task = queue.next();
+        // The tasks that are left are taken to be like those that are done.
+        let is_worth_it = |_: &mut _| {
+            eager
+                || taken > 0
+                    && started.elapsed() * (count - taken) as u32 > WORTH_HELP * taken as u32
+        };
         if task.is_none_or(|task| task + 1 == count) {
             call = None;
-        } else if let Some(call) = call.take_if(|_| eager || started.elapsed() > PATIENCE) {
+        } else if let Some(call) = call.take_if(is_worth_it) {
             call();
+        }
+        taken += usize::from(task.is_some());
+        if let Some(took_all) = took_all.take_if(|_| taken == count) {
+            let _ = took_all.send(());
         }
         task
     });
+    // Helpers that came too late for any task are not waited for.
+    let unneeded = unneeded.or_else(|_| std::future::pending::<Result<(), ()>>());
     let from_helpers = from_helpers.into_stream().flat_map(|called| stream::iter(called).flatten());
-    stream::select(work(run.cursors(partition, own)), from_helpers).boxed()
+    stream::select(work(run.cursors(partition, own)), from_helpers.take_until(unneeded)).boxed()
 }

@@ -123,8 +123,10 @@ impl Cursor {
             && dynamic.as_ref().is_none_or(|(bound, _)| *bound != generation)
         {
             let (_, tightened) = dynamic.insert((generation, Branch::bind(&filter, piece, run)));
+            let before = candidates.len();
             candidates.skip(tightened, run);
             candidates.look_up(tightened, run);
+            run.metrics.rows_skipped_by_dynamic_filters.add(before - candidates.len());
         }
         let Some(mut selection) = candidates.next() else {
             // The branches are spent, so this happens once.

@@ -1,0 +1,133 @@
+//! Recognises the calls that can be answered without decoding their arguments.
+
+use arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::functions_aggregate::average::Avg;
+use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Column};
+use fulmar_functions::ExactSum;
+
+use super::operand::Operand;
+use crate::filter::{Connective, Filter, Tree, column_under, is_wider_integer, literal, parse};
+
+#[derive(Debug)]
+pub(super) struct Shortcut {
+    pub(super) statistic: Statistic,
+    pub(super) subject: Subject,
+    /// Only the rows that pass count: from `FILTER`, or from a `CASE` round the argument.
+    pub(super) condition: Option<Filter>,
+    /// Whether the other rows add zero, so that a sum of none is not null.
+    pub(super) else_zero: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Statistic {
+    Count,
+    Sum,
+    Average,
+    Min,
+    Max,
+}
+
+#[derive(Debug)]
+pub(super) enum Subject {
+    /// As in `count(*)`.
+    Rows,
+    /// By position in the table.
+    Column(usize),
+    /// A column that is added up as doubles.
+    Floats(usize),
+    Computed(Operand),
+}
+
+impl Shortcut {
+    /// The expressions refer to `schema`, which is the table's.
+    pub(super) fn of(
+        call: &AggregateFunctionExpr,
+        mut argument: &PhysicalExprRef,
+        filter: Option<&PhysicalExprRef>,
+        schema: &Schema,
+    ) -> Option<Self> {
+        let statistic = statistic(call)?;
+        let mut conditions = Vec::from_iter(filter);
+        let mut else_zero = false;
+        if let Some(case) = argument.downcast_ref::<CaseExpr>()
+            && let ([(when, then)], None) = (case.when_then_expr(), case.expr())
+            && let Some(otherwise) = case.else_expr().map_or(Some(&ScalarValue::Null), literal)
+        {
+            let is_zero =
+                ScalarValue::new_zero(&otherwise.data_type()).is_ok_and(|zero| zero == *otherwise);
+            let always_adds = is_zero && statistic == Statistic::Sum && filter.is_none();
+            if otherwise.is_null() || always_adds {
+                (argument, else_zero) = (then, always_adds);
+                // A planner's guard repeats the filter.
+                conditions.extend(Some(when).filter(|&when| filter != Some(when)));
+            }
+        }
+        let conditions: Vec<_> =
+            conditions.into_iter().map(|one| parse(one, schema).ok()).collect::<Option<_>>()?;
+        let condition = (!conditions.is_empty()).then(|| Tree::join(Connective::And, conditions));
+        Some(Self {
+            statistic,
+            subject: subject(statistic, argument, schema)?,
+            condition,
+            else_zero,
+        })
+    }
+
+    pub(super) fn counts_all_rows(&self) -> bool {
+        matches!(self, Self { subject: Subject::Rows, condition: None, .. })
+    }
+}
+
+fn statistic(call: &AggregateFunctionExpr) -> Option<Statistic> {
+    let function = call.fun().inner();
+    let statistic = (function.downcast_ref::<Count>().map(|_| Statistic::Count))
+        .or(function.downcast_ref::<Avg>().map(|_| Statistic::Average))
+        .or(function.downcast_ref::<Min>().map(|_| Statistic::Min))
+        .or(function.downcast_ref::<Max>().map(|_| Statistic::Max))
+        .or(ExactSum::is(call.fun()).then_some(Statistic::Sum));
+    statistic.filter(|_| !call.is_distinct())
+}
+
+fn subject(statistic: Statistic, argument: &PhysicalExprRef, schema: &Schema) -> Option<Subject> {
+    let given = argument.data_type(schema).ok()?;
+    let bare = argument.downcast_ref::<Column>().map(Column::index);
+    match statistic {
+        Statistic::Count if literal(argument).is_some_and(|value| !value.is_null()) => {
+            Some(Subject::Rows)
+        }
+        Statistic::Count => bare.map(Subject::Column),
+        // DataFusion's extremes of floats do not follow their total order.
+        Statistic::Min | Statistic::Max => {
+            bare.filter(|_| !given.is_floating()).map(Subject::Column)
+        }
+        Statistic::Sum | Statistic::Average => {
+            let under = column_under(argument)
+                .map(|(position, _)| (position, schema.field(position).data_type()));
+            let exact = match (statistic, under) {
+                (_, Some((position, of))) if of.is_floating() && given == DataType::Float64 => {
+                    return Some(Subject::Floats(position));
+                }
+                (Statistic::Sum, _) => argument,
+                _ => argument.downcast_ref::<CastExpr>().map(CastExpr::expr).filter(|inner| {
+                    given == DataType::Float64
+                        && inner.data_type(schema).is_ok_and(|of| of.is_integer())
+                })?,
+            };
+            match column_under(exact) {
+                Some((position, cast))
+                    if cast.is_none_or(|to| {
+                        is_wider_integer(schema.field(position).data_type(), to)
+                    }) =>
+                {
+                    Some(Subject::Column(position))
+                }
+                _ => Operand::of(exact, schema).map(Subject::Computed),
+            }
+        }
+    }
+}
