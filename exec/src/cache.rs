@@ -8,14 +8,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use arrow::array::ArrayRef;
 use datafusion::common::{Result, internal_datafusion_err};
-use fulmar_catalog::{ColumnId, FileId};
-use fulmar_columns::{Column, Encoding};
+use fulmar_catalog::{ColumnId, FileId, TableId};
+use fulmar_columns::{BLOCK_ROWS, Column, Encoding};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
 /// How many columns are remembered as having been read once.
 const READ_ONCE_MAX: usize = 1 << 18;
+
+const TYPICAL_BYTES_PER_ROW: u64 = 4;
 
 /// What an entry costs beside its column.
 const ENTRY_BYTES: u64 = 160;
@@ -81,6 +84,8 @@ pub struct ColumnCache {
     entries: Cache<(ColumnKey, Item), Entry, ByBytes>,
     /// By which scan each was last read, since one scan may read a part in several slices.
     read_once: Cache<ColumnKey, RunId>,
+    /// The bytes per row of the part of each column that was last encoded.
+    widths: Cache<(TableId, ColumnId), u64>,
     encoding: Encoding,
     hits: AtomicU64,
     misses: AtomicU64,
@@ -118,6 +123,7 @@ impl ColumnCache {
         Self {
             entries: Cache::with_options(options, ByBytes, hasher, lifecycle),
             read_once: Cache::new(READ_ONCE_MAX),
+            widths: Cache::new(READ_ONCE_MAX),
             encoding,
             hits: AtomicU64::new(0),
             misses: AtomicU64::new(0),
@@ -134,8 +140,18 @@ impl ColumnCache {
         }
     }
 
-    pub(crate) fn encoding(&self) -> Encoding {
-        self.encoding
+    /// Encodes part of a column, and notes how large that came out.
+    pub(crate) fn encode(&self, table: TableId, id: ColumnId, values: &ArrayRef) -> Column {
+        let column = Column::encode(values, self.encoding);
+        if column.rows() >= BLOCK_ROWS {
+            self.widths.insert((table, id), column.memory_bytes().div_ceil(column.rows()) as u64);
+        }
+        column
+    }
+
+    /// About how much more of this column will take.
+    pub(crate) fn bytes_per_row(&self, table: TableId, id: ColumnId) -> u64 {
+        self.widths.get(&(table, id)).unwrap_or(TYPICAL_BYTES_PER_ROW)
     }
 
     pub(crate) fn get<T: Weigh>(&self, key: ColumnKey, item: Item) -> Option<Arc<T>> {

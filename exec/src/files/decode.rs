@@ -90,7 +90,19 @@ impl Decoder {
             types.push((field, decoded_type(&self.footer, field, &column)));
         }
         let mask = self.mask(&assembly);
-        let batches = self.batches(mask, types, filter)?.map(move |batch| {
+        // A batch that spanned row groups would have its dictionaries spelled out and made anew.
+        let is_keyed = types.iter().any(|(_, of)| matches!(of, DataType::Dictionary(..)));
+        let selections =
+            if is_keyed { self.selection.by_row_group() } else { vec![self.selection.clone()] };
+        let batches = stream::iter(selections).map(move |selection| {
+            let (object, footer) = (self.object.clone(), self.footer.clone());
+            Self { object, footer, selection, ..self }.batches(
+                mask.clone(),
+                types.clone(),
+                filter.clone(),
+            )
+        });
+        let batches = batches.try_flatten().map(move |batch| {
             batch.and_then(|batch| assembly.assemble(batch.columns(), batch.num_rows()))
         });
         Ok(batches.boxed())

@@ -73,7 +73,7 @@ impl Footer {
         self.arrow.metadata()
     }
 
-    /// Whether every value of a field is a key into a small dictionary.
+    /// Whether every value of a field is a key into a dictionary that is small beside its rows.
     pub(super) fn has_small_dictionaries(&self, field: usize) -> bool {
         /// As stored. That is about two thousand short strings.
         const BYTES_MAX: i64 = 24 << 10;
@@ -86,7 +86,9 @@ impl Footer {
                     .dictionary_page_offset()
                     .is_some_and(|start| chunk.data_page_offset() - start <= BYTES_MAX)
         };
+        const GROUP_ROWS_MIN: u64 = 2048;
         field < self.fields().len()
+            && self.rows() >= GROUP_ROWS_MIN * self.metadata().num_row_groups() as u64
             && self
                 .metadata()
                 .row_groups()

@@ -134,6 +134,10 @@ impl Selection {
         self.groups.iter().flat_map(|rows| &rows.spans).map(|span| span.end - span.start).sum()
     }
 
+    pub(super) fn by_row_group(&self) -> Vec<Self> {
+        self.groups.iter().map(|rows| Self { groups: vec![rows.clone()] }).collect()
+    }
+
     pub(super) fn row_groups(&self) -> Vec<usize> {
         self.groups.iter().map(|rows| rows.group).collect()
     }

@@ -1,12 +1,13 @@
 //! Reads from Parquet what is not in memory.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnDefinition, DataFile};
-use fulmar_columns::{BLOCK_ROWS, Column, Encoding, Selection};
+use fulmar_columns::{Column, Encoding, Selection};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
@@ -29,8 +30,7 @@ impl Run {
         column: &ColumnDefinition,
     ) -> Result<ArrayRef> {
         let wanted = Box::pin(self.storage.files.cheapest_form(file, column)).await;
-        // A batch that spans row groups loses its dictionary, so such batches are kept few.
-        let batch_rows = if wanted == *column { part.end - part.start } else { BLOCK_ROWS as u64 };
+        let batch_rows = part.end - part.start;
         let request = ReadRequest {
             rows: part.clone(),
             ..ReadRequest::all(file, vec![wanted], batch_rows as usize)
@@ -90,7 +90,8 @@ impl Run {
 
         // The reader filters first if that spares it decoding other columns for the rows that fail.
         let tested: Vec<_> = filter.positions().sorted_unstable().dedup().collect();
-        let (early, late) = match !tested.is_empty() && tested.len() < needed.len() {
+        let spares = !tested.is_empty() && tested.len() < needed.len();
+        let (early, late) = match spares && self.early_filters.pays() {
             true => (
                 {
                     let columns = self.cheapest_forms(file, &tested).await;
@@ -156,6 +157,27 @@ impl Notice {
     }
 }
 
+/// How filtering in the reader has gone in one scan.
+#[derive(Debug, Default)]
+pub(super) struct EarlyFilters {
+    rows_seen: AtomicUsize,
+    rows_kept: AtomicUsize,
+}
+
+impl EarlyFilters {
+    /// Skipping rows in a page costs more than decoding them, unless nearly all are skipped.
+    const SEEN_PER_KEPT_MIN: usize = 32;
+
+    fn pays(&self) -> bool {
+        self.rows_kept.load(Relaxed) * Self::SEEN_PER_KEPT_MIN <= self.rows_seen.load(Relaxed)
+    }
+
+    fn note(&self, seen: usize, kept: usize) {
+        self.rows_seen.fetch_add(seen, Relaxed);
+        self.rows_kept.fetch_add(kept, Relaxed);
+    }
+}
+
 /// The filter, as the Parquet reader applies it.
 struct EarlyFilter {
     notice: Arc<Notice>,
@@ -175,6 +197,7 @@ impl RowTest for EarlyFilter {
             (&self.notice.run, self.notice.run.piece(&self.positions, batch, &self.filter)?);
         let mut selection = Selection::of(std::slice::from_ref(&piece.rows));
         Branch::bind(&self.filter, &piece, run).keep(&piece, &mut selection, run)?;
+        run.early_filters.note(batch.num_rows(), selection.count());
         Ok(selection.into_mask(batch.num_rows()))
     }
 }

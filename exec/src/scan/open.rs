@@ -26,9 +26,6 @@ const OPEN_AHEAD: usize = 4;
 /// An array's offsets reach only 2 GB, and a column of a part is encoded or indexed all at once.
 const HELD_PART_BYTES_MAX: u64 = 1 << 30;
 
-/// A typical size of an encoded value, for judging whether columns will fit.
-const ENCODED_VALUE_BYTES: u64 = 4;
-
 pub(super) type Pieces = BoxStream<'static, Result<Piece>>;
 
 impl Run {
@@ -183,8 +180,11 @@ impl Run {
                 can_hold(file, part, column)
                     && cache.was_read_by_another(&key(file, part, column), self.id)
             };
-            let bytes = (part.end - part.start) * missing().count() as u64 * ENCODED_VALUE_BYTES;
-            let scan_bytes = self.file_rows * held.len() as u64 * ENCODED_VALUE_BYTES;
+            let row_bytes =
+                |column: &ColumnDefinition| cache.bytes_per_row(self.spec.table, column.id);
+            let bytes = (part.end - part.start) * missing().map(row_bytes).sum::<u64>();
+            let scan_bytes =
+                self.file_rows * held.iter().map(|(one, _)| row_bytes(one)).sum::<u64>();
             if !missing().all(deserves) || !cache.has_room(bytes, scan_bytes) {
                 return Ok(None);
             }
@@ -195,7 +195,8 @@ impl Run {
                 Some(held) => held,
                 None => {
                     let read = self.read_whole(file, part, column);
-                    let encode = async { Ok(Column::encode(&read.await?, cache.encoding())) };
+                    let encode =
+                        async { Ok(cache.encode(self.spec.table, column.id, &read.await?)) };
                     Box::pin(cache.load(key(file, part, column), Item::Column, encode)).await?
                 }
             });

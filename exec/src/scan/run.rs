@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 
 use datafusion::common::{Result, exec_datafusion_err};
 
+use super::cold::EarlyFilters;
 use super::metrics::ScanMetrics;
 use super::tasks::{self, Task};
 use super::{Crew, ScanExec, ScanSpec, Shard};
@@ -29,6 +30,7 @@ pub(crate) struct Run {
     pub(super) file_rows: u64,
     /// How many more chunks it may index.
     pub(super) cracks_left: AtomicU64,
+    pub(super) early_filters: EarlyFilters,
     pub(crate) metrics: ScanMetrics,
 }
 
@@ -59,6 +61,7 @@ impl Run {
         let tasks = tasks::divide(segments.collect(), spec.partitions, scan.crew.helpers);
         Ok(Self {
             id: RunId::next(),
+            early_filters: EarlyFilters::default(),
             crew: scan.crew.clone(),
             storage: scan.storage.clone(),
             dynamic: scan.dynamic.clone().map(|expr| DynamicFilter::new(expr, schema)),
