@@ -73,6 +73,22 @@ impl FileReader {
         read.await.map_err(|failure| failure.naming(path, false))
     }
 
+    /// Has the operating system fetch, in the background, what lies round an offset of a file within
+    /// the database. It costs the process no memory.
+    pub fn expect_reads_near(&self, path: &str, offset: u64) {
+        #[cfg(target_os = "linux")]
+        if let Some(Address::Local(root)) = &self.root
+            && let Ok(file) = File::open(root.join(path))
+        {
+            const STRETCH_BYTES: u64 = 1 << 20;
+            let (start, advice) = (offset - offset % STRETCH_BYTES, rustix::fs::Advice::WillNeed);
+            // It is only advice.
+            let _ = rustix::fs::fadvise(file, start, STRETCH_BYTES.try_into().ok(), advice);
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = (path, offset);
+    }
+
     /// The clients through which it reaches registered files.
     pub fn stores(&self) -> &ObjectStores {
         &self.stores

@@ -7,6 +7,7 @@
 mod stored;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
@@ -21,6 +22,9 @@ use crate::ColumnCache;
 use crate::cache::{ColumnKey, Item, Weigh};
 use crate::files::FileReader;
 use crate::filter::{Connective, Membership};
+
+/// A read that takes longer than this has probably waited for the disk.
+const FROM_MEMORY_MAX: Duration = Duration::from_micros(50);
 
 /// Where an index's bytes are.
 enum Index<'a> {
@@ -64,12 +68,17 @@ impl Index<'_> {
         root: &Directory,
         key: Option<&Value>,
     ) -> Result<Arc<RoaringBitmap>, Damaged> {
-        match self.locate(root, key).await? {
-            Some(list) => {
-                self.part(list.offset, list.length.into(), |bytes| list.posting_list(bytes)).await
-            }
-            None => Ok(Arc::default()),
+        let Some(list) = self.locate(root, key).await? else { return Ok(Arc::default()) };
+        let started = Instant::now();
+        let rows =
+            self.part(list.offset, list.length.into(), |bytes| list.posting_list(bytes)).await?;
+        // Neighbouring elements, such as the other arms of an experiment, tend to be asked for next.
+        if let Self::Stored { files, key, .. } = self
+            && started.elapsed() > FROM_MEMORY_MAX
+        {
+            files.expect_reads_near(&index_path(key.file, key.column, key.first_row), list.offset);
         }
+        Ok(rows)
     }
 
     async fn root(&self) -> Result<Arc<Directory>, Damaged> {
