@@ -1,6 +1,7 @@
 //! Reads tables: segments, the column cache, pruning, and the scan node.
 
 mod aggregate;
+mod batch;
 mod cache;
 pub mod files;
 mod filter;

@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{RecordBatch, new_null_array};
 use arrow::error::ArrowError;
 use bytes::Bytes;
 use fulmar_catalog::{ColumnDefinition, ColumnId, Definition};
 use fulmar_columns::{Column, Encoding, inverted};
+
+use crate::batch::batch_of;
 
 /// Fewer rows are quicker to test than to look up.
 const INDEXED_ROWS_MIN: usize = 2048;
@@ -58,7 +60,6 @@ impl MemorySegment {
     /// All the rows, in `definition`'s schema.
     pub fn decode(&self, definition: &Definition) -> Result<RecordBatch, ArrowError> {
         let arrays = definition.columns.iter().map(|wanted| self.column(wanted).decode());
-        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
-        RecordBatch::try_new_with_options(definition.schema(), arrays.collect(), &options)
+        batch_of(definition.schema(), arrays.collect(), self.rows)
     }
 }

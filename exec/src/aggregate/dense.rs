@@ -12,6 +12,7 @@ use super::call::{Accumulating, Groups};
 use super::plan::{Aggregation, Call};
 use super::shortcut::Shortcut;
 use super::tally::{Tally, counts};
+use crate::batch::batch_of;
 use crate::scan::{Cursor, WINDOW_ROWS};
 
 /// This many slots cost next to nothing to clear and to look through.
@@ -31,7 +32,11 @@ pub(super) fn aggregate(
         let count = cursor.count()?;
         cursor.run.metrics.rows_aggregated.add(count);
         let count: ArrayRef = Arc::new(Int64Array::from(vec![count as i64]));
-        return batch(aggregation, vec![count; aggregation.calls.len()], 1).map(Some);
+        return Ok(Some(batch_of(
+            aggregation.schema.clone(),
+            vec![count; aggregation.calls.len()],
+            1,
+        )?));
     }
     let rows = cursor.estimate_rows()?;
     if rows == 0 {
@@ -52,11 +57,6 @@ pub(super) fn aggregate(
         slots.update(cursor, &rows)?;
     }
     slots.finish().map(Some)
-}
-
-fn batch(aggregation: &Aggregation, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(aggregation.schema.clone(), arrays, &options)?)
 }
 
 struct Slots<'a> {
@@ -181,6 +181,6 @@ impl<'a> Slots<'a> {
                 }
             }
         }
-        batch(self.aggregation, arrays, used.len())
+        Ok(batch_of(self.aggregation.schema.clone(), arrays, used.len())?)
     }
 }

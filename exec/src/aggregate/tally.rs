@@ -56,7 +56,8 @@ impl Tally {
                 if let Some(known) =
                     tallies.iter().position(|one| position.is_some() && one.position == position)
                 {
-                    return Some(tallies[known].serve(shortcut, known));
+                    tallies[known].track(shortcut.statistic);
+                    return Some(known);
                 }
                 Gathered::Exact(Summaries::new(column.clone(), groups))
             }
@@ -71,18 +72,18 @@ impl Tally {
         }
         let condition =
             shortcut.condition.as_ref().map(|one| Branch::bind(one, piece, &cursor.run));
-        tallies.push(Self { gathered, condition, position });
-        let index = tallies.len() - 1;
-        Some(tallies[index].serve(shortcut, index))
+        let mut tally = Self { gathered, condition, position };
+        tally.track(shortcut.statistic);
+        tallies.push(tally);
+        Some(tallies.len() - 1)
     }
 
-    fn serve(&mut self, shortcut: &Shortcut, index: usize) -> usize {
+    fn track(&mut self, statistic: Statistic) {
         if let (Gathered::Exact(summaries), Statistic::Min | Statistic::Max) =
-            (&mut self.gathered, shortcut.statistic)
+            (&mut self.gathered, statistic)
         {
             summaries.track_extremes();
         }
-        index
     }
 
     /// Whether its counts are those of all the rows.

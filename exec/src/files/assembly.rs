@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile};
@@ -13,6 +13,7 @@ use itertools::Itertools;
 use super::convert::{convert, folder_value};
 use super::decode::Decoded;
 use super::object::Failure;
+use crate::batch::batch_of;
 
 /// Where each column of a batch comes from.
 pub(super) struct Assembly {
@@ -83,9 +84,7 @@ impl Assembly {
             }
             Ok(with_one_nan(array))
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns.try_collect()?, &options)
-            .map_err(Failure::other)
+        batch_of(self.schema.clone(), columns.try_collect()?, rows).map_err(Failure::other)
     }
 }
 

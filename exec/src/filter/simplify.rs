@@ -4,7 +4,7 @@
 use std::cmp::Ordering;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
@@ -16,6 +16,7 @@ use fulmar_columns::{Value, ValueSet};
 use fulmar_functions::{as_written, keeps_instant};
 
 use super::literal;
+use crate::batch::batch_of;
 use crate::files;
 
 /// Fails if a part that depends on no row fails. Columns beyond `schema` stand for `parameters`.
@@ -52,9 +53,7 @@ fn is_foldable(node: &PhysicalExprRef) -> bool {
 
 fn fold(node: &PhysicalExprRef) -> Result<ScalarValue> {
     static ONE_ROW: LazyLock<RecordBatch> = LazyLock::new(|| {
-        let options = RecordBatchOptions::new().with_row_count(Some(1));
-        RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options)
-            .expect("a batch may have no columns")
+        batch_of(Arc::new(Schema::empty()), Vec::new(), 1).expect("a batch may have no columns")
     });
     ScalarValue::try_from_array(&node.evaluate(&ONE_ROW)?.into_array(1)?, 0)
 }

@@ -8,7 +8,7 @@ mod table;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -19,6 +19,7 @@ use fulmar_columns::{Axis, Grid, Rows, ValueSet};
 
 use self::granule::Granule;
 pub(crate) use self::table::Tabulator;
+use crate::batch::batch_of;
 use crate::piece::Piece;
 
 /// Expressions that are evaluated together.
@@ -116,8 +117,7 @@ impl Formulas {
     }
 
     fn evaluate(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<Vec<ArrayRef>> {
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?;
+        let batch = batch_of(self.schema.clone(), arrays, rows)?;
         self.exprs.iter().map(|expr| expr.evaluate(&batch)?.into_array_of_size(rows)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use fulmar_columns::{Rows, Selection, compact};
@@ -11,6 +11,7 @@ use roaring::RoaringBitmap;
 
 use super::Run;
 use super::candidates::Candidates;
+use crate::batch::batch_of;
 use crate::filter::{Branch, DynamicFilter, Filter, Generation};
 use crate::piece::Piece;
 
@@ -111,8 +112,7 @@ impl Cursor {
             let array = self.piece.take(position, &rows);
             if rows.len() <= COMPACTED_ROWS_MAX { compact(array) } else { array }
         });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        Ok(Some(RecordBatch::try_new_with_options(schema.clone(), arrays.collect(), &options)?))
+        Ok(Some(batch_of(schema.clone(), arrays.collect(), rows.len())?))
     }
 
     fn next_selection(&mut self) -> Result<Option<Selection>> {
