@@ -5,12 +5,10 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use fulmar_exec::files::Address;
 use fulmar_provider::{SqlPlanner, Tables};
 use fulmar_realtime::StoreError;
 
 use crate::database::Shared;
-use crate::plan_cache::PlanCache;
 use crate::planning::plan_constant;
 use crate::stack::poll_with_room;
 use crate::system::SystemSchema;
@@ -18,7 +16,7 @@ use crate::{Database, Result};
 
 pub(crate) const CATALOG: &str = "fulmar";
 pub(crate) const PUBLIC: &str = "public";
-const SYSTEM: &str = "system";
+pub(crate) const SYSTEM: &str = "system";
 
 #[derive(Debug)]
 pub(crate) struct Catalog {
@@ -29,17 +27,8 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(
-        tables: &Tables,
-        address: &Address,
-        plans: &Arc<PlanCache>,
-        owner: Option<Database>,
-    ) -> Arc<Self> {
-        let system = Arc::new(SystemSchema {
-            tables: tables.clone(),
-            address: address.clone(),
-            plans: plans.clone(),
-        });
+    pub fn new(tables: &Tables, shared: Weak<Shared>, owner: Option<Database>) -> Arc<Self> {
+        let system = Arc::new(SystemSchema(StoredSql(shared)));
         Arc::new(Self { public: tables.schema_provider(), system, _owner: owner })
     }
 }
@@ -63,7 +52,7 @@ impl CatalogProvider for Catalog {
 pub(crate) struct StoredSql(pub Weak<Shared>);
 
 impl StoredSql {
-    fn database(&self) -> Result<Database> {
+    pub fn database(&self) -> Result<Database> {
         Ok(Database(self.0.upgrade().ok_or(StoreError::Closed)?))
     }
 }

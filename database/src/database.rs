@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProviderList, TableProvider};
@@ -14,13 +15,16 @@ use fulmar_provider::{Batches, Matching, Tables};
 use fulmar_realtime::Store;
 use futures::{StreamExt, stream};
 
+use crate::activity::Activity;
+use crate::admission::{self, Admission};
 use crate::catalog::{CATALOG, Catalog, StoredSql};
 use crate::plan_cache::PlanCache;
 use crate::planning::Planner;
-use crate::settings::{self, Context};
+use crate::session::{Conduct, Descriptions};
+use crate::settings::{self, Context, Contexts};
 use crate::stack::poll_with_room;
 use crate::upkeep::Upkeep;
-use crate::{Error, LoadOptions, Options, Result, Session};
+use crate::{Client, Error, LoadOptions, Options, Result, Session, Statistics};
 
 /// A future that is boxed by a function that is never inlined. An `async fn` is compiled anew in each
 /// crate that awaits it, and these would add minutes to every program's build.
@@ -39,6 +43,11 @@ pub(crate) struct Shared {
     pub plans: Arc<PlanCache>,
     /// What a new session starts with.
     pub context: Arc<Context>,
+    pub conduct: Conduct,
+    pub contexts: Contexts,
+    pub descriptions: Descriptions,
+    pub activity: Arc<Activity>,
+    pub admission: Admission,
 }
 
 impl Database {
@@ -62,8 +71,11 @@ impl Database {
         let share = options.memory_limit_bytes as usize / 8 / config.execution.target_partitions;
         let reserve = &mut config.execution.sort_spill_reservation_bytes;
         *reserve = share.min(*reserve);
+        let mut conduct = Conduct::default();
         for (name, value) in &options.settings {
-            settings::set(&mut config, name, value)?;
+            if !conduct.change(name, Some(value), &Conduct::default())? {
+                settings::set(&mut config, name, value)?;
+            }
         }
         let memory = Arc::new(FairSpillPool::new(options.memory_limit_bytes as usize));
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(memory).build_arc()?;
@@ -89,18 +101,54 @@ impl Database {
                 planner: Arc::new(StoredSql(shared.clone())),
                 write_options: options.write.clone(),
             };
-            let plans = Arc::new(PlanCache::new());
             let builder = SessionStateBuilder::new_with_default_features()
                 .with_config(config.into())
                 .with_runtime_env(runtime);
-            let state = install(builder, Catalog::new(&tables, &address, &plans, None)).build();
-            Shared { address, options, tables, upkeep, plans, context: Context::new(state) }
+            let catalog = Catalog::new(&tables, shared.clone(), None);
+            let context = Context::new(install(builder, catalog).build());
+            let activity = Activity::new(options.admission.slow_query);
+            Shared {
+                contexts: Contexts::new(context.clone()),
+                descriptions: Descriptions::new(),
+                admission: Admission::new(&options.admission, &activity),
+                plans: Arc::new(PlanCache::new()),
+                address,
+                options,
+                tables,
+                upkeep,
+                context,
+                conduct,
+                activity,
+            }
         })))
     }
 
     /// A new session, with its own settings. It costs next to nothing.
     pub fn session(&self) -> Session {
-        Session::new(self.clone())
+        Session::new(self.clone(), None)
+    }
+
+    /// A session for a server's client, which is subject to its user's rights and to admission.
+    pub fn session_for(&self, client: Client) -> Session {
+        // From now on, upkeep gives way too. A failure is reported to the first long statement.
+        let _ = admission::low();
+        Session::new(self.clone(), Some(client))
+    }
+
+    /// Takes the right to write now, and not at the first write.
+    #[inline(never)]
+    pub fn become_writer(&self) -> Call<'_, ()> {
+        Box::pin(async move { Ok(self.0.tables.store.become_leader().await?) })
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        Statistics::of(&self.0)
+    }
+
+    /// Refuses clients' new statements, but for such as `COMMIT`. Waits up to `grace` for those
+    /// that are running, and then cancels them.
+    pub async fn drain(&self, grace: Duration) {
+        self.0.activity.drain(grace).await;
     }
 
     /// Adds rows, all or none, matching columns by name. Returns their number once durable.
@@ -153,7 +201,7 @@ impl Database {
     /// The schemas `public`, with every table and view, and `system`, to register in another
     /// DataFusion context.
     pub fn catalog(&self) -> Arc<dyn CatalogProvider> {
-        Catalog::new(&self.0.tables, &self.0.address, &self.0.plans, Some(self.clone()))
+        Catalog::new(&self.0.tables, Arc::downgrade(&self.0), Some(self.clone()))
     }
 
     /// Adds the catalog `fulmar`, the planner rules, the functions and the `fulmar.*` settings to

@@ -2,8 +2,11 @@
 
 use std::any::Any;
 use std::error::Error as StdError;
+use std::fmt::Display;
+use std::time::Duration;
 
 use arrow::error::ArrowError;
+use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use fulmar_catalog::CatalogError;
@@ -19,6 +22,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
+    cause: Cause,
+    retry_after: Option<Duration>,
     message: String,
 }
 
@@ -34,6 +39,8 @@ pub enum ErrorKind {
     Exhausted,
     /// Try again. Nothing was changed.
     Unavailable,
+    /// It was stopped, on request or at its time-out. Nothing was changed.
+    Cancelled,
     /// Another process is the writer: close it, or write through it.
     Locked,
     /// The write may or may not have been saved: look before repeating it.
@@ -46,9 +53,56 @@ pub enum ErrorKind {
     Internal,
 }
 
+/// What exactly went wrong, where a protocol has a code for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    Other,
+    Syntax,
+    NoSuchTable,
+    NoSuchColumn,
+    NoSuchFunction,
+    NoSuchSetting,
+    AlreadyExists,
+    DivisionByZero,
+    OutOfRange,
+    /// A value that does not convert to the type that is needed.
+    BadValue,
+    NotNull,
+    /// Past a stated limit.
+    TooLarge,
+    OutOfMemory,
+    Conflict,
+    RateLimited,
+    Overloaded,
+    ShuttingDown,
+    TimedOut,
+}
+
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, cause: Cause::Other, retry_after: None, message: message.into() }
+    }
+
+    #[must_use]
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    #[must_use]
+    pub fn retry_in(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
+    /// The same error, said to be in `place`.
+    pub(crate) fn within(self, place: impl Display) -> Self {
+        Self { message: format!("in {place}: {}", self.message), ..self }
+    }
+
+    /// A copy with no more than the start of the message.
+    pub(crate) fn abridged(&self, bytes_max: usize) -> Self {
+        let message = self.message[..self.message.floor_char_boundary(bytes_max)].to_owned();
+        Self { message, ..*self }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -56,7 +110,7 @@ impl Error {
     }
 
     /// Says that `feature` is not supported, and what to do instead.
-    pub(crate) fn unsupported(feature: impl std::fmt::Display, remedy: &str) -> Self {
+    pub(crate) fn unsupported(feature: impl Display, remedy: &str) -> Self {
         Self::new(ErrorKind::Unsupported, format!("{feature} is not supported; {remedy}"))
     }
 
@@ -69,6 +123,15 @@ impl Error {
 
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// For a refusal under load: when it is worth trying again.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
     }
 
     /// Finds our own errors inside the wrappers in which they cross DataFusion and Arrow.
@@ -89,49 +152,67 @@ impl Error {
     }
 
     fn of_datafusion(error: &DataFusionError) -> Self {
-        use DataFusionError as Cause;
+        use DataFusionError as Fault;
         let kind = match error {
-            Cause::External(inner) => return Self::of(inner.as_ref()),
-            Cause::ArrowError(inner, _) => return Self::of_arrow(inner),
-            Cause::Shared(inner) => return Self::of_datafusion(inner),
+            Fault::External(inner) => return Self::of(inner.as_ref()),
+            Fault::ArrowError(inner, _) => return Self::of_arrow(inner),
+            Fault::Shared(inner) => return Self::of_datafusion(inner),
             // The contexts name optimizer rules, which mean nothing to a user.
-            Cause::Context(_, inner) | Cause::Diagnostic(_, inner) => {
+            Fault::Context(_, inner) | Fault::Diagnostic(_, inner) => {
                 return Self::of_datafusion(inner);
             }
-            Cause::Collection(errors) if !errors.is_empty() => {
+            Fault::Collection(errors) if !errors.is_empty() => {
                 return Self::of_datafusion(&errors[0]);
             }
-            Cause::SQL(inner, _) => return inner.as_ref().clone().into(),
-            Cause::ResourcesExhausted(cause) => {
+            Fault::SQL(inner, _) => return inner.as_ref().clone().into(),
+            Fault::ResourcesExhausted(cause) => {
                 let remedy = "raise `fulmar.memory_limit`, or ask for less at once";
                 return Self::new(
                     ErrorKind::Exhausted,
                     format!("out of memory; {remedy}. {cause}"),
-                );
+                )
+                .because(Cause::OutOfMemory);
             }
-            Cause::NotImplemented(what) => {
+            Fault::NotImplemented(what) => {
                 return Self::new(ErrorKind::Unsupported, format!("not supported: {what}"));
             }
-            Cause::Internal(_) | Cause::ExecutionJoin(_) => ErrorKind::Internal,
-            Cause::ObjectStore(inner) => match inner.as_ref() {
+            Fault::Internal(_) | Fault::ExecutionJoin(_) => ErrorKind::Internal,
+            Fault::ObjectStore(inner) => match inner.as_ref() {
                 object_store::Error::Generic { .. } => ErrorKind::Unavailable,
                 _ => ErrorKind::Invalid,
             },
-            Cause::ParquetError(_) => ErrorKind::Damaged,
+            Fault::ParquetError(_) => ErrorKind::Damaged,
             _ => ErrorKind::Invalid,
         };
-        Self::new(kind, error.message())
+        let cause = match error {
+            Fault::SchemaError(inner, _)
+                if matches!(**inner, SchemaError::FieldNotFound { .. }) =>
+            {
+                Cause::NoSuchColumn
+            }
+            Fault::Plan(message) if message.starts_with("Invalid function") => {
+                Cause::NoSuchFunction
+            }
+            _ => Cause::Other,
+        };
+        Self::new(kind, error.message()).because(cause)
     }
 
     fn of_arrow(error: &ArrowError) -> Self {
         match error {
             ArrowError::ExternalError(inner) => Self::of(inner.as_ref()),
-            ArrowError::CastError(message)
-            | ArrowError::ParseError(message)
-            | ArrowError::ComputeError(message)
-            | ArrowError::InvalidArgumentError(message) => Self::invalid(message),
+            ArrowError::CastError(message) | ArrowError::ParseError(message) => {
+                Self::invalid(message).because(Cause::BadValue)
+            }
+            ArrowError::ComputeError(message) | ArrowError::InvalidArgumentError(message) => {
+                Self::invalid(message)
+            }
+            ArrowError::ArithmeticOverflow(_) => {
+                Self::invalid(error.to_string()).because(Cause::OutOfRange)
+            }
             ArrowError::DivideByZero => {
                 Self::invalid("division by zero; nullif(divisor, 0) gives NULL instead")
+                    .because(Cause::DivisionByZero)
             }
             _ => Self::invalid(error.to_string()),
         }
@@ -152,7 +233,12 @@ impl From<ArrowError> for Error {
 
 impl From<TextError> for Error {
     fn from(error: TextError) -> Self {
-        Self::invalid(error.to_string())
+        let is_value = matches!(error, TextError::Row { .. });
+        Self::invalid(error.to_string()).because(if is_value {
+            Cause::BadValue
+        } else {
+            Cause::Other
+        })
     }
 }
 
@@ -160,7 +246,7 @@ impl From<ParserError> for Error {
     fn from(error: ParserError) -> Self {
         match error {
             ParserError::TokenizerError(cause) | ParserError::ParserError(cause) => {
-                Self::invalid(format!("syntax error: {cause}"))
+                Self::invalid(format!("syntax error: {cause}")).because(Cause::Syntax)
             }
             ParserError::RecursionLimitExceeded => BRACKET_DEPTH.exceeded(),
         }
@@ -169,11 +255,15 @@ impl From<ParserError> for Error {
 
 impl From<CatalogError> for Error {
     fn from(error: CatalogError) -> Self {
-        let kind = match error {
-            CatalogError::Conflict(_) => ErrorKind::Unavailable,
-            _ => ErrorKind::Invalid,
+        let (kind, cause) = match error {
+            CatalogError::Conflict(_) => (ErrorKind::Unavailable, Cause::Conflict),
+            CatalogError::NameTaken(_) => (ErrorKind::Invalid, Cause::AlreadyExists),
+            CatalogError::TableDropped | CatalogError::NoSuchView(_) => {
+                (ErrorKind::Invalid, Cause::NoSuchTable)
+            }
+            _ => (ErrorKind::Invalid, Cause::Other),
         };
-        Self::new(kind, error.to_string())
+        Self::new(kind, error.to_string()).because(cause)
     }
 }
 
@@ -189,6 +279,13 @@ impl From<StoreError> for Error {
             StoreError::Closed => ErrorKind::Closed,
         };
         Self::new(kind, error.to_string())
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        let panic = error.try_into_panic();
+        panic.map_or_else(|_| StoreError::Closed.into(), |panic| Self::panicked(panic.as_ref()))
     }
 }
 

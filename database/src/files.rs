@@ -62,12 +62,7 @@ impl Files {
                 contents: Contents::Parquet(tables.parquet_files(found).await?),
             });
         }
-        let mut text = TextFiles::default();
-        let zone = planner.context.options().execution.time_zone.as_ref();
-        text.options.session_zone = zone.and_then(|zone| zone.parse().ok());
-        for (name, value) in options {
-            text.options.set(name, value)?;
-        }
+        let mut text = TextFiles::new(planner, options)?;
         for file in &found {
             text.add(tables.text_file(file)?, file.bytes);
         }
@@ -123,7 +118,7 @@ fn are_parquet(files: &[FoundFile]) -> Result<bool> {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TextFiles {
     files: Vec<TextFile>,
-    /// Where each of `files` was found.
+    /// Where each of `files` was found, unless a client sent it.
     found: Vec<FoundFile>,
     pub options: TextOptions,
     bytes: u64,
@@ -132,7 +127,17 @@ pub(crate) struct TextFiles {
 }
 
 impl TextFiles {
-    fn add(&mut self, file: TextFile, bytes: u64) {
+    pub fn new(planner: &Planner, options: &NamedOptions) -> Result<Self> {
+        let mut text = Self::default();
+        let zone = planner.context.options().execution.time_zone.as_ref();
+        text.options.session_zone = zone.and_then(|zone| zone.parse().ok());
+        for (name, value) in options {
+            text.options.set(name, value)?;
+        }
+        Ok(text)
+    }
+
+    pub fn add(&mut self, file: TextFile, bytes: u64) {
         let (offset, position) = (self.bytes, self.position.clone());
         self.bytes += bytes;
         self.files.push(TextFile::new(file.name().to_owned(), move || {
@@ -159,14 +164,17 @@ impl TextFiles {
         let mut stream = RecordBatchReceiverStreamBuilder::new(schema.clone(), READ_AHEAD_BATCHES);
         let sender = stream.tx();
         stream.spawn_blocking(move || {
-            for (file, found) in files.iter().zip(&found) {
-                let mut schema = schema.clone();
-                if has_defaults || found.has_folder_for(&table) {
+            for (at, file) in files.iter().enumerate() {
+                let (mut schema, found) = (schema.clone(), found.get(at));
+                if has_defaults || found.is_some_and(|found| found.has_folder_for(&table)) {
                     let present = fulmar_formats::columns_present(file, &schema, &options);
                     schema = schema.project(&present.map_err(Error::from)?)?.into();
                 }
                 for batch in fulmar_formats::read(file, schema, &options).map_err(Error::from)? {
-                    let batch = found.with_folder_values(batch.map_err(Error::from)?, &table)?;
+                    let mut batch = batch.map_err(Error::from)?;
+                    if let Some(found) = found {
+                        batch = found.with_folder_values(batch, &table)?;
+                    }
                     if sender.blocking_send(Ok(batch)).is_err() {
                         return Ok(());
                     }

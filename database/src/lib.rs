@@ -5,7 +5,11 @@
 //!                           └─statements─► a commit to the log
 //! ```
 
+mod access;
+mod activity;
+mod admission;
 mod catalog;
+mod command;
 mod database;
 mod error;
 mod files;
@@ -14,6 +18,7 @@ mod load;
 mod options;
 mod plan_cache;
 mod planning;
+mod prepared;
 mod rows;
 mod session;
 mod settings;
@@ -23,16 +28,21 @@ mod syntax;
 mod system;
 mod upkeep;
 
+pub use access::{User, Users, redact};
+pub use activity::{Canceller, Metric, MetricKind, Statistics};
+pub use admission::AdmissionOptions;
+pub use command::Command;
 pub use database::Database;
 pub use datafusion::common::{ParamValues, ScalarValue};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Cause, Error, ErrorKind, Result};
 pub use fulmar_exec::Encoding;
 pub use fulmar_provider::WriteOptions;
 pub use fulmar_realtime::StoreOptions;
 pub use load::{LoadOptions, LoadProgress};
 pub use options::Options;
-pub use rows::{Outcome, Rows};
-pub use session::Session;
+pub use prepared::Prepared;
+pub use rows::{Outcome, Rows, Transfer};
+pub use session::{Client, Description, Ingest, Session, TableInfo, WriteMode};
 pub use syntax::{is_complete, split_statements};
 #[doc(hidden)]
 pub use upkeep::Upkeep;

@@ -1,7 +1,7 @@
 //! How large a statement may be. Parsing, planning and running it all recurse, and some of
 //! DataFusion's rewrites copy their operands, so these bound both the stack and the time.
 
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// The most of something that a statement may have.
 pub(crate) struct Limit {
@@ -17,6 +17,10 @@ pub(crate) const STATEMENT_BYTES: Limit = Limit {
     what: "bytes",
     remedy: "split it, or load the rows from a file with COPY",
 };
+
+/// As many as PostgreSQL's protocol can carry.
+pub(crate) const PARAMETERS: Limit =
+    Limit { most: 65_535, what: "parameters", remedy: "pass a list, as in id = ANY($1)" };
 
 /// Checked before parsing, because `1 + 1 + …` parses to a tree that is as deep as it is long.
 pub(crate) const OPERATORS_IN_A_ROW: Limit = Limit {
@@ -95,5 +99,6 @@ impl Limit {
     pub fn exceeded(&self) -> Error {
         let Self { most, what, remedy } = self;
         Error::invalid(format!("the statement has more than {most} {what}; {remedy}"))
+            .because(Cause::TooLarge)
     }
 }

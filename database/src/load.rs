@@ -98,6 +98,17 @@ async fn append(
     files: Files,
     on_progress: Option<OnProgress>,
 ) -> Result<u64> {
+    let rows = planner.watched(rows_for(table, listed, &files, on_progress)?);
+    Ok(planner.database.tables.insert(table, rows, Matching::ByName).await?)
+}
+
+/// The files' rows, for some columns of a table that exists.
+pub(crate) fn rows_for(
+    table: &Table,
+    listed: &Columns,
+    files: &Files,
+    on_progress: Option<OnProgress>,
+) -> Result<Batches> {
     if matches!((listed, &files.contents), (Columns::Listed(_), Contents::Parquet(_))) {
         let remedy = "use INSERT INTO … (columns) SELECT … FROM 'path'";
         return Err(Error::unsupported("a list of columns with Parquet files", remedy));
@@ -106,8 +117,7 @@ async fn append(
     if let Contents::Text(text) = &files.contents {
         check_types(&text.options, &table.name, &fields)?;
     }
-    let rows = read(&files, &insert::select(&table.definition, listed)?, Some(fields), on_progress);
-    Ok(planner.database.tables.insert(table, rows, Matching::ByName).await?)
+    Ok(read(files, &insert::select(&table.definition, listed)?, Some(fields), on_progress))
 }
 
 /// The option `types` is for a new table. One that exists must already have them.

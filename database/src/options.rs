@@ -6,7 +6,10 @@ use std::sync::LazyLock;
 use bytesize::ByteSize;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use crate::{Encoding, Error, Result, StoreOptions, UpkeepOptions, WriteOptions, settings};
+use crate::session::Conduct;
+use crate::{
+    AdmissionOptions, Encoding, Error, Result, StoreOptions, UpkeepOptions, WriteOptions, settings,
+};
 
 /// How a database is opened. The defaults suit the memory of the machine or its container.
 #[derive(Clone, Debug)]
@@ -21,6 +24,7 @@ pub struct Options {
     pub upkeep: UpkeepOptions,
     /// How rows are written to files. It overrides `upkeep.write`.
     pub write: WriteOptions,
+    pub admission: AdmissionOptions,
     /// What every session starts with, as `SET name = value` would set it.
     pub settings: Vec<(String, String)>,
 }
@@ -51,6 +55,7 @@ impl Default for Options {
             store,
             upkeep: UpkeepOptions::default(),
             write,
+            admission: AdmissionOptions::default(),
             settings: Vec::new(),
         }
     }
@@ -58,7 +63,7 @@ impl Default for Options {
 
 impl Options {
     /// Sets `fulmar.cache_size`, `fulmar.memory_limit`, `fulmar.memtable_size` or
-    /// `fulmar.flush_size` to a size such as `2GB`; `fulmar.encoding`; or else a session's setting.
+    /// `fulmar.flush_size` to a size such as `2GB`; `fulmar.encoding`; a limit of admission; or else a session's setting.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let bytes = || {
             ByteSize::from_str(value).map(|size| size.as_u64()).map_err(|_| {
@@ -73,16 +78,24 @@ impl Options {
             "fulmar.memtable_size" => self.store.memtable_bytes_max = bytes()? as usize,
             "fulmar.flush_size" => self.upkeep.flush_bytes = bytes()? as usize,
             "fulmar.encoding" => self.encoding = value.parse().map_err(Error::invalid)?,
+            key if self.admission.set(key, value)? => {}
             _ => {
-                settings::set(&mut settings::defaults(), name, value)?;
+                if !Conduct::default().change(name, Some(value), &Conduct::default())? {
+                    settings::set(&mut settings::defaults(), name, value)?;
+                }
                 self.settings.push((name.to_owned(), value.to_owned()));
             }
         }
         Ok(())
     }
 
-    /// The sizes that [`Self::set`] takes: each one's name, bytes and meaning.
-    pub(crate) fn sizes(&self) -> [(&'static str, u64, &'static str); 4] {
+    /// The settings of the whole database: each one's name, value and meaning.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&'static str, String, &'static str)> {
+        let sizes = self.sizes().map(|(name, size, help)| (name, ByteSize(size).to_string(), help));
+        sizes.into_iter().chain(self.admission.entries())
+    }
+
+    fn sizes(&self) -> [(&'static str, u64, &'static str); 4] {
         let (memtable, flush) = (self.store.memtable_bytes_max, self.upkeep.flush_bytes);
         [
             ("fulmar.cache_size", self.cache_bytes, "The most that the column cache holds"),

@@ -1,19 +1,19 @@
 //! The result of a statement.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::EmptyRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
 
-use crate::{Error, Result};
+use crate::activity::Running;
+use crate::{Command, Error, Ingest, Result};
 
 /// What a statement did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,20 +26,53 @@ pub enum Outcome {
     Done,
 }
 
+/// What is left for the protocol to do of a `COPY`. The options always have a `format`.
+#[derive(Clone, Debug)]
+pub enum Transfer {
+    /// `FROM STDIN`: take rows from the client, with the columns of [`Rows::schema`], and add them.
+    In(Ingest),
+    /// `TO STDOUT`: send the rows, written as these options say.
+    Out(Vec<(String, String)>),
+}
+
 /// A statement's result, as a stream of batches. Dropping it cancels the query.
 pub struct Rows {
     outcome: Outcome,
-    batches: SendableRecordBatchStream,
+    pub(crate) command: Command,
+    pub(crate) transfer: Option<Box<Transfer>>,
+    schema: SchemaRef,
+    pub(crate) body: Body,
+    /// Until the last batch of a query that is still running has been read.
+    pub(crate) running: Option<Running>,
+}
+
+pub(crate) enum Body {
+    Complete(std::vec::IntoIter<RecordBatch>),
+    Streaming(BoxStream<'static, Result<RecordBatch>>),
+}
+
+impl Body {
+    pub fn of(batches: Vec<RecordBatch>) -> Self {
+        Self::Complete(batches.into_iter())
+    }
 }
 
 impl Rows {
+    fn with(outcome: Outcome, schema: SchemaRef, body: Body) -> Self {
+        Self { outcome, command: Command::Select, transfer: None, schema, body, running: None }
+    }
+
     pub(crate) fn new(batches: SendableRecordBatchStream) -> Self {
-        Self { outcome: Outcome::Rows, batches }
+        Self::with(Outcome::Rows, batches.schema(), Body::Streaming(batches.err_into().boxed()))
     }
 
     pub(crate) fn done() -> Self {
-        let batches = Box::pin(EmptyRecordBatchStream::new(Arc::new(Schema::empty())));
-        Self { outcome: Outcome::Done, batches }
+        Self::awaited(Arc::new(Schema::empty()))
+    }
+
+    /// No rows yet: the client is to send some with these columns.
+    pub(crate) fn awaited(schema: SchemaRef) -> Self {
+        Self::with(Outcome::Done, schema, Body::of(Vec::new()))
     }
 
     pub(crate) fn counted(rows: u64) -> Result<Self> {
@@ -53,16 +86,35 @@ impl Rows {
     }
 
     pub(crate) fn from_batch(batch: RecordBatch) -> Self {
-        let schema = batch.schema();
-        Self::new(Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter([Ok(batch)]))))
+        Self::with(Outcome::Rows, batch.schema(), Body::of(vec![batch]))
+    }
+
+    /// Takes the batches out of a result that is still being computed.
+    pub(crate) fn take_stream(&mut self) -> Option<BoxStream<'static, Result<RecordBatch>>> {
+        match std::mem::replace(&mut self.body, Body::of(Vec::new())) {
+            Body::Streaming(batches) => Some(batches),
+            complete => {
+                self.body = complete;
+                None
+            }
+        }
     }
 
     pub fn outcome(&self) -> Outcome {
         self.outcome
     }
 
+    pub fn command(&self) -> Command {
+        self.command
+    }
+
+    /// Only in a session that has [allowed transfers](crate::Session::allow_transfers).
+    pub fn transfer(&self) -> Option<&Transfer> {
+        self.transfer.as_deref()
+    }
+
     pub fn schema(&self) -> SchemaRef {
-        self.batches.schema()
+        self.schema.clone()
     }
 
     /// Runs the query to its end.
@@ -72,7 +124,7 @@ impl Rows {
 
     /// The same rows as DataFusion's kind of stream.
     pub fn into_stream(self) -> SendableRecordBatchStream {
-        self.batches
+        Box::pin(RecordBatchStreamAdapter::new(self.schema(), self.map_err(Error::into)))
     }
 }
 
@@ -80,13 +132,18 @@ impl Stream for Rows {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        match catch_unwind(AssertUnwindSafe(|| self.batches.poll_next_unpin(context))) {
-            Ok(poll) => poll.map_err(Error::from),
-            Err(panic) => {
-                self.batches = Box::pin(EmptyRecordBatchStream::new(self.schema()));
-                Poll::Ready(Some(Err(Error::panicked(panic.as_ref()))))
-            }
+        let next = match &mut self.body {
+            Body::Complete(batches) => return Poll::Ready(batches.next().map(Ok)),
+            Body::Streaming(batches) => ready!(batches.poll_next_unpin(context)),
+        };
+        if let Some(Ok(batch)) = &next {
+            self.running.as_ref().inspect(|running| running.count(batch.num_rows() as u64));
+        } else {
+            self.body = Body::of(Vec::new());
+            let error = next.as_ref().and_then(|next| next.as_ref().err());
+            self.running.take().inspect(|running| running.finish(error));
         }
+        Poll::Ready(next)
     }
 }
 

@@ -9,11 +9,26 @@ use datafusion::common::config::{
 };
 use datafusion::execution::{FunctionRegistry, SessionState, TaskContext};
 use fulmar_exec::Settings;
+use quick_cache::sync::Cache;
 
 use crate::catalog::CATALOG;
-use crate::{Error, Options, Result};
+use crate::{Cause, Error, Options, Result};
 
 const TIME_ZONE: &str = "datafusion.execution.time_zone";
+
+/// Each takes about a hundred kilobytes.
+const CONTEXTS_MAX: usize = 128;
+
+const VALUE_BYTES_MAX: usize = 256;
+
+/// Memory and tasks are set aside in proportion to these, before any row is read.
+const BOUNDED: [(&str, u64); 5] = [
+    ("datafusion.execution.batch_size", 1 << 20),
+    ("datafusion.execution.target_partitions", 256),
+    ("datafusion.execution.planning_concurrency", 256),
+    ("datafusion.execution.perfect_hash_join_small_build_threshold", 1 << 24),
+    ("datafusion.optimizer.max_passes", 32),
+];
 
 /// Settings that statements rely on, or that would have no effect.
 const FIXED: [&str; 6] = [
@@ -48,10 +63,10 @@ impl Context {
         self.state.config_options()
     }
 
-    /// The same, with one setting changed.
-    pub fn with(&self, name: &str, value: &str) -> Result<Arc<Self>> {
+    /// The same, with other options.
+    fn with(&self, options: ConfigOptions) -> Result<Arc<Self>> {
         let mut state = self.state.clone();
-        set(state.config_mut().options_mut(), name, value)?;
+        *state.config_mut().options_mut() = options;
         // Functions such as `now` keep a copy of the time zone.
         for function in self.state.scalar_functions().values() {
             if let Some(updated) = function.inner().with_updated_config(state.config_options()) {
@@ -60,17 +75,48 @@ impl Context {
         }
         Ok(Self::new(state))
     }
+}
 
-    /// The same, with one setting as it is in `initial`.
-    pub fn with_reset(&self, name: &str, initial: &Self) -> Result<Arc<Self>> {
-        match find(initial.options(), name)? {
-            ConfigEntry { value: Some(value), .. } => self.with(name, &value),
-            ConfigEntry { key, .. } => {
-                let mut state = self.state.clone();
-                state.config_mut().options_mut().reset(&key)?;
-                Ok(Self::new(state))
+/// The contexts that sessions have had lately. Those with equal settings get the same one, and so
+/// share their plans.
+#[derive(Debug)]
+pub(crate) struct Contexts {
+    initial: Arc<Context>,
+    /// By the values of all their settings.
+    by_values: Cache<Vec<Option<String>>, Arc<Context>>,
+    /// By a context's id and a `SET`, which saves listing the settings.
+    by_change: Cache<(u64, String, Option<String>), Arc<Context>>,
+}
+
+impl Contexts {
+    pub fn new(initial: Arc<Context>) -> Self {
+        Self { initial, by_values: Cache::new(CONTEXTS_MAX), by_change: Cache::new(CONTEXTS_MAX) }
+    }
+
+    /// `context` with one setting changed. Without a value, it is as at the start.
+    pub fn changed(
+        &self,
+        context: &Context,
+        name: &str,
+        value: Option<&str>,
+    ) -> Result<Arc<Context>> {
+        let change = (context.id, name.to_owned(), value.map(str::to_owned));
+        self.by_change.get_or_insert_with(&change, || {
+            let mut options = ConfigOptions::clone(context.options());
+            match (value, find(self.initial.options(), name)) {
+                (Some(value), _) => set(&mut options, name, value)?,
+                (None, Ok(ConfigEntry { value: Some(value), .. })) => {
+                    set(&mut options, name, &value)?
+                }
+                (None, initial) => options.reset(&initial?.key)?,
             }
-        }
+            let values = |options| entries(options).map(|entry| entry.value).collect::<Vec<_>>();
+            let wanted = values(&options);
+            if wanted == values(self.initial.options()) {
+                return Ok(self.initial.clone());
+            }
+            self.by_values.get_or_insert_with(&wanted, || self.initial.with(options.clone()))
+        })
     }
 }
 
@@ -86,7 +132,7 @@ pub(crate) fn defaults() -> ConfigOptions {
 }
 
 pub(crate) fn set(options: &mut ConfigOptions, name: &str, value: &str) -> Result<()> {
-    if Options::default().sizes().iter().any(|(size, ..)| size.eq_ignore_ascii_case(name)) {
+    if Options::default().entries().any(|(key, ..)| key.eq_ignore_ascii_case(name)) {
         return Err(Error::invalid(format!(
             "`{name}` belongs to the whole database; give it when opening, as in \
              --set {name}={value}"
@@ -95,6 +141,14 @@ pub(crate) fn set(options: &mut ConfigOptions, name: &str, value: &str) -> Resul
     let key = find(options, name)?.key;
     if FIXED.iter().any(|fixed| key.starts_with(fixed)) {
         return Err(Error::unsupported(format!("changing `{key}`"), "leave it as it is"));
+    }
+    if value.len() > VALUE_BYTES_MAX {
+        return Err(Error::invalid(format!("`{key}` takes at most {VALUE_BYTES_MAX} bytes")));
+    }
+    if let Some((_, most)) = BOUNDED.iter().find(|(bounded, _)| *bounded == key)
+        && value.parse::<u64>().is_ok_and(|number| number > *most)
+    {
+        return Err(Error::invalid(format!("`{key}` can be at most {most}")));
     }
     if key == TIME_ZONE && value.parse::<Tz>().is_err() {
         return Err(Error::invalid(format!(
@@ -120,6 +174,7 @@ pub(crate) fn find(options: &ConfigOptions, name: &str) -> Result<ConfigEntry> {
     };
     entries(options).find(|entry| entry.key == key).ok_or_else(|| {
         Error::invalid(format!("there is no setting `{name}`; SHOW ALL lists the settings"))
+            .because(Cause::NoSuchSetting)
     })
 }
 

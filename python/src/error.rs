@@ -18,6 +18,7 @@ pub(crate) fn raise(error: impl Into<fulmar::Error>) -> PyErr {
         ErrorKind::Unsupported => "unsupported",
         ErrorKind::Exhausted => "exhausted",
         ErrorKind::Unavailable => "unavailable",
+        ErrorKind::Cancelled => "cancelled",
         ErrorKind::Locked => "locked",
         ErrorKind::InDoubt => "in_doubt",
         ErrorKind::Damaged => "damaged",

@@ -19,21 +19,25 @@ use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::parser::{ExplainStatement, Statement as Parsed};
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 use fulmar_catalog::{Catalog, Change, Table};
+use fulmar_provider::Batches;
 use fulmar_realtime::{Snapshot, Transaction};
+use futures::StreamExt;
 use parking_lot::Mutex;
 
-use crate::catalog::{CATALOG, PUBLIC};
+use crate::activity::{Caller, Ticket};
+use crate::catalog::{CATALOG, PUBLIC, SYSTEM};
 use crate::database::Shared;
 use crate::files::Files;
 use crate::limits::VIEW_DEPTH;
 use crate::settings::Context;
 use crate::stack::SHALLOW_DEPTH;
 use crate::syntax::{self, Explain, Query, Relation};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result, system};
 pub(crate) use constants::plan_constant;
 use names::{Names, Sources};
 pub(crate) use types::{column_type, type_text};
@@ -43,6 +47,10 @@ pub(crate) use types::{column_type, type_text};
 pub(crate) struct Planner<'a> {
     pub database: &'a Shared,
     pub context: Arc<Context>,
+    /// The session that it plans for, if any.
+    pub caller: Option<&'a Caller>,
+    /// For a statement that is stopped through the rows that it reads.
+    pub ticket: Option<&'a Arc<Ticket>>,
     snapshot: Arc<Snapshot>,
     parameters: Vec<ScalarValue>,
     started: DateTime<Utc>,
@@ -69,6 +77,8 @@ impl<'a> Planner<'a> {
         Ok(Self {
             database,
             context,
+            caller: None,
+            ticket: None,
             snapshot,
             parameters: Vec::new(),
             started,
@@ -220,6 +230,11 @@ impl<'a> Planner<'a> {
         }
         if !is_ours {
             let missing = || no_such_table(&reference.to_string());
+            if reference.schema() == Some(SYSTEM)
+                && reference.catalog().is_none_or(|it| it == CATALOG)
+            {
+                return system::table(self, name)?.ok_or_else(missing);
+            }
             let schema =
                 self.context.state.schema_for_ref(reference.clone()).map_err(|_| missing())?;
             return schema.table(name).await?.ok_or_else(missing);
@@ -238,21 +253,34 @@ impl<'a> Planner<'a> {
         let plan = self
             .plan_view(query, &[views, &[name]].concat())
             .await
-            .map_err(|cause| Error::new(cause.kind(), format!("in the view `{name}`: {cause}")))?;
+            .map_err(|cause| cause.within(format_args!("the view `{name}`")))?;
         Ok(Arc::new(ViewTable::new(plan, None)))
     }
 
-    pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    /// Settles the plan's types.
+    pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let state = &self.context.state;
-        let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-        Ok(state.optimizer().optimize(plan, self, |_, _| {})?)
+        Ok(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)
+    }
+
+    pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(self.context.state.optimizer().optimize(self.analyze(plan)?, self, |_, _| {})?)
+    }
+
+    /// The same batches, until the statement is stopped.
+    pub fn watched(&self, batches: Batches) -> Batches {
+        match self.ticket {
+            Some(ticket) => ticket.watch(batches).boxed(),
+            None => batches,
+        }
     }
 
     /// Optimizes a plan and starts it.
     pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         let Context { state, task, .. } = self.context.as_ref();
         let plan = state.query_planner().create_physical_plan(&self.optimize(plan)?, state).await?;
-        Ok(execute_stream(plan, task.clone())?)
+        let batches = execute_stream(plan, task.clone())?;
+        Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), self.watched(batches.boxed()))))
     }
 
     pub async fn explain(&self, explain: Explain) -> Result<SendableRecordBatchStream> {
@@ -308,4 +336,5 @@ pub(crate) fn no_such_table(name: &str) -> Error {
         false => "SHOW TABLES lists those there are",
     };
     Error::invalid(format!("there is no table or view named `{name}`; {remedy}"))
+        .because(Cause::NoSuchTable)
 }

@@ -36,9 +36,11 @@ impl<'a> Names<'a> {
         Self { context, sources: HashMap::new(), parameters: &[], now: Utc::now() }
     }
 
-    /// Gives each parameter the type of its value.
+    /// Gives each parameter the type of its value. A bare NULL takes one from where it stands.
     pub fn scope(&self) -> PlannerContext {
-        let field = |value: &ScalarValue| Some(Field::new("", value.data_type(), true).into());
+        let field = |value: &ScalarValue| {
+            (*value != ScalarValue::Null).then(|| Field::new("", value.data_type(), true).into())
+        };
         PlannerContext::new()
             .with_prepare_param_data_types(self.parameters.iter().map(field).collect())
     }

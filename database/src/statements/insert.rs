@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use super::values;
 use crate::planning::Planner;
 use crate::syntax::{Columns, Insert, Query};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 pub(crate) async fn insert(planner: &Planner<'_>, insert: Insert) -> Result<u64> {
     let table = planner.table(&insert.table)?;
@@ -44,6 +44,7 @@ pub(super) fn no_such_column(definition: &Definition, name: &str) -> Error {
     let names: Vec<_> =
         definition.columns.iter().map(|column| column.field.name().as_str()).collect();
     Error::invalid(format!("there is no column `{name}`; the table has {}", names.join(", ")))
+        .because(Cause::NoSuchColumn)
 }
 
 /// Runs a query whose columns, by position, are to fill these.

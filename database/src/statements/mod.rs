@@ -1,10 +1,13 @@
 //! Carries out the statements that are not queries.
 
+pub(crate) mod dispatch;
 pub(crate) mod export;
 pub(crate) mod insert;
+mod kill;
 pub(crate) mod layout;
 pub(crate) mod show;
 pub(crate) mod tables;
+mod transfer;
 mod values;
 pub(crate) mod views;
 

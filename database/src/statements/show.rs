@@ -1,17 +1,15 @@
 //! `SHOW` and `DESCRIBE`.
 
 use arrow::array::RecordBatch;
-use bytesize::ByteSize;
-use datafusion::common::config::ConfigEntry;
 use fulmar_catalog::{ColumnDefinition, Table};
 
 use super::layout::{partition_by_text, sort_by_text};
 use crate::planning::{Planner, type_text};
 use crate::syntax::{Query, Show, quote};
 use crate::system::{Listing, batch};
-use crate::{Result, Rows, settings};
+use crate::{Result, Rows, Session};
 
-pub(crate) async fn show(planner: &Planner<'_>, what: Show) -> Result<Rows> {
+pub(crate) async fn show(session: &Session, planner: &Planner<'_>, what: Show) -> Result<Rows> {
     Ok(Rows::from_batch(match what {
         Show::Tables => tables(planner)?,
         Show::Functions => functions(planner)?,
@@ -24,8 +22,7 @@ pub(crate) async fn show(planner: &Planner<'_>, what: Show) -> Result<Rows> {
             batch([("statement", statement.text(Some))])?
         }
         Show::Settings => {
-            let entries = sizes(planner).chain(settings::entries(planner.context.options()));
-            let entries = Listing(entries.collect());
+            let entries = Listing(session.settings());
             batch([
                 ("name", entries.text(|entry| Some(&entry.key))),
                 ("value", entries.text(|entry| entry.value.as_ref())),
@@ -33,24 +30,13 @@ pub(crate) async fn show(planner: &Planner<'_>, what: Show) -> Result<Rows> {
             ])?
         }
         Show::Setting(name) => {
-            let entry = Listing(vec![match sizes(planner).find(|size| size.key == name) {
-                Some(size) => size,
-                None => settings::find(planner.context.options(), &name)?,
-            }]);
+            let entry = Listing(vec![session.find_setting(&name)?]);
             batch([
                 ("name", entry.text(|entry| Some(&entry.key))),
                 ("value", entry.text(|entry| entry.value.as_ref())),
             ])?
         }
     }))
-}
-
-fn sizes(planner: &Planner) -> impl Iterator<Item = ConfigEntry> {
-    planner.database.options.sizes().into_iter().map(|(name, bytes, description)| ConfigEntry {
-        key: name.to_owned(),
-        value: Some(ByteSize(bytes).to_string()),
-        description,
-    })
 }
 
 fn tables(planner: &Planner) -> Result<RecordBatch> {
@@ -89,9 +75,7 @@ fn functions(planner: &Planner) -> Result<RecordBatch> {
 }
 
 async fn columns(planner: &Planner<'_>, query: Query) -> Result<RecordBatch> {
-    let plan = planner.plan_query(query).await?;
-    let state = &planner.context.state;
-    let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
+    let plan = planner.analyze(planner.plan_query(query).await?)?;
     let fields = Listing(plan.schema().fields().to_vec());
     Ok(batch([
         ("column_name", fields.text(|field| Some(field.name()))),

@@ -36,6 +36,11 @@ pub(crate) enum Statement {
     Insert(Insert),
     CopyFrom(CopyFrom),
     CopyTo(CopyTo),
+    /// `COPY … FROM STDIN`. It has no patterns.
+    CopyIn(CopyFrom),
+    /// `COPY … TO STDOUT`. It has no target.
+    CopyOut(CopyTo),
+    KillQuery(u64),
     AddFiles {
         table: String,
         patterns: Vec<String>,

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 
 use datafusion::sql::sqlparser::keywords::Keyword::{ARRAY, MAP, STRUCT};
@@ -10,8 +9,8 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
 use super::nesting;
+use crate::Result;
 use crate::limits::STATEMENT_BYTES;
-use crate::{Error, Result};
 
 pub(super) const DIALECT: &GenericDialect = &GenericDialect;
 
@@ -64,33 +63,22 @@ pub(super) fn significant(tokens: &[TokenWithSpan]) -> impl Iterator<Item = &Tok
     tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_)))
 }
 
-/// Renames every parameter to `$1`, `$2`, … in order of appearance, and returns their values.
-pub(super) fn bind(tokens: &mut [TokenWithSpan], given: &ParamValues) -> Result<Vec<ScalarValue>> {
-    let (mut values, mut marks, mut highest) = (Vec::new(), 0, 0);
-    let mut numbers = HashMap::new();
+/// Renames every parameter to `$1`, `$2`, … in order of appearance, and returns their old names.
+pub(super) fn number_parameters(tokens: &mut [TokenWithSpan]) -> Vec<String> {
+    let (mut names, mut marks, mut numbers) = (Vec::new(), 0, HashMap::new());
     for token in tokens {
         let Token::Placeholder(name) = &mut token.token else { continue };
         if name == "?" {
             marks += 1;
             *name = format!("${marks}");
         }
-        highest = highest.max(name[1..].parse().unwrap_or(0));
-        if !numbers.contains_key(name) {
-            let value = given.get_placeholders_with_values(name).map_err(|_| {
-                Error::invalid(format!("no value was given for the parameter {name}"))
-            })?;
-            values.push(value.into_inner().0);
-            numbers.insert(name.clone(), values.len());
-        }
-        *name = format!("${}", numbers[name]);
+        let number = numbers.entry(name.clone()).or_insert_with(|| {
+            names.push(name.clone());
+            names.len()
+        });
+        *name = format!("${number}");
     }
-    match given {
-        ParamValues::List(list) if list.len() > highest => Err(Error::invalid(format!(
-            "the statement has {highest} parameters, but {} values were given",
-            list.len()
-        ))),
-        _ => Ok(values),
-    }
+    names
 }
 
 /// Finds the bytes at the tokenizer's lines and columns. It only moves forward.

@@ -18,6 +18,8 @@ use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::admission::in_background;
+
 /// Retired files are looked at, and a failed merge is tried again, after this many intervals.
 const SLOW_INTERVALS: u32 = 60;
 /// The data folder is listed after this many.
@@ -142,7 +144,9 @@ impl Chores {
             if !self.store.is_leader() || seen == catalog_version {
                 continue;
             }
-            if report("merging files", self.merge_small_files(u64::MAX).await) {
+            let chores = self.clone();
+            let merge = in_background(async move { chores.merge_small_files(u64::MAX).await });
+            if report("merging files", merge.await) {
                 seen = catalog_version;
             } else {
                 sleep(self.options.interval * SLOW_INTERVALS).await;

@@ -34,7 +34,11 @@ impl Grammar<'_> {
         } else {
             let (table, columns) = (self.table_name()?, self.columns()?);
             if self.words("FROM") {
-                self.refuse(&["STDIN", "PROGRAM"], "name a file")?;
+                if self.words("STDIN") {
+                    let (patterns, options) = (Vec::new(), self.transfer_options()?);
+                    return Ok(Statement::CopyIn(CopyFrom { table, columns, patterns, options }));
+                }
+                self.refuse(&["PROGRAM"], "name a file")?;
                 let (patterns, options) = (self.list(Self::string)?, self.copy_options()?);
                 return Ok(Statement::CopyFrom(CopyFrom { table, columns, patterns, options }));
             }
@@ -45,7 +49,11 @@ impl Grammar<'_> {
             parse_query(&format!("SELECT {} FROM {}", columns.join(", "), quote(&table)))?
         };
         self.expect_words("TO")?;
-        self.refuse(&["STDOUT", "PROGRAM"], "name a file")?;
+        if self.words("STDOUT") {
+            let (target, options) = (String::new(), self.transfer_options()?);
+            return Ok(Statement::CopyOut(CopyTo { query, target, options }));
+        }
+        self.refuse(&["PROGRAM"], "name a file")?;
         Ok(Statement::CopyTo(CopyTo {
             query,
             target: self.string()?,
@@ -67,6 +75,29 @@ impl Grammar<'_> {
                 other => other,
             };
             options.push((name.to_owned(), value));
+        }
+        // PostgreSQL's older form, which its tools still send: `CSV HEADER DELIMITER AS ';'`.
+        loop {
+            let mut next = |words: &[&'static str]| words.iter().copied().find(|it| self.words(it));
+            if let Some(format) = next(&["csv", "binary"]) {
+                options.push(("format".to_owned(), format.to_owned()));
+            } else if let Some(flag) = next(&["header", "freeze"]) {
+                options.push((flag.to_owned(), "true".to_owned()));
+            } else if let Some(name) = next(&["delimiter", "null", "quote", "escape", "encoding"]) {
+                self.words("AS");
+                options.push((name.to_owned(), self.string()?));
+            } else {
+                return Ok(options);
+            }
+        }
+    }
+
+    /// As in PostgreSQL, rows go to and from a client in its text format unless another is named.
+    fn transfer_options(&mut self) -> Result<NamedOptions> {
+        let mut options = self.copy_options()?;
+        match options.iter_mut().rfind(|(name, _)| name == "format") {
+            Some((_, format)) => format.make_ascii_lowercase(),
+            None => options.push(("format".to_owned(), "text".to_owned())),
         }
         Ok(options)
     }

@@ -1,4 +1,4 @@
-//! `EXPLAIN`, `SHOW`, `DESCRIBE`, and settings.
+//! `EXPLAIN`, `SHOW`, `DESCRIBE`, `KILL`, and settings.
 
 use datafusion::sql::parser::Statement as Parsed;
 use datafusion::sql::sqlparser::ast;
@@ -59,6 +59,11 @@ impl Grammar<'_> {
 
     pub(super) fn reset(&mut self) -> Result<Statement> {
         Ok(Statement::Set { name: self.setting_name()?, value: None })
+    }
+
+    pub(super) fn kill(&mut self) -> Result<Statement> {
+        self.expect_words("QUERY")?;
+        Ok(Statement::KillQuery(self.sql().parse_literal_uint()?))
     }
 
     fn setting_name(&mut self) -> Result<String> {

@@ -4,7 +4,6 @@ mod data;
 mod definitions;
 mod inquiries;
 
-use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast;
@@ -13,18 +12,18 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
-use super::tokens::{Offsets, Tokens, bind, tokenize};
+use super::tokens::{Offsets, Tokens, number_parameters, tokenize};
 use super::{NamedOptions, Query, Statement, survey};
 use crate::catalog::{CATALOG, PUBLIC};
 use crate::limits::BRACKET_DEPTH;
 use crate::stack::with_room;
 use crate::{Error, Result};
 
-/// A statement's tokens. Its parameters become `$1`, `$2`, …, whose values are returned.
-pub(crate) fn scan(text: &str, given: ParamValues) -> Result<(Tokens, Vec<ScalarValue>)> {
+/// A statement's tokens. Its parameters become `$1`, `$2`, …, whose names are returned.
+pub(crate) fn scan(text: &str) -> Result<(Tokens, Vec<String>)> {
     let mut tokens = tokenize(text)?;
-    let values = bind(&mut tokens.list, &given)?;
-    Ok((tokens, values))
+    let names = number_parameters(&mut tokens.list);
+    Ok((tokens, names))
 }
 
 pub(crate) fn parse_tokens(text: &str, tokens: Tokens) -> Result<Statement> {
@@ -115,6 +114,7 @@ impl<'a> Grammar<'a> {
             "COPY" => Self::copy,
             "TRUNCATE" => Self::truncate,
             "OPTIMIZE" => Self::optimize,
+            "KILL" => Self::kill,
             "CHECKPOINT" => |_: &mut Self| Ok(Statement::Checkpoint),
             other => {
                 return match alternative_to(other) {
@@ -316,7 +316,6 @@ fn alternative_to(keyword: &str) -> Option<&'static str> {
         "GRANT" | "REVOKE" => "access is that of the database's folder or bucket",
         "VACUUM" | "ANALYZE" => "files and statistics are looked after in the background",
         "USE" | "ATTACH" | "DETACH" => "a database has the one schema `public`",
-        "KILL" => "cancel the query from the program that runs it",
         "CALL" | "COMMENT" | "PRAGMA" => "leave it out",
         _ => return None,
     })

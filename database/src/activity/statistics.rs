@@ -1,0 +1,119 @@
+//! The numbers that a monitor asks for.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use fulmar_catalog::{DataFile, Table};
+
+use self::MetricKind::{Counter, Gauge};
+use super::Ending;
+use crate::database::Shared;
+
+/// The database's counters at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Statistics {
+    /// Those of one name are next to each other.
+    pub metrics: Vec<Metric>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Metric {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub kind: MetricKind,
+    pub labels: Vec<(&'static str, &'static str)>,
+    pub value: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricKind {
+    /// It only grows.
+    Counter,
+    Gauge,
+}
+
+impl Statistics {
+    pub(crate) fn of(database: &Shared) -> Self {
+        let mut all = Self::default();
+        all.add_statements(database);
+        all.add_memory(database);
+        all.add_tables(database);
+        all
+    }
+
+    fn add_statements(&mut self, database: &Shared) {
+        let Shared { activity, admission, .. } = database;
+        let (ended, sessions) = (activity.statements.lock().ended, activity.sessions.lock().len());
+        let ended = Ending::ALL.map(|ending| (ending.name(), ended[ending as usize]));
+        self.each(Counter, "statements", "Statements that have ended", "state", ended);
+        let running = activity.running();
+        let count = |is_queued: bool| {
+            ["high", "low"].map(|priority| {
+                let same = running.iter().filter(|ticket| ticket.priority() == priority);
+                let same = same.filter(|ticket| ticket.is_queued.load(Relaxed) == is_queued);
+                (priority, same.count() as u64)
+            })
+        };
+        self.each(Gauge, "statements_running", "Statements under way", "priority", count(false));
+        self.each(Gauge, "statements_queued", "Statements that wait", "priority", count(true));
+        let (limited, moved) = (admission.rates.refused(), admission.moved());
+        self.one(Counter, "statements_rate_limited", "Refused by a user's rate limit", limited);
+        self.one(Counter, "statements_moved", "Tried as small, and found long", moved);
+        self.one(Gauge, "sessions", "Open sessions", sessions as u64);
+    }
+
+    fn add_memory(&mut self, database: &Shared) {
+        let held = database.context.task.memory_pool().reserved() as u64;
+        let limit = database.options.memory_limit_bytes;
+        self.one(Gauge, "query_memory_bytes", "Memory that running queries hold", held);
+        self.one(Gauge, "query_memory_limit_bytes", "The most that they may hold", limit);
+        let (columns, plans) =
+            (database.tables.storage.cache.statistics(), database.plans.statistics());
+        let mut caches = |kind, name, help, of_columns, of_plans| {
+            self.each(kind, name, help, "cache", [("columns", of_columns), ("plans", of_plans)]);
+        };
+        caches(Counter, "cache_hits", "Look-ups that a cache answered", columns.hits, plans.hits);
+        caches(Counter, "cache_misses", "Look-ups that it did not", columns.misses, plans.misses);
+        caches(Gauge, "cache_bytes", "What a cache holds", columns.used_bytes, plans.used_bytes);
+        let (columns, plans) = (columns.capacity_bytes, plans.capacity_bytes);
+        caches(Gauge, "cache_capacity_bytes", "The most that it may hold", columns, plans);
+    }
+
+    fn add_tables(&mut self, database: &Shared) {
+        let snapshot = database.tables.store.current();
+        let tables = || snapshot.catalog.tables();
+        let in_files = |of: fn(&DataFile) -> u64| {
+            tables().flat_map(|table| table.files.values()).map(|file| of(file)).sum()
+        };
+        let runs = || tables().flat_map(|table: &Table| snapshot.memtable(table.id));
+        let rows = runs().map(|run| run.rows() as u64).sum();
+        let bytes = runs().map(|run| run.memory_bytes() as u64).sum();
+        self.one(Gauge, "version", "The newest version of the database", snapshot.version.0);
+        self.one(Gauge, "tables", "Tables", tables().count() as u64);
+        self.one(Gauge, "files", "Files that hold the tables' rows", in_files(|_| 1));
+        self.one(Gauge, "file_rows", "Rows in those files", in_files(|file| file.rows));
+        self.one(Gauge, "file_bytes", "The size of those files", in_files(|file| file.bytes));
+        self.one(Gauge, "memtable_rows", "Rows that are not yet in files", rows);
+        self.one(Gauge, "memtable_bytes", "Memory that those rows take", bytes);
+    }
+
+    fn one(&mut self, kind: MetricKind, name: &'static str, help: &'static str, value: u64) {
+        self.metrics.push(Metric { name, help, kind, labels: Vec::new(), value: value as f64 });
+    }
+
+    fn each(
+        &mut self,
+        kind: MetricKind,
+        name: &'static str,
+        help: &'static str,
+        label: &'static str,
+        values: impl IntoIterator<Item = (&'static str, u64)>,
+    ) {
+        self.metrics.extend(values.into_iter().map(|(which, value)| Metric {
+            name,
+            help,
+            kind,
+            labels: vec![(label, which)],
+            value: value as f64,
+        }));
+    }
+}

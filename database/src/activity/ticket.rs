@@ -1,0 +1,218 @@
+//! One run of one statement: what is known of it, and the way to stop it.
+
+use std::borrow::Cow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures::future::{BoxFuture, Either, select};
+use futures::{FutureExt, Stream, StreamExt, stream};
+use tokio::sync::SetOnce;
+
+use super::Caller;
+use crate::{Cause, Error, ErrorKind, Result, redact};
+
+/// Of a statement's text, this much is kept and shown.
+pub(super) const TEXT_BYTES_MAX: usize = 4096;
+
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pub id: u64,
+    pub caller: Arc<Caller>,
+    text: Arc<str>,
+    /// Known if the text was long, and so has been redacted already.
+    had_secret: Option<bool>,
+    started: Instant,
+    pub started_at: SystemTime,
+    timeout: Option<Duration>,
+    pub is_queued: AtomicBool,
+    pub is_low: AtomicBool,
+    /// Returned, or written.
+    pub rows: AtomicU64,
+    stop: SetOnce<Error>,
+    pub(super) end: OnceLock<End>,
+}
+
+#[derive(Debug)]
+pub(super) struct End {
+    pub took: Duration,
+    pub error: Option<Error>,
+}
+
+/// How a statement ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Finished,
+    Failed,
+    Cancelled,
+    TimedOut,
+    Refused,
+}
+
+impl Ending {
+    pub const ALL: [Self; 5] =
+        [Self::Finished, Self::Failed, Self::Cancelled, Self::TimedOut, Self::Refused];
+
+    pub fn of(error: Option<&Error>) -> Self {
+        match error.map(|error| (error.kind(), error.cause())) {
+            None => Self::Finished,
+            Some((_, Cause::TimedOut)) => Self::TimedOut,
+            Some((ErrorKind::Cancelled, _)) => Self::Cancelled,
+            Some((_, Cause::RateLimited | Cause::Overloaded | Cause::ShuttingDown)) => {
+                Self::Refused
+            }
+            Some(_) => Self::Failed,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::TimedOut => "timed_out",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+impl Ticket {
+    pub(super) fn new(
+        id: u64,
+        caller: Arc<Caller>,
+        text: &Arc<str>,
+        timeout: Option<Duration>,
+    ) -> Self {
+        // Short texts are redacted only if they are shown. Part of a text cannot be.
+        let (text, had_secret) = match text.len() > TEXT_BYTES_MAX {
+            false => (text.clone(), None),
+            true => {
+                let safe = redact(text);
+                let start = &safe[..safe.floor_char_boundary(TEXT_BYTES_MAX)];
+                (format!("{start}…").into(), Some(*safe != **text))
+            }
+        };
+        Self {
+            id,
+            caller,
+            text,
+            had_secret,
+            started: Instant::now(),
+            started_at: SystemTime::now(),
+            timeout,
+            is_queued: false.into(),
+            is_low: false.into(),
+            rows: 0.into(),
+            stop: SetOnce::new(),
+            end: OnceLock::new(),
+        }
+    }
+
+    /// Without passwords and keys.
+    pub fn text(&self) -> Cow<'_, str> {
+        if self.had_secret.is_some() { Cow::Borrowed(&self.text) } else { redact(&self.text) }
+    }
+
+    /// A message may quote the statement, so that of one with a secret is left out.
+    pub fn error_text(&self) -> Option<String> {
+        let error = self.end.get()?.error.as_ref()?;
+        if self.had_secret.unwrap_or_else(|| *self.text() != *self.text) {
+            return Some("withheld, because the statement holds a secret".to_owned());
+        }
+        Some(error.to_string())
+    }
+
+    pub fn state(&self) -> &'static str {
+        match self.end.get() {
+            Some(end) => Ending::of(end.error.as_ref()).name(),
+            None if self.is_queued.load(Relaxed) => "queued",
+            None => "running",
+        }
+    }
+
+    pub fn priority(&self) -> &'static str {
+        if self.is_low.load(Relaxed) { "low" } else { "high" }
+    }
+
+    pub fn duration(&self) -> Duration {
+        self.end.get().map_or_else(|| self.started.elapsed(), |end| end.took)
+    }
+
+    /// Makes the statement fail with `reason`, unless it has begun to commit.
+    pub fn stop(&self, reason: Error) {
+        // The first reason stands.
+        let _ = self.stop.set(reason);
+    }
+
+    /// Fails if the statement is to stop.
+    pub fn check(&self) -> Result<()> {
+        if let Some(timeout) = self.timeout.filter(|&timeout| self.started.elapsed() >= timeout) {
+            self.stop(timed_out(timeout));
+        }
+        self.stop.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Waits until the statement is to stop.
+    pub async fn stopped(&self) -> Error {
+        if let Some(timeout) = self.timeout {
+            let left = timeout.saturating_sub(self.started.elapsed());
+            if tokio::time::timeout(left, self.stop.wait()).await.is_err() {
+                self.stop(timed_out(timeout));
+            }
+        }
+        self.stop.wait().await.clone()
+    }
+
+    /// Drops `work` if the statement is to stop. No timer is set unless `work` waits.
+    pub async fn unless_stopped<T>(
+        &self,
+        work: Pin<&mut impl Future<Output = Result<T>>>,
+    ) -> Result<T> {
+        match select(work, pin!(self.stopped())).await {
+            Either::Left((outcome, _)) => outcome,
+            Either::Right((reason, _)) => Err(reason),
+        }
+    }
+
+    /// The same items, until the statement is to stop or they panic. Then `items` is dropped, and
+    /// the last item is the error.
+    pub fn watch<T, E: From<Error>, S: Stream<Item = Result<T, E>> + Unpin>(
+        self: &Arc<Self>,
+        items: S,
+    ) -> impl Stream<Item = Result<T, E>> + Unpin + use<T, E, S> {
+        let (ticket, mut items) = (self.clone(), Some(items));
+        let mut stopped: Option<BoxFuture<'static, Error>> = None;
+        stream::poll_fn(move |context| {
+            let Some(source) = &mut items else { return Poll::Ready(None) };
+            let poll = ticket.check().and_then(|()| {
+                let poll = catch_unwind(AssertUnwindSafe(|| source.poll_next_unpin(context)));
+                poll.map_err(|panic| Error::panicked(panic.as_ref()))
+            });
+            let error = match poll {
+                Ok(Poll::Ready(item)) => return Poll::Ready(item),
+                Ok(Poll::Pending) => {
+                    let stopped = stopped.get_or_insert_with(|| {
+                        let ticket = ticket.clone();
+                        async move { ticket.stopped().await }.boxed()
+                    });
+                    std::task::ready!(stopped.poll_unpin(context))
+                }
+                Err(error) => error,
+            };
+            items = None;
+            Poll::Ready(Some(Err(error.into())))
+        })
+    }
+}
+
+fn timed_out(timeout: Duration) -> Error {
+    let message = format!(
+        "the statement was cancelled at its time-out of {}; ask for less, or raise \
+         `fulmar.statement_timeout`",
+        humantime::format_duration(timeout)
+    );
+    Error::new(ErrorKind::Cancelled, message).because(Cause::TimedOut)
+}

@@ -1,0 +1,206 @@
+//! Runs the long statements of one priority: a few at a time, with a bounded queue.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use fulmar_provider::Batches;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{AdmissionOptions, pool};
+use crate::activity::{Activity, Ticket};
+use crate::rows::Body;
+use crate::{Cause, Error, ErrorKind, Result, Rows};
+
+/// How many batches a query may be ahead of its reader.
+const BATCHES_AHEAD: usize = 4;
+
+/// A query that has waited this long for its reader gives its turn to another.
+const READER_PATIENCE: Duration = Duration::from_millis(50);
+
+/// The bounds of the time after which a refused client is told to try again.
+const RETRY_MIN: Duration = Duration::from_millis(100);
+const RETRY_MAX: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(crate) struct Lane {
+    is_low: bool,
+    options: AdmissionOptions,
+    activity: Arc<Activity>,
+    slots: Arc<Semaphore>,
+    queued: AtomicUsize,
+    /// A moving average of how long a slot is held.
+    turn_micros: AtomicU64,
+}
+
+/// The right to run.
+struct Turn {
+    lane: Arc<Lane>,
+    since: Instant,
+    _slot: OwnedSemaphorePermit,
+}
+
+/// A place in the queue.
+struct Waiting<'a>(&'a Lane, &'a Ticket);
+
+impl Lane {
+    pub(super) fn new(
+        is_low: bool,
+        options: &AdmissionOptions,
+        activity: &Arc<Activity>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            is_low,
+            options: options.clone(),
+            activity: activity.clone(),
+            slots: Arc::new(Semaphore::new(options.running_max.get())),
+            queued: 0.into(),
+            turn_micros: 0.into(),
+        })
+    }
+
+    /// Waits for a turn, or refuses if too many are waiting.
+    async fn enter(self: &Arc<Self>, ticket: &Ticket) -> Result<Turn> {
+        ticket.is_low.store(self.is_low, Relaxed);
+        self.wait(ticket, self.options.queued_max).await
+    }
+
+    async fn wait(self: &Arc<Self>, ticket: &Ticket, queued_max: usize) -> Result<Turn> {
+        let slot = match self.slots.clone().try_acquire_owned() {
+            Ok(slot) => slot,
+            Err(_) => {
+                let (ahead, _waiting) = (self.queued.fetch_add(1, Relaxed), Waiting(self, ticket));
+                if ahead >= queued_max {
+                    return Err(self.overloaded(ahead));
+                }
+                ticket.is_queued.store(true, Relaxed);
+                let slot = async {
+                    Ok(self.slots.clone().acquire_owned().await.expect("it is never closed"))
+                };
+                ticket.unless_stopped(pin!(slot)).await?
+            }
+        };
+        Ok(Turn { lane: self.clone(), since: Instant::now(), _slot: slot })
+    }
+
+    fn overloaded(&self, ahead: usize) -> Error {
+        let rounds = 1 + ahead / self.options.running_max;
+        let wait = Duration::from_micros(self.turn_micros.load(Relaxed) * rounds as u64);
+        let wait = wait.clamp(RETRY_MIN, RETRY_MAX);
+        let message = format!(
+            "the server is overloaded: its queue of long statements is full; try again in {} ms",
+            wait.as_millis()
+        );
+        Error::new(ErrorKind::Unavailable, message).because(Cause::Overloaded).retry_in(wait)
+    }
+
+    /// Runs `statement`, and computes its rows, on this lane's threads.
+    pub async fn run(
+        self: &Arc<Self>,
+        ticket: &Arc<Ticket>,
+        statement: impl Future<Output = Result<Rows>> + Send + 'static,
+    ) -> Result<Rows> {
+        let runtime = if self.is_low { pool::low()?.clone() } else { Handle::current() };
+        let turn = self.enter(ticket).await?;
+        let (head, started) = oneshot::channel();
+        let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
+        let (lane, its_ticket) = (self.clone(), ticket.clone());
+        let task = AbortOnDropHandle::new(runtime.spawn(async move {
+            let mut rows = statement.await?;
+            let source = rows.take_stream();
+            drop(head.send((rows, source.is_some())));
+            let Some(source) = source else { return Ok(()) };
+            let outcome = lane.relay(&its_ticket, turn, source, sender).await;
+            // The reader may be a long time in finding out.
+            outcome.inspect_err(|error| lane.activity.finish(&its_ticket, Some(error)))
+        }));
+        let Ok((mut rows, is_streaming)) = started.await else {
+            return Err(task.await?.expect_err("a statement that succeeds sends its rows"));
+        };
+        if is_streaming {
+            let batches = stream::try_unfold((batches, task), |(mut batches, task)| async {
+                // The reader encodes each batch on a thread that serves other connections too.
+                tokio::task::yield_now().await;
+                match batches.recv().await {
+                    Some(batch) => Ok(Some((batch, (batches, task)))),
+                    None => task.await?.map(|()| None),
+                }
+            });
+            rows.body = Body::Streaming(ticket.watch(batches.boxed()).boxed());
+        }
+        Ok(rows)
+    }
+
+    /// The same batches. Those past the first `small_bytes` come only during a turn.
+    pub fn past(
+        self: &Arc<Self>,
+        small_bytes: usize,
+        ticket: &Arc<Ticket>,
+        batches: Batches,
+    ) -> Batches {
+        let start = (batches, self.clone(), ticket.clone(), 0, None);
+        stream::try_unfold(start, move |(mut batches, lane, ticket, bytes, mut turn)| async move {
+            if bytes > small_bytes && turn.is_none() {
+                turn = Some(lane.enter(&ticket).await?);
+            }
+            let patience = lane.options.stall_timeout.unwrap_or(Duration::MAX);
+            let next = timeout(patience, batches.try_next()).await.map_err(|_| stalled())?;
+            Ok(next?.map(|batch| {
+                let bytes = bytes + batch.get_array_memory_size();
+                (batch, (batches, lane, ticket, bytes, turn))
+            }))
+        })
+        .boxed()
+    }
+
+    async fn relay(
+        self: &Arc<Self>,
+        ticket: &Ticket,
+        mut turn: Turn,
+        mut source: BoxStream<'static, Result<RecordBatch>>,
+        sender: mpsc::Sender<RecordBatch>,
+    ) -> Result<()> {
+        while let Some(batch) = source.try_next().await? {
+            if timeout(READER_PATIENCE, sender.reserve()).await.is_err() {
+                drop(turn);
+                let patience = self.options.stall_timeout.unwrap_or(Duration::MAX);
+                let room =
+                    async { timeout(patience, sender.reserve()).await.map_err(|_| stalled()) };
+                drop(ticket.unless_stopped(pin!(room)).await?);
+                // It has been admitted, so it is not refused now.
+                turn = self.wait(ticket, usize::MAX).await?;
+            }
+            if sender.send(batch).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn stalled() -> Error {
+    let message = "the statement was cancelled because its client stopped reading or sending rows; \
+                   go on sooner, or raise `fulmar.stall_timeout`";
+    Error::new(ErrorKind::Cancelled, message).because(Cause::TimedOut)
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let (average, took) = (&self.lane.turn_micros, self.since.elapsed().as_micros() as u64);
+        average.store((7 * average.load(Relaxed) + took) / 8, Relaxed);
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.queued.fetch_sub(1, Relaxed);
+        self.1.is_queued.store(false, Relaxed);
+    }
+}

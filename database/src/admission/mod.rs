@@ -1,0 +1,74 @@
+//! Decides whether, when and on which threads a network client's statement runs.
+//!
+//! ```text
+//!                              ┌─ small: done on the connection's thread
+//! statement ─► rate limit ─► trial
+//!                              └─ long: queue ─► threads of low priority ─► channel ─► rows
+//! ```
+
+mod lane;
+mod options;
+mod pool;
+mod rates;
+mod shapes;
+mod trial;
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tokio::sync::Semaphore;
+
+use self::lane::Lane;
+pub use self::options::AdmissionOptions;
+pub(crate) use self::options::{parse_time, time_text};
+pub(crate) use self::pool::{in_background, low};
+use self::rates::Rates;
+use self::shapes::Shapes;
+pub(crate) use self::trial::aside;
+use crate::activity::Activity;
+
+/// How many queries of unknown size may be on trial at once, for each core.
+const TRIALS_FOR_EACH_CORE: usize = 4;
+
+#[derive(Debug)]
+pub(crate) struct Admission {
+    pub options: AdmissionOptions,
+    pub rates: Rates,
+    /// Its statements run on the caller's runtime.
+    pub high: Arc<Lane>,
+    pub low: Arc<Lane>,
+    /// For large streams of rows. They go at their senders' pace, so they take no query's turn.
+    pub writes: Arc<Lane>,
+    shapes: Shapes,
+    trials: Semaphore,
+    moved: AtomicU64,
+}
+
+impl Admission {
+    pub fn new(options: &AdmissionOptions, activity: &Arc<Activity>) -> Self {
+        Self {
+            options: options.clone(),
+            rates: Rates::default(),
+            high: Lane::new(false, options, activity),
+            low: Lane::new(true, options, activity),
+            writes: Lane::new(false, options, activity),
+            shapes: Shapes::new(),
+            trials: Semaphore::new(TRIALS_FOR_EACH_CORE * cores().get()),
+            moved: 0.into(),
+        }
+    }
+
+    /// How many trials have been given up.
+    pub fn moved(&self) -> u64 {
+        self.moved.load(Relaxed)
+    }
+
+    fn note_moved(&self) {
+        self.moved.fetch_add(1, Relaxed);
+    }
+}
+
+pub(crate) fn cores() -> NonZero<usize> {
+    std::thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN)
+}

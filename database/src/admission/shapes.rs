@@ -1,0 +1,61 @@
+//! Estimates a query's size from how the last ones of its shape went.
+//!
+//! A shape that keeps turning out long is tried as small less and less often. One slow run, such as
+//! the one that fills the column cache, costs it nothing.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Shapes that fall in one place push each other out, which costs only another trial.
+const PLACES: usize = 1 << 14;
+
+/// After this many long runs in a row, one in 32 is tried.
+const STRIKES_MAX: u8 = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Size {
+    Small,
+    /// It is worth a trial.
+    Unknown,
+    Large,
+}
+
+/// Each place holds the rest of a hash, its strikes, and how many runs are to go without a trial.
+/// Threads may overwrite each other's notes, since these are only estimates.
+#[derive(Debug)]
+pub(super) struct Shapes(Box<[AtomicU64]>);
+
+impl Shapes {
+    pub fn new() -> Self {
+        Self((0..PLACES).map(|_| AtomicU64::new(0)).collect())
+    }
+
+    pub fn estimate(&self, shape: u64) -> Size {
+        match self.read(shape) {
+            Some((0, _)) => Size::Small,
+            None | Some((_, 0)) => Size::Unknown,
+            Some((strikes, skips)) => {
+                self.write(shape, strikes, skips - 1);
+                Size::Large
+            }
+        }
+    }
+
+    pub fn note_small(&self, shape: u64) {
+        self.write(shape, 0, 0);
+    }
+
+    pub fn note_long(&self, shape: u64) {
+        let strikes = self.read(shape).map_or(1, |(strikes, _)| STRIKES_MAX.min(strikes + 1));
+        self.write(shape, strikes, (1 << (strikes - 1)) - 1);
+    }
+
+    fn read(&self, shape: u64) -> Option<(u8, u8)> {
+        let note = self.0[shape as usize % PLACES].load(Relaxed);
+        (note >> 16 == shape >> 16).then_some(((note >> 8) as u8, note as u8))
+    }
+
+    fn write(&self, shape: u64, strikes: u8, skips: u8) {
+        let note = shape >> 16 << 16 | u64::from(strikes) << 8 | u64::from(skips);
+        self.0[shape as usize % PLACES].store(note, Relaxed);
+    }
+}

@@ -1,0 +1,72 @@
+//! The settings that decide how a statement is run, but not how it is planned. They are kept apart,
+//! so that sessions which differ only in these share their plans.
+
+use std::time::Duration;
+
+use crate::admission::{parse_time, time_text};
+use crate::{Error, Result};
+
+const PRIORITY: &str = "fulmar.priority";
+const TIMEOUT: &str = "fulmar.statement_timeout";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Conduct {
+    pub priority: Priority,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Priority {
+    /// By the statement's size.
+    #[default]
+    Auto,
+    High,
+    Low,
+}
+
+impl Priority {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::High => "high",
+            Self::Low => "low",
+        }
+    }
+
+    fn parse(value: &str) -> Result<Self> {
+        let mut all = [Self::Auto, Self::High, Self::Low].into_iter();
+        all.find(|priority| priority.name().eq_ignore_ascii_case(value)).ok_or_else(|| {
+            Error::invalid(format!("`{PRIORITY}` takes auto, high or low, not `{value}`"))
+        })
+    }
+}
+
+impl Conduct {
+    /// A setting's name as it is listed.
+    pub fn key_of(name: &str) -> String {
+        match name.to_ascii_lowercase() {
+            key if key == "statement_timeout" => TIMEOUT.to_owned(),
+            key => key,
+        }
+    }
+
+    /// Returns whether `name` is one of these. Without a value, it takes that of `initial`.
+    pub fn change(&mut self, name: &str, value: Option<&str>, initial: &Self) -> Result<bool> {
+        match Self::key_of(name).as_str() {
+            PRIORITY => self.priority = value.map_or(Ok(initial.priority), Priority::parse)?,
+            TIMEOUT => {
+                self.timeout = value.map_or(Ok(initial.timeout), |time| parse_time(name, time))?;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Each one's name, value and meaning.
+    pub fn entries(self) -> [(&'static str, String, &'static str); 2] {
+        [
+            (PRIORITY, self.priority.name().to_owned(), "On a server: high, low, or auto by size"),
+            (TIMEOUT, time_text(self.timeout), "A statement is cancelled after this; 0 is never"),
+        ]
+    }
+}

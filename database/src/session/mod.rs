@@ -1,0 +1,148 @@
+//! A caller's settings, and the calls by which it reaches the database.
+
+mod conduct;
+mod describe;
+mod ingest;
+mod parameters;
+mod run;
+mod tables;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use datafusion::common::config::ConfigEntry;
+use parking_lot::Mutex;
+
+pub(crate) use self::conduct::Conduct;
+pub use self::describe::Description;
+pub(crate) use self::describe::Descriptions;
+pub use self::ingest::Ingest;
+pub use self::tables::{TableInfo, WriteMode};
+use crate::activity::Caller;
+use crate::database::Shared;
+use crate::planning::Planner;
+use crate::settings::{self, Context};
+use crate::{Canceller, Database, Result, User};
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub user: User,
+    /// For `system.queries` and the log.
+    pub protocol: &'static str,
+    pub address: Option<SocketAddr>,
+}
+
+/// Runs statements, and holds what `SET` has set. It may be shared between threads.
+#[derive(Debug)]
+pub struct Session(pub(crate) Arc<State>);
+
+/// A statement that runs on other threads shares this.
+#[derive(Debug)]
+pub(crate) struct State {
+    pub database: Database,
+    pub caller: Arc<Caller>,
+    context: Mutex<Arc<Context>>,
+    conduct: Mutex<Conduct>,
+    allows_transfers: AtomicBool,
+}
+
+impl Session {
+    pub(crate) fn new(database: Database, client: Option<Client>) -> Self {
+        Self(Arc::new(State {
+            caller: database.0.activity.open_session(client),
+            context: Mutex::new(database.0.context.clone()),
+            conduct: Mutex::new(database.0.conduct),
+            allows_transfers: false.into(),
+            database,
+        }))
+    }
+
+    /// As in `system.sessions`.
+    pub fn id(&self) -> u64 {
+        self.0.caller.session
+    }
+
+    pub fn canceller(&self) -> Canceller {
+        Canceller { activity: self.shared().activity.clone(), session: self.id() }
+    }
+
+    /// Promises to carry out each [`Transfer`](crate::Transfer). Until then, `COPY … FROM STDIN`
+    /// and `TO STDOUT` are refused.
+    pub fn allow_transfers(&self) {
+        self.0.allows_transfers.store(true, Relaxed);
+    }
+
+    /// As `SET name = value`. It is quick if any session has lately done the same.
+    pub fn set(&self, name: &str, value: &str) -> Result<()> {
+        self.change(name, Some(value))
+    }
+
+    /// Puts every setting back as it was at the start.
+    pub fn reset_settings(&self) {
+        *self.0.context.lock() = self.shared().context.clone();
+        *self.0.conduct.lock() = self.shared().conduct;
+    }
+
+    /// As `SHOW name`.
+    pub fn setting(&self, name: &str) -> Result<Option<String>> {
+        Ok(self.find_setting(name)?.value)
+    }
+
+    pub fn time_zone(&self) -> Arc<str> {
+        self.0.context.lock().options().execution.time_zone.as_deref().unwrap_or("UTC").into()
+    }
+
+    /// Without a value, it resets the setting.
+    pub(crate) fn change(&self, name: &str, value: Option<&str>) -> Result<()> {
+        let database = self.shared();
+        if !self.0.conduct.lock().change(name, value, &database.conduct)? {
+            let mut context = self.0.context.lock();
+            *context = database.contexts.changed(&context, name, value)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn find_setting(&self, name: &str) -> Result<ConfigEntry> {
+        let key = Conduct::key_of(name);
+        match self.settings().into_iter().find(|entry| entry.key == key) {
+            Some(entry) => Ok(entry),
+            None => settings::find(self.0.context.lock().options(), name),
+        }
+    }
+
+    /// The database's settings, and then the session's.
+    pub(crate) fn settings(&self) -> Vec<ConfigEntry> {
+        let (conduct, context) = (*self.0.conduct.lock(), self.0.context.lock().clone());
+        let ours = self.shared().options.entries().chain(conduct.entries());
+        let ours = ours.map(|(key, value, description)| ConfigEntry {
+            key: key.to_owned(),
+            value: Some(value),
+            description,
+        });
+        ours.chain(settings::entries(context.options())).collect()
+    }
+
+    pub(crate) fn allows_transfers(&self) -> bool {
+        self.0.allows_transfers.load(Relaxed)
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.database.0
+    }
+
+    /// What the session's next statement sees.
+    pub(crate) async fn planner(&self) -> Result<Planner<'_>> {
+        let context = self.0.context.lock().clone();
+        let mut planner = Planner::new(self.shared(), context).await?.for_statement(Vec::new());
+        planner.caller = Some(&self.0.caller);
+        Ok(planner)
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.database.0.activity.close_session(&self.caller);
+    }
+}

@@ -1,0 +1,172 @@
+//! Takes a statement from its text to its rows: records it, admits it, and runs it.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt};
+
+use super::Session;
+use super::conduct::Priority;
+use crate::activity::{Running, Ticket};
+use crate::command::Weight;
+use crate::database::Call;
+use crate::limits::STATEMENT_BYTES;
+use crate::rows::Body;
+use crate::stack::poll_with_room;
+use crate::statements::dispatch;
+use crate::syntax::{Insert, Statement};
+use crate::{Command, Error, Outcome, ParamValues, Prepared, Result, Rows, ScalarValue};
+
+impl Session {
+    /// Runs one statement. A change has been made by the time this returns; a query runs as its
+    /// rows are read. Dropping the future or the rows cancels it.
+    pub async fn sql(&self, text: &str) -> Result<Rows> {
+        self.sql_with(text, ParamValues::List(Vec::new())).await
+    }
+
+    /// Runs one statement with values for `$1`, `$2`, … (or `?`), or for `$name`.
+    pub async fn sql_with(&self, text: &str, parameters: impl Into<ParamValues>) -> Result<Rows> {
+        match Prepared::new(text) {
+            Ok(prepared) => self.start(prepared, parameters.into()).await,
+            Err(error) => Err(self.note_unread(text, error)),
+        }
+    }
+
+    /// As [`Self::sql_with`], without reading the text again.
+    pub async fn execute(
+        &self,
+        statement: &Prepared,
+        parameters: impl Into<ParamValues>,
+    ) -> Result<Rows> {
+        self.start(statement.clone(), parameters.into()).await
+    }
+
+    /// Records a statement that could not even be cut into tokens.
+    fn note_unread(&self, text: &str, error: Error) -> Error {
+        let text = if text.len() > STATEMENT_BYTES.most { "…" } else { text };
+        self.end(self.begin(&text.into()), Err(error)).expect_err("it was given an error")
+    }
+
+    #[inline(never)]
+    fn start(&self, prepared: Prepared, parameters: ParamValues) -> Call<'_, Rows> {
+        Box::pin(async move {
+            let running = self.begin(prepared.shared_text());
+            let outcome = without_panics(self.admit(prepared, parameters, &running)).await;
+            self.end(running, outcome)
+        })
+    }
+
+    /// Every statement starts here.
+    pub(super) fn begin(&self, text: &Arc<str>) -> Running {
+        let (database, caller) = (self.shared(), &self.0.caller);
+        let ceiling = caller.client.as_ref().and(database.admission.options.statement_timeout_max);
+        let timeout = self.0.conduct.lock().timeout.into_iter().chain(ceiling).min();
+        database.activity.begin(caller, text, timeout)
+    }
+
+    /// Every statement ends here, but for the rows that a query has yet to compute.
+    pub(super) fn end(&self, running: Running, outcome: Result<Rows>) -> Result<Rows> {
+        let mut rows = outcome.inspect_err(|error| running.finish(Some(error)))?;
+        let Body::Complete(batches) = &rows.body else {
+            rows.running = Some(running);
+            return Ok(rows);
+        };
+        running.count(match rows.outcome() {
+            Outcome::Count(count) => count,
+            _ => batches.as_slice().iter().map(|batch| batch.num_rows() as u64).sum(),
+        });
+        running.finish(None);
+        Ok(rows)
+    }
+
+    /// Counts a statement against a client's rate limit.
+    pub(super) fn spend(&self) -> Result<()> {
+        let (database, Some(client)) = (self.shared(), &self.0.caller.client) else {
+            return Ok(());
+        };
+        database.activity.check_open()?;
+        let own = self.0.database.users().rate_limit(&client.user);
+        let rate = own.or(database.admission.options.rate_limit);
+        rate.map_or(Ok(()), |rate| database.admission.rates.spend(client.user.name(), rate))
+    }
+
+    pub(super) fn priority(&self) -> Priority {
+        self.0.conduct.lock().priority
+    }
+
+    async fn admit(
+        &self,
+        prepared: Prepared,
+        parameters: ParamValues,
+        ticket: &Arc<Ticket>,
+    ) -> Result<Rows> {
+        let (values, weight) = (prepared.bind(&parameters)?, prepared.weight());
+        if weight != Weight::Control {
+            self.spend()?;
+        }
+        if self.0.caller.client.is_none() || matches!(weight, Weight::Control | Weight::Light) {
+            return self.perform(prepared, values, ticket).await;
+        }
+        let (admission, priority) = (&self.shared().admission, self.priority());
+        if weight == Weight::Query && priority != Priority::Low {
+            let start = self.perform(prepared.clone(), values.clone(), ticket);
+            if let Some(rows) = admission.try_as_small(prepared.shape(), start).await? {
+                return Ok(rows);
+            }
+        }
+        let lane = match (priority, weight) {
+            (Priority::High, _) | (Priority::Auto, Weight::Bulk) => &admission.high,
+            _ => &admission.low,
+        };
+        let (session, its_ticket) = (Self(self.0.clone()), ticket.clone());
+        let statement = async move { session.perform(prepared, values, &its_ticket).await };
+        let mut run = Box::pin(lane.run(ticket, statement));
+        // The threads of low priority may be slow to notice.
+        if weight == Weight::Query { ticket.unless_stopped(run.as_mut()).await } else { run.await }
+    }
+
+    /// Runs a statement on this thread.
+    async fn perform(
+        &self,
+        prepared: Prepared,
+        values: Vec<ScalarValue>,
+        ticket: &Arc<Ticket>,
+    ) -> Result<Rows> {
+        let command = prepared.command();
+        // A write is stopped through its input, so that it is never dropped while it commits.
+        let may_be_dropped = prepared.weight() == Weight::Query
+            || matches!(command, Command::Optimize | Command::Checkpoint);
+        let run = pin!(async {
+            let mut planner = self.planner().await?.for_statement(values);
+            planner.ticket = Some(ticket).filter(|_| !may_be_dropped);
+            let (plans, text) = (&planner.database.plans, prepared.text());
+            if let Some(rows) = plans.run(&planner, text, prepared.tokens()).await {
+                return Ok(Rows::new(rows));
+            }
+            let statement = prepared.parse()?;
+            let is_deep = match &statement {
+                Statement::Query(query) | Statement::Insert(Insert { query, .. }) => {
+                    planner.is_deep(query)
+                }
+                _ => true,
+            };
+            let run = Box::pin(dispatch::run(self, &planner, statement));
+            if is_deep { poll_with_room(run).await } else { run.await }
+        });
+        let mut rows = if may_be_dropped { ticket.unless_stopped(run).await? } else { run.await? };
+        rows.command = command;
+        if let Some(batches) = rows.take_stream() {
+            rows.body = Body::Streaming(ticket.watch(batches).boxed());
+        }
+        Ok(rows)
+    }
+}
+
+/// A statement shares nothing that a panic could leave half changed.
+pub(super) fn without_panics<T>(
+    work: impl Future<Output = Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    let caught = AssertUnwindSafe(work).catch_unwind();
+    caught.map(|outcome| outcome.unwrap_or_else(|panic| Err(Error::panicked(panic.as_ref()))))
+}

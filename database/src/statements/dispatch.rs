@@ -1,0 +1,49 @@
+//! Hands each kind of statement to the code that carries it out.
+
+use super::{export, insert, kill, show, tables, transfer, views};
+use crate::planning::Planner;
+use crate::syntax::Statement;
+use crate::{Result, Rows, Session, load};
+
+pub(crate) async fn run(
+    session: &Session,
+    planner: &Planner<'_>,
+    statement: Statement,
+) -> Result<Rows> {
+    let database = planner.database;
+    match statement {
+        Statement::Query(query) => {
+            Ok(Rows::new(planner.execute(planner.plan_query(query).await?).await?))
+        }
+        Statement::Explain(explain) => Ok(Rows::new(planner.explain(explain).await?)),
+        Statement::Show(what) => show::show(session, planner, what).await,
+        Statement::CreateTable(create) => tables::create(planner, create).await,
+        Statement::DropTables(drop) => tables::drop(planner, drop).await,
+        Statement::Truncate(names) => tables::truncate(planner, &names).await,
+        Statement::CreateView(create) => views::create(planner, create).await,
+        Statement::DropViews(drop) => views::drop(planner, drop).await,
+        Statement::Insert(insert) => Rows::counted(insert::insert(planner, insert).await?),
+        Statement::CopyFrom(copy) => Rows::counted(load::copy_from(planner, copy).await?),
+        Statement::CopyTo(copy) => Rows::counted(export::copy_to(planner, copy).await?),
+        Statement::CopyIn(copy) => transfer::copy_in(session, planner, copy),
+        Statement::CopyOut(copy) => transfer::copy_out(session, planner, copy).await,
+        Statement::AddFiles { table, patterns } => Rows::number(
+            "files",
+            database.tables.add_files(planner.table(&table)?, &patterns).await?,
+        ),
+        Statement::DropFiles { table, patterns } => Rows::number(
+            "files",
+            database.tables.drop_files(planner.table(&table)?, &patterns).await?,
+        ),
+        Statement::Checkpoint => Rows::number("version", database.upkeep.checkpoint().await?.0),
+        Statement::Optimize(table) => {
+            database.upkeep.optimize(planner.table(&table)?.id).await?;
+            Ok(Rows::done())
+        }
+        Statement::KillQuery(id) => kill::kill(planner, id),
+        Statement::Set { name, value } => {
+            session.change(&name, value.as_deref())?;
+            Ok(Rows::done())
+        }
+    }
+}

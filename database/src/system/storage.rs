@@ -1,0 +1,69 @@
+//! The system's tables about tables, files and caches.
+
+use arrow::array::RecordBatch;
+use datafusion::common::Result;
+use fulmar_catalog::{DataFile, Location, Table};
+
+use super::{Listing, batch};
+use crate::database::Shared;
+use crate::planning::Planner;
+use crate::statements::layout::{partition_by_text, sort_by_text};
+
+pub(super) fn caches(database: &Shared) -> Result<RecordBatch> {
+    let columns = database.tables.storage.cache.statistics();
+    let caches = Listing(vec![("columns", columns), ("plans", database.plans.statistics())]);
+    batch([
+        ("name", caches.text(|(name, _)| Some(name))),
+        ("capacity_bytes", caches.count(|(_, cache)| cache.capacity_bytes)),
+        ("used_bytes", caches.count(|(_, cache)| cache.used_bytes)),
+        ("entries", caches.count(|(_, cache)| cache.entries)),
+        ("hits", caches.count(|(_, cache)| cache.hits)),
+        ("misses", caches.count(|(_, cache)| cache.misses)),
+    ])
+}
+
+pub(super) fn files(planner: &Planner) -> Result<RecordBatch> {
+    let (database, snapshot) = (planner.database, planner.snapshot());
+    let tables = snapshot.catalog.tables();
+    let files = tables.flat_map(|table| table.files.values().map(move |file| (table, file)));
+    let files = Listing(files.collect());
+    let is_registered = |file: &DataFile| matches!(file.location, Location::Registered(_));
+    let path = |file: &DataFile| match &file.location {
+        Location::Owned(path) => {
+            format!("{}/{path}", database.address.to_string().trim_end_matches('/'))
+        }
+        Location::Registered(registration) => registration.url.clone(),
+    };
+    batch([
+        ("table_name", files.text(|(table, _)| Some(&table.name))),
+        ("path", files.text(|(_, file)| Some(path(file)))),
+        ("registered", files.flag(|(_, file)| is_registered(file))),
+        ("rows", files.count(|(_, file)| file.rows)),
+        ("bytes", files.count(|(_, file)| file.bytes)),
+        ("sort_by", files.text(|(table, file)| sort_by_text(&table.definition, &file.layout))),
+        ("first_version", files.count(|(_, file)| file.versions.start().0)),
+        ("last_version", files.count(|(_, file)| file.versions.end().0)),
+    ])
+}
+
+pub(super) fn tables(planner: &Planner) -> Result<RecordBatch> {
+    let snapshot = planner.snapshot();
+    let tables = Listing(snapshot.catalog.tables().collect());
+    let in_files = |table: &Table, of: fn(&DataFile) -> u64| -> u64 {
+        table.files.values().map(|file| of(file)).sum()
+    };
+    let memtable_rows =
+        |table: &Table| snapshot.memtable(table.id).map(|run| run.rows() as u64).sum::<u64>();
+    let memtable_bytes =
+        |table: &Table| snapshot.memtable(table.id).map(|run| run.memory_bytes() as u64).sum();
+    batch([
+        ("table_name", tables.text(|table| Some(&table.name))),
+        ("rows", tables.count(|table| in_files(table, |file| file.rows) + memtable_rows(table))),
+        ("files", tables.count(|table| table.files.size() as u64)),
+        ("file_bytes", tables.count(|table| in_files(table, |file| file.bytes))),
+        ("memtable_rows", tables.count(|table| memtable_rows(table))),
+        ("memtable_bytes", tables.count(|table| memtable_bytes(table))),
+        ("sort_by", tables.text(|table| sort_by_text(&table.definition, &table.definition.layout))),
+        ("partition_by", tables.text(|table| partition_by_text(&table.definition))),
+    ])
+}
