@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Catalog, DataFile, Definition, FileId, Location, RetiredFile, Table, TableId, Version,
+    AccessChange, Catalog, DataFile, Definition, FileId, Location, RetiredFile, Scope, Table,
+    TableId, Version,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +60,7 @@ pub enum Change {
     Abandon {
         through: FileId,
     },
+    Access(AccessChange),
 }
 
 impl Change {
@@ -93,6 +95,14 @@ pub enum CatalogError {
          run the statement again"
     )]
     Abandoned(String),
+    #[error("a user named `{0}` already exists; use ALTER USER, or choose another name")]
+    UserExists(String),
+    #[error("the user was dropped while this statement ran")]
+    UserDropped,
+    #[error("the user already has a token named `{0}`; drop it or choose another name")]
+    TokenExists(String),
+    #[error("another session has changed `{0}` since this transaction read it")]
+    Overtaken(String),
 }
 
 impl Catalog {
@@ -124,6 +134,7 @@ impl Catalog {
                 dropped.files.values().for_each(|file| self.retire(file, version));
                 self.table_ids.remove_mut(&dropped.name);
                 self.tables.remove_mut(table);
+                self.access.forget(&Scope::Table(*table));
             }
             Change::Truncate { table } => {
                 let table = self.table_mut(*table)?;
@@ -176,6 +187,7 @@ impl Catalog {
                 if !self.views.remove_mut(name) {
                     return Err(CatalogError::NoSuchView(name.clone()));
                 }
+                self.access.forget(&Scope::View(name.clone()));
             }
             Change::Forget { files } => {
                 for file in files {
@@ -185,8 +197,25 @@ impl Catalog {
             Change::Abandon { through } => {
                 self.abandoned_through = self.abandoned_through.max(Some(*through));
             }
+            Change::Access(change) => {
+                if let AccessChange::Grant { scope, .. } = change {
+                    self.check_exists(scope)?;
+                }
+                self.access.apply(change)?;
+            }
         }
         Ok(())
+    }
+
+    /// Fails for a table or view that has been dropped.
+    pub fn check_exists(&self, scope: &Scope) -> Result<(), CatalogError> {
+        match scope {
+            Scope::Table(id) if self.table(*id).is_none() => Err(CatalogError::TableDropped),
+            Scope::View(name) if self.view(name).is_none() => {
+                Err(CatalogError::NoSuchView(name.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn retire(&mut self, file: &DataFile, since: Version) {

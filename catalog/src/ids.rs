@@ -35,3 +35,7 @@ identifier!(
     /// Names a file's entry. It is a time-ordered UUID, so that any process can make one.
     FileId(u128)
 );
+identifier!(
+    /// Names a user. It is drawn at random and never shown.
+    UserId(u128)
+);

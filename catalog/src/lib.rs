@@ -1,5 +1,6 @@
-//! What a database holds: its tables, their columns and files, and the changes between states.
+//! What a database holds: its tables, their columns and files, its users, and the changes between states.
 
+mod access;
 mod change;
 mod definition;
 mod file;
@@ -7,9 +8,10 @@ mod ids;
 mod state;
 pub mod stored;
 
+pub use access::{Access, AccessChange, Account, Digest, Rights, Scope, Token, Verifier};
 pub use change::{CatalogError, Change};
 pub use definition::{ColumnDefinition, Definition, Layout, Partitioner, SortKey, Transform};
 pub use file::{ColumnSource, DataFile, FileColumn, Location, Registration};
 pub use fulmar_columns::{Value, Zone};
-pub use ids::{ColumnId, FileId, TableId, Version};
+pub use ids::{ColumnId, FileId, TableId, UserId, Version};
 pub use state::{Catalog, RetiredFile, Table};

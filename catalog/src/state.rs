@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync as Map;
 
-use crate::{DataFile, Definition, FileId, TableId, Version};
+use crate::{Access, DataFile, Definition, FileId, TableId, Version};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
@@ -15,6 +15,7 @@ pub struct Catalog {
     pub(crate) retired: Map<FileId, RetiredFile>,
     /// See [`crate::Change::Abandon`].
     pub(crate) abandoned_through: Option<FileId>,
+    pub(crate) access: Access,
 }
 
 /// One of the database's own files that has left its table, and that older versions still need.
@@ -38,6 +39,10 @@ pub struct Table {
 }
 
 impl Catalog {
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
     pub fn table(&self, id: TableId) -> Option<&Table> {
         self.tables.get(&id)
     }

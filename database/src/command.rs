@@ -83,6 +83,14 @@ impl Command {
         matches!(self, Self::Select | Self::Explain | Self::Show) || self.reported().is_some()
     }
 
+    /// Whether it needs no snapshot, and may come in a transaction that has failed.
+    pub(crate) fn controls_transaction(self) -> bool {
+        matches!(
+            self,
+            Self::Begin | Self::Commit | Self::Rollback | Self::Savepoint | Self::Release
+        )
+    }
+
     /// The name of the one column with which a statement that changes something answers.
     pub(crate) fn reported(self) -> Option<&'static str> {
         match self {

@@ -11,10 +11,11 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use fulmar_exec::files::{Address, FileReader, ObjectStores};
 use fulmar_exec::{ColumnCache, Settings, Storage};
-use fulmar_provider::{Batches, Matching, Tables};
+use fulmar_provider::{Batches, Fence, Matching, Requester, Tables};
 use fulmar_realtime::Store;
 use futures::{StreamExt, stream};
 
+use crate::access::{self, Passwords};
 use crate::activity::Activity;
 use crate::admission::{self, Admission};
 use crate::catalog::{CATALOG, Catalog, StoredSql};
@@ -48,6 +49,8 @@ pub(crate) struct Shared {
     pub descriptions: Descriptions,
     pub activity: Arc<Activity>,
     pub admission: Admission,
+    pub passwords: Passwords,
+    pub fence: Arc<Fence>,
 }
 
 impl Database {
@@ -91,6 +94,7 @@ impl Database {
             files: Arc::new(FileReader::new(store.objects().clone(), Some(address.clone()))),
             cache: ColumnCache::new(options.cache_bytes, options.encoding),
         });
+        let fence = access::fence(&address, &options, storage.files.stores())?;
         let upkeep = Upkeep::start(store.clone(), storage.clone(), options.upkeep.clone());
 
         Ok(Self(Arc::new_cyclic(|shared| {
@@ -100,6 +104,7 @@ impl Database {
                 scan_rules: fulmar_planner_rules::scan_rules().into(),
                 planner: Arc::new(StoredSql(shared.clone())),
                 write_options: options.write.clone(),
+                requester: Requester::default(),
             };
             let builder = SessionStateBuilder::new_with_default_features()
                 .with_config(config.into())
@@ -112,6 +117,8 @@ impl Database {
                 descriptions: Descriptions::new(),
                 admission: Admission::new(&options.admission, &activity),
                 plans: Arc::new(PlanCache::new()),
+                passwords: Passwords::new(),
+                fence,
                 address,
                 options,
                 tables,
@@ -223,7 +230,7 @@ impl Database {
 
     /// Plans against the newest version, with the settings that sessions start with.
     pub(crate) async fn planner(&self) -> Result<Planner<'_>> {
-        Planner::new(&self.0, self.0.context.clone()).await
+        Planner::new(&self.0, self.0.context.clone(), None, Default::default()).await
     }
 }
 

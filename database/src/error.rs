@@ -11,6 +11,7 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use fulmar_catalog::CatalogError;
 use fulmar_formats::TextError;
+use fulmar_provider::OutOfBounds;
 use fulmar_realtime::StoreError;
 
 use crate::limits::BRACKET_DEPTH;
@@ -35,6 +36,10 @@ pub enum ErrorKind {
     Invalid,
     /// Do it another way: Fulmar does not have this feature. Nothing was changed.
     Unsupported,
+    /// Log in, with a password or token that is valid.
+    Unauthenticated,
+    /// Ask for the right to do it. Nothing was changed.
+    Forbidden,
     /// Raise the limit or ask for less. Nothing was changed.
     Exhausted,
     /// Try again. Nothing was changed.
@@ -73,6 +78,11 @@ pub enum Cause {
     TooLarge,
     OutOfMemory,
     Conflict,
+    /// An earlier statement of the transaction failed.
+    TransactionFailed,
+    ReadOnly,
+    NoTransaction,
+    NoSuchSavepoint,
     RateLimited,
     Overloaded,
     ShuttingDown,
@@ -146,6 +156,8 @@ impl Error {
             error.clone().into()
         } else if let Some(error) = error.downcast_ref::<CatalogError>() {
             error.clone().into()
+        } else if error.is::<OutOfBounds>() {
+            Self::new(ErrorKind::Forbidden, error.to_string())
         } else {
             Self::invalid(error.to_string())
         }
@@ -256,8 +268,12 @@ impl From<ParserError> for Error {
 impl From<CatalogError> for Error {
     fn from(error: CatalogError) -> Self {
         let (kind, cause) = match error {
-            CatalogError::Conflict(_) => (ErrorKind::Unavailable, Cause::Conflict),
-            CatalogError::NameTaken(_) => (ErrorKind::Invalid, Cause::AlreadyExists),
+            CatalogError::Conflict(_) | CatalogError::Overtaken(_) => {
+                (ErrorKind::Unavailable, Cause::Conflict)
+            }
+            CatalogError::NameTaken(_)
+            | CatalogError::UserExists(_)
+            | CatalogError::TokenExists(_) => (ErrorKind::Invalid, Cause::AlreadyExists),
             CatalogError::TableDropped | CatalogError::NoSuchView(_) => {
                 (ErrorKind::Invalid, Cause::NoSuchTable)
             }

@@ -42,7 +42,8 @@ impl Files {
         patterns: &[String],
         options: &NamedOptions,
     ) -> Result<Self> {
-        let tables = &planner.database.tables;
+        planner.check_may_use_files()?;
+        let tables = planner.tables();
         let mut found = tables.find_files(patterns).await?;
         let format = options.iter().rfind(|(name, _)| name == "format");
         let is_parquet = match format {

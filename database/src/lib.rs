@@ -26,15 +26,17 @@ mod stack;
 mod statements;
 mod syntax;
 mod system;
+mod transaction;
 mod upkeep;
 
-pub use access::{User, Users, redact};
+pub use access::{ADMIN, Scram, User, Users, generate_password, redact};
 pub use activity::{Canceller, Metric, MetricKind, Statistics};
 pub use admission::AdmissionOptions;
 pub use command::Command;
 pub use database::Database;
 pub use datafusion::common::{ParamValues, ScalarValue};
 pub use error::{Cause, Error, ErrorKind, Result};
+pub use fulmar_catalog::UserId;
 pub use fulmar_exec::Encoding;
 pub use fulmar_provider::WriteOptions;
 pub use fulmar_realtime::StoreOptions;
@@ -44,6 +46,7 @@ pub use prepared::Prepared;
 pub use rows::{Outcome, Rows, Transfer};
 pub use session::{Client, Description, Ingest, Session, TableInfo, WriteMode};
 pub use syntax::{is_complete, split_statements};
+pub use transaction::TransactionStatus;
 #[doc(hidden)]
 pub use upkeep::Upkeep;
 pub use upkeep::UpkeepOptions;

@@ -89,6 +89,12 @@ pub(crate) const COPIED_TERMS: Limit = Limit {
 pub(crate) const PLAN_STEPS: Limit =
     Limit { most: 8192, what: "steps, counting its views", remedy: IN_STEPS };
 
+pub(crate) const NAME_BYTES: Limit = Limit {
+    most: 128,
+    what: "bytes in the name of a user, a token or a savepoint",
+    remedy: "shorten it",
+};
+
 pub(crate) const VIEW_DEPTH: Limit = Limit { most: 32, what: "levels of views", remedy: IN_STEPS };
 
 impl Limit {

@@ -88,7 +88,7 @@ pub(crate) async fn load(
     };
     let definition = tables::infer(&schema, &options.table)?;
     let rows = read(&files, &definition.columns, None, options.on_progress);
-    Ok(planner.database.tables.create_table(name, definition, Some(rows), None).await?)
+    Ok(planner.tables().create_table(name, definition, Some(rows), None).await?)
 }
 
 async fn append(
@@ -99,7 +99,7 @@ async fn append(
     on_progress: Option<OnProgress>,
 ) -> Result<u64> {
     let rows = planner.watched(rows_for(table, listed, &files, on_progress)?);
-    Ok(planner.database.tables.insert(table, rows, Matching::ByName).await?)
+    Ok(planner.tables().insert(table, rows, Matching::ByName).await?)
 }
 
 /// The files' rows, for some columns of a table that exists.

@@ -25,6 +25,10 @@ pub struct Options {
     /// How rows are written to files. It overrides `upkeep.write`.
     pub write: WriteOptions,
     pub admission: AdmissionOptions,
+    /// The folders, files and URLs under which clients' statements may read and write.
+    pub allowed_paths: Vec<String>,
+    /// What they may not reach even there. The database's own folder need not be listed.
+    pub protected_paths: Vec<String>,
     /// What every session starts with, as `SET name = value` would set it.
     pub settings: Vec<(String, String)>,
 }
@@ -56,6 +60,8 @@ impl Default for Options {
             upkeep: UpkeepOptions::default(),
             write,
             admission: AdmissionOptions::default(),
+            allowed_paths: Vec::new(),
+            protected_paths: Vec::new(),
             settings: Vec::new(),
         }
     }

@@ -13,6 +13,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use crate::activity::Running;
+use crate::transaction::Open;
 use crate::{Command, Error, Ingest, Result};
 
 /// What a statement did.
@@ -44,6 +45,8 @@ pub struct Rows {
     pub(crate) body: Body,
     /// Until the last batch of a query that is still running has been read.
     pub(crate) running: Option<Running>,
+    /// It fails if the query does.
+    pub(crate) transaction: Option<Arc<Open>>,
 }
 
 pub(crate) enum Body {
@@ -59,7 +62,15 @@ impl Body {
 
 impl Rows {
     fn with(outcome: Outcome, schema: SchemaRef, body: Body) -> Self {
-        Self { outcome, command: Command::Select, transfer: None, schema, body, running: None }
+        Self {
+            outcome,
+            command: Command::Select,
+            transfer: None,
+            schema,
+            body,
+            running: None,
+            transaction: None,
+        }
     }
 
     pub(crate) fn new(batches: SendableRecordBatchStream) -> Self {
@@ -141,6 +152,7 @@ impl Stream for Rows {
         } else {
             self.body = Body::of(Vec::new());
             let error = next.as_ref().and_then(|next| next.as_ref().err());
+            self.transaction.take().filter(|_| error.is_some()).inspect(|open| open.fail());
             self.running.take().inspect(|running| running.finish(error));
         }
         Poll::Ready(next)

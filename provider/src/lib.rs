@@ -6,10 +6,11 @@ mod tables;
 mod write;
 
 pub use catalog::parameter_index;
-pub use register::{FoundFile, ParquetFiles};
-pub use tables::{SqlPlanner, Tables};
+pub use register::{Fence, FoundFile, OutOfBounds, ParquetFiles};
+pub use tables::{Requester, SqlPlanner, Tables};
 pub use write::{
-    Batches, DATA_FOLDER, FileWriter, Matching, NewFiles, WriteOptions, checked_definition,
+    Batches, DATA_FOLDER, FileWriter, Matching, NewFiles, Staged, Staging, WriteOptions,
+    checked_definition,
 };
 
 fn joined(error: tokio::task::JoinError) -> datafusion::common::DataFusionError {

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use fulmar_catalog::{AccessChange, Change, Rights, Scope, UserId};
 use fulmar_exec::Storage;
 use fulmar_realtime::Store;
 
-use crate::WriteOptions;
+use crate::{Fence, Staging, WriteOptions};
 
 /// Plans the SQL text that the catalog holds.
 #[async_trait]
@@ -31,4 +32,26 @@ pub struct Tables {
     pub scan_rules: Arc<[Arc<dyn PhysicalOptimizerRule + Send + Sync>]>,
     pub planner: Arc<dyn SqlPlanner>,
     pub write_options: WriteOptions,
+    pub requester: Requester,
+}
+
+/// Whom the work is done for. By default it commits at once, and may reach any file.
+#[derive(Clone, Debug, Default)]
+pub struct Requester {
+    /// Who is to administer the tables and views that are created.
+    pub owner: Option<UserId>,
+    pub fence: Option<Arc<Fence>>,
+    /// The open transaction that writes become part of.
+    pub staging: Option<Arc<Staging>>,
+}
+
+impl Requester {
+    /// The grant that goes with the creation of a table or view.
+    pub fn claim(&self, scope: Scope) -> Option<Change> {
+        Some(Change::Access(AccessChange::Grant {
+            user: self.owner?,
+            scope,
+            rights: Rights::ADMIN,
+        }))
+    }
 }

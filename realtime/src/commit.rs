@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, oneshot};
 use crate::log::{Appended, Group, LogWriter};
 use crate::record::{StoredGroup, StoredRecord};
 use crate::snapshot::Step;
-use crate::{Result, Snapshot, Store, StoreError, Transaction, root};
+use crate::{Result, Snapshot, Store, StoreError, Transaction, Unchanged, root};
 
 const RECORD_BYTES_MAX: usize = 1 << 30;
 /// A group takes no more records once it is this large.
@@ -51,6 +51,7 @@ impl std::fmt::Debug for Queue {
 struct Waiting {
     record: StoredRecord,
     transaction: Transaction,
+    condition: Unchanged,
     reply: oneshot::Sender<Result<Version>>,
 }
 
@@ -73,6 +74,15 @@ impl Store {
 
     /// Returns once the transaction is durable and visible.
     pub async fn commit(&self, transaction: Transaction) -> Result<Version> {
+        self.commit_if(transaction, Unchanged::default()).await
+    }
+
+    /// As [`Self::commit`], but refused unless the condition holds at its place in the log.
+    pub async fn commit_if(
+        &self,
+        transaction: Transaction,
+        condition: Unchanged,
+    ) -> Result<Version> {
         if !transaction.rows.is_empty() {
             self.wait_for_room().await?;
         }
@@ -91,7 +101,7 @@ impl Store {
         let was_draining = {
             let mut queue = self.leader.queue.lock();
             self.check_is_open()?;
-            queue.waiting.push_back(Waiting { record, transaction, reply });
+            queue.waiting.push_back(Waiting { record, transaction, condition, reply });
             std::mem::replace(&mut queue.is_draining, true)
         };
         if !was_draining {
@@ -220,7 +230,9 @@ impl Store {
     ) -> Result<Appended> {
         let log = self.lead(writer).await?;
         let (mut step, now) = (Step::after(&self.current()), SystemTime::now());
-        outcomes.extend(group.iter().map(|waiting| step.add(&waiting.transaction, now)));
+        outcomes.extend(group.iter().map(|waiting| {
+            step.check(&waiting.condition).and_then(|()| step.add(&waiting.transaction, now))
+        }));
         let accepted = group.iter().zip(&*outcomes).filter(|(_, outcome)| outcome.is_ok());
         let records: Vec<_> = accepted.map(|(waiting, _)| waiting.record.clone()).collect();
         if records.is_empty() {

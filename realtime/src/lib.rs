@@ -1,6 +1,7 @@
 //! The log and its back ends, memtables and snapshots.
 
 mod commit;
+mod draft;
 mod durable;
 mod error;
 mod history;
@@ -17,9 +18,10 @@ mod snapshot;
 mod store;
 mod transaction;
 
+pub use draft::Draft;
 pub use error::{Result, StoreError};
 pub use memtable::Memtable;
 pub use options::StoreOptions;
 pub use snapshot::Snapshot;
 pub use store::Store;
-pub use transaction::Transaction;
+pub use transaction::{Transaction, Unchanged};

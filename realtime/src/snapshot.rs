@@ -6,12 +6,12 @@ use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
-use fulmar_catalog::{Catalog, CatalogError, Table, TableId, Version};
+use fulmar_catalog::{Catalog, CatalogError, Change, Table, TableId, Version};
 use fulmar_exec::{MemorySegment, Segment, TableSnapshots};
 use rpds::RedBlackTreeMapSync as Map;
 
 use crate::memtable::Run;
-use crate::{Memtable, Result, StoreError, Transaction};
+use crate::{Memtable, Result, StoreError, Transaction, Unchanged};
 
 /// The catalog and the memtables at one version. It never changes.
 #[derive(Clone, Debug, Default)]
@@ -23,17 +23,30 @@ pub struct Snapshot {
     /// None is empty.
     memtables: Map<TableId, Memtable>,
     memtable_bytes: usize,
+    /// The rows of a [`crate::Draft`], which only its own snapshot has.
+    pub(crate) uncommitted: Map<TableId, Memtable>,
+    last_writes: LastWrites,
+}
+
+/// When each table last gained or lost rows. It is not stored.
+#[derive(Clone, Debug, Default)]
+struct LastWrites {
+    by_table: Map<TableId, Version>,
+    /// No other table has been written after this.
+    of_others: Version,
 }
 
 impl Snapshot {
     /// A snapshot whose memtables are still empty.
     pub(crate) fn of(catalog: Catalog, version: Version) -> Self {
-        Self { version, catalog, catalog_version: version, ..Self::default() }
+        let last_writes = LastWrites { by_table: Map::default(), of_others: version };
+        Self { version, catalog, catalog_version: version, last_writes, ..Self::default() }
     }
 
     /// The table's rows that are not yet in files, from old to new.
     pub fn memtable(&self, table: TableId) -> impl Iterator<Item = &Arc<MemorySegment>> {
-        self.memtables.get(&table).into_iter().flat_map(Memtable::segments)
+        let memtables = self.memtables.get(&table).into_iter().chain(self.uncommitted.get(&table));
+        memtables.flat_map(Memtable::segments)
     }
 
     /// Every table that has rows that are not yet in files.
@@ -78,7 +91,7 @@ impl Snapshot {
 
     /// Takes a step that began at this snapshot's version.
     pub(crate) fn advance(&mut self, step: Step) -> Result<()> {
-        (self.version, self.catalog) = (step.to, step.catalog);
+        (self.version, self.catalog, self.last_writes) = (step.to, step.catalog, step.last_writes);
         if let Some(version) = step.catalog_version {
             self.catalog_version = version;
             self.keep_rows(|table| Version(table.flushed_through.0 + 1)..=step.to)?;
@@ -126,12 +139,25 @@ pub(crate) struct Step {
     /// The last of the records that changed the catalog.
     pub catalog_version: Option<Version>,
     pub runs: Vec<(TableId, Run)>,
+    last_writes: LastWrites,
 }
 
 impl Step {
     pub fn after(snapshot: &Snapshot) -> Self {
         let (from, catalog) = (snapshot.version, snapshot.catalog.clone());
-        Self { from, to: from, catalog, catalog_version: None, runs: Vec::new() }
+        let last_writes = snapshot.last_writes.clone();
+        Self { from, to: from, catalog, catalog_version: None, runs: Vec::new(), last_writes }
+    }
+
+    pub fn check(&self, condition: &Unchanged) -> Result<()> {
+        let LastWrites { by_table, of_others } = &self.last_writes;
+        for id in &condition.tables {
+            let table = self.catalog.table(*id).ok_or(CatalogError::TableDropped)?;
+            if *by_table.get(id).unwrap_or(of_others) > condition.since {
+                return Err(CatalogError::Overtaken(table.name.clone()).into());
+            }
+        }
+        Ok(())
     }
 
     /// Takes in the next record and returns its version, or refuses it and stays as it was.
@@ -139,23 +165,51 @@ impl Step {
         let version = Version(self.to.0 + 1);
         let mut catalog = self.catalog.clone();
         transaction.changes.iter().try_for_each(|change| catalog.apply(change, version))?;
-        let runs = transaction.rows.iter().map(|(id, batch)| {
-            let table = catalog.table(*id).ok_or(CatalogError::TableDropped)?;
-            let run = check_fit(table, batch)
-                .and_then(|()| Run::new(&table.definition, batch, version, committed_at));
-            let run = run.map_err(|error| {
-                StoreError::Invalid(format!("the rows do not fit `{}`: {error}", table.name))
-            })?;
-            Ok((*id, run))
-        });
+        let runs = transaction
+            .rows
+            .iter()
+            .map(|(id, batch)| Ok((*id, run_of(&catalog, *id, batch, version, committed_at)?.1)));
         let runs = runs.collect::<Result<Vec<_>>>()?;
         self.runs.extend(runs);
+        self.last_writes.note(transaction, version);
         if !transaction.changes.is_empty() {
             (self.catalog, self.catalog_version) = (catalog, Some(version));
         }
         self.to = version;
         Ok(version)
     }
+}
+
+impl LastWrites {
+    fn note(&mut self, transaction: &Transaction, version: Version) {
+        transaction.rows.iter().for_each(|(table, _)| self.by_table.insert_mut(*table, version));
+        for change in &transaction.changes {
+            match change {
+                Change::Truncate { table }
+                | Change::AddFiles { table, .. }
+                | Change::DropFiles { table, .. } => self.by_table.insert_mut(*table, version),
+                Change::DropTable { table } => drop(self.by_table.remove_mut(table)),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The table that new rows are for, and the rows as a run.
+pub(crate) fn run_of<'a>(
+    catalog: &'a Catalog,
+    id: TableId,
+    batch: &RecordBatch,
+    version: Version,
+    time: SystemTime,
+) -> Result<(&'a Table, Run)> {
+    let table = catalog.table(id).ok_or(CatalogError::TableDropped)?;
+    let run =
+        check_fit(table, batch).and_then(|()| Run::new(&table.definition, batch, version, time));
+    let run = run.map_err(|error| {
+        StoreError::Invalid(format!("the rows do not fit `{}`: {error}", table.name))
+    })?;
+    Ok((table, run))
 }
 
 fn check_fit(table: &Table, batch: &RecordBatch) -> Result<(), ArrowError> {

@@ -1,7 +1,7 @@
 //! What one log record does.
 
 use arrow::array::RecordBatch;
-use fulmar_catalog::{Change, TableId};
+use fulmar_catalog::{Change, TableId, Version};
 
 /// Changes and rows that commit together or not at all. The changes apply first.
 #[derive(Clone, Debug, Default)]
@@ -9,6 +9,13 @@ pub struct Transaction {
     pub changes: Vec<Change>,
     /// Each batch has the columns of its table, in order and of exactly their types.
     pub rows: Vec<(TableId, RecordBatch)>,
+}
+
+/// The condition that no record after a version has added rows to some tables, or removed any.
+#[derive(Clone, Debug, Default)]
+pub struct Unchanged {
+    pub tables: Vec<TableId>,
+    pub since: Version,
 }
 
 impl Transaction {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::definition::StoredDefinition;
 use super::file::StoredFile;
 use super::{FormatError, convert_all};
-use crate::{Change, FileId, TableId, Version};
+use crate::{AccessChange, Change, FileId, TableId, Version};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum StoredChange {
@@ -20,6 +20,7 @@ pub(super) enum StoredChange {
     DropView { name: String },
     Forget { files: Vec<u128> },
     Abandon { through: u128 },
+    Access(AccessChange),
 }
 
 impl StoredChange {
@@ -54,6 +55,7 @@ impl StoredChange {
             Change::DropView { name } => Self::DropView { name: name.clone() },
             Change::Forget { files } => Self::Forget { files: ids(files) },
             Change::Abandon { through } => Self::Abandon { through: through.0 },
+            Change::Access(change) => Self::Access(change.clone()),
         })
     }
 
@@ -86,6 +88,7 @@ impl StoredChange {
             Self::DropView { name } => Change::DropView { name },
             Self::Forget { files } => Change::Forget { files: ids(files) },
             Self::Abandon { through } => Change::Abandon { through: FileId(through) },
+            Self::Access(change) => Change::Access(change),
         })
     }
 }

@@ -1,11 +1,13 @@
 //! A whole catalog, as stored.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::definition::StoredDefinition;
 use super::file::StoredFile;
 use super::{FormatError, convert_all};
-use crate::{Catalog, FileId, RetiredFile, Table, TableId, Version};
+use crate::{Access, Account, Catalog, FileId, RetiredFile, Table, TableId, Token, Version};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredCatalog {
@@ -13,6 +15,10 @@ pub(super) struct StoredCatalog {
     views: Vec<StoredView>,
     retired: Vec<StoredRetiredFile>,
     abandoned_through: Option<u128>,
+    #[serde(default)]
+    accounts: Vec<Arc<Account>>,
+    #[serde(default)]
+    tokens: Vec<Token>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,6 +67,8 @@ impl StoredCatalog {
             views: views.collect(),
             retired: retired.collect(),
             abandoned_through: catalog.abandoned_through.map(|id| id.0),
+            accounts: catalog.access.accounts().cloned().collect(),
+            tokens: catalog.access.tokens().cloned().collect(),
         })
     }
 
@@ -72,6 +80,7 @@ impl StoredCatalog {
             views: self.views.into_iter().map(|view| (view.name, view.query)).collect(),
             retired: retired.collect(),
             abandoned_through: self.abandoned_through.map(FileId),
+            access: Access::of(self.accounts, self.tokens),
             ..Catalog::default()
         };
         for stored in self.tables {

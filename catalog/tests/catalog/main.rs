@@ -130,9 +130,9 @@ fn any_damage_is_noticed() {
 
 #[test]
 fn a_newer_format_is_told_from_damage() {
-    let mut bytes = b"FCAT\x02\0anything".to_vec();
+    let mut bytes = b"FCAT\x63\0anything".to_vec();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-    assert_eq!(decode_catalog(&bytes), Err(FormatError::Newer(2)));
+    assert_eq!(decode_catalog(&bytes), Err(FormatError::Newer(99)));
 }
 
 #[test]

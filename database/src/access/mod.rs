@@ -1,34 +1,16 @@
-//! Who is calling. There are no users yet, so nobody can make a [`User`].
+//! Who is calling, and what they may do.
 
-use std::borrow::Cow;
-use std::num::NonZeroU32;
+mod checks;
+pub(crate) mod listings;
+mod passwords;
+mod paths;
+mod secrets;
+mod standing;
+pub(crate) mod statements;
+mod users;
 
-use crate::Database;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct User(String);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Users;
-
-impl User {
-    pub fn name(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Database {
-    pub fn users(&self) -> Users {
-        Users
-    }
-}
-
-impl Users {
-    pub fn rate_limit(self, _: &User) -> Option<NonZeroU32> {
-        None
-    }
-}
-
-pub fn redact(text: &str) -> Cow<'_, str> {
-    Cow::Borrowed(text)
-}
+pub(crate) use passwords::Passwords;
+pub(crate) use paths::fence;
+pub use secrets::{generate_password, redact};
+pub(crate) use standing::Standing;
+pub use users::{ADMIN, Scram, User, Users};

@@ -15,7 +15,8 @@ pub use self::statistics::{Metric, MetricKind, Statistics};
 use self::ticket::{End, TEXT_BYTES_MAX};
 pub(crate) use self::ticket::{Ending, Ticket};
 use crate::planning::Planner;
-use crate::{Cause, Client, Error, ErrorKind, Result};
+use crate::transaction::Attempt;
+use crate::{Cause, Client, Error, ErrorKind, Result, User};
 
 /// How many ended statements are kept, of the quick ones and again of the rest.
 const RECENT_MAX: usize = 500;
@@ -60,10 +61,8 @@ pub(crate) struct Caller {
 impl Caller {
     /// Whether the planner's user may see and stop what this caller does.
     pub fn answers_to(&self, planner: &Planner) -> bool {
-        let Some(asker) = planner.caller.and_then(|caller| caller.client.as_ref()) else {
-            return true;
-        };
-        self.user_name() == Some(asker.user.name())
+        let user = self.client.as_ref().map(|client| client.user.id());
+        planner.is_superuser() || planner.user().map(User::id) == user
     }
 
     pub fn user_name(&self) -> Option<&str> {
@@ -116,7 +115,7 @@ impl Activity {
         let id = self.last_statement.fetch_add(1, Relaxed) + 1;
         let ticket = Arc::new(Ticket::new(id, caller.clone(), text, timeout));
         self.statements.lock().running.insert(id, ticket.clone());
-        Running { activity: self.clone(), ticket }
+        Running { activity: self.clone(), ticket, attempt: Attempt(None) }
     }
 
     /// Records how a statement ended. Only the first call counts.
@@ -221,6 +220,7 @@ fn log(ticket: &Ticket, ending: Ending, is_slow: bool) {
 pub(crate) struct Running {
     activity: Arc<Activity>,
     ticket: Arc<Ticket>,
+    pub attempt: Attempt,
 }
 
 impl Running {

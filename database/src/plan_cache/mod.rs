@@ -129,6 +129,9 @@ impl PlanCache {
             Some(Entry::Unfit) => return None,
             Some(Entry::Lifts(_)) | None => return self.note(key, Entry::SeenOnce),
         };
+        if !planner.may_read(&template.reads) {
+            return None;
+        }
         let rows = template.start(planner, &shape.values(&lifts)).await.ok()?;
         self.hits.fetch_add(1, Relaxed);
         Some(rows)

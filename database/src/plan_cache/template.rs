@@ -14,10 +14,10 @@ use tokio::sync::OnceCell;
 use super::instance::{History, Physical};
 use super::lift::lift;
 use super::shape::Shape;
-use crate::Result;
 use crate::planning::{Planner, Source};
 use crate::stack::{SHALLOW_DEPTH, poll_with_room};
 use crate::syntax::Query;
+use crate::{Error, ErrorKind, Result};
 
 /// A table may grow or shrink by this factor before its joins are planned again.
 const SIZE_DRIFT_MAX: u64 = 4;
@@ -32,6 +32,8 @@ pub(super) struct Template {
     physical: [OnceCell<Physical>; 2],
     history: Arc<History>,
     sources: Vec<Planned>,
+    /// What its user must be allowed to read.
+    pub reads: Vec<Source>,
     /// The version of the catalog at which the sources were last found unchanged.
     checked: Mutex<Version>,
 }
@@ -91,7 +93,12 @@ impl Template {
             false => Refusal::Failed,
         };
         let logical = poll_with_room(logical).await;
-        let logical = logical.map_err(|_| none_lifted())?.ok_or(Refusal::Unfit)?;
+        // One user's lack of rights must not spoil the plan for others.
+        let refusal = |error: Error| match error.kind() {
+            ErrorKind::Forbidden | ErrorKind::Unavailable => Refusal::Failed,
+            _ => none_lifted(),
+        };
+        let logical = logical.map_err(refusal)?.ok_or(Refusal::Unfit)?;
 
         let strays = strays(&logical);
         if !strays.is_empty() {
@@ -106,6 +113,7 @@ impl Template {
             logical,
             physical: Default::default(),
             history: Arc::default(),
+            reads: planner.sources(),
             sources: sources.collect::<Option<_>>().ok_or(Refusal::Unfit)?,
             checked: Mutex::new(planner.snapshot().catalog_version),
         };

@@ -1,6 +1,7 @@
 //! Turns queries into running plans.
 
 mod constants;
+mod information;
 mod names;
 mod size;
 mod types;
@@ -12,24 +13,26 @@ use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
-
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::optimizer::OptimizerConfig;
-use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::parser::{ExplainStatement, Statement as Parsed};
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
-use fulmar_catalog::{Catalog, Change, Table};
-use fulmar_provider::Batches;
+use fulmar_catalog::{Catalog, Change, Rights, Table};
+use fulmar_exec::{ScanExec, SharedSnapshot};
+use fulmar_provider::{Batches, Requester, Tables};
 use fulmar_realtime::{Snapshot, Transaction};
 use futures::StreamExt;
 use parking_lot::Mutex;
 
-use crate::activity::{Caller, Ticket};
+use crate::access::Standing;
+use crate::activity::Ticket;
 use crate::catalog::{CATALOG, PUBLIC, SYSTEM};
 use crate::database::Shared;
 use crate::files::Files;
@@ -37,8 +40,10 @@ use crate::limits::VIEW_DEPTH;
 use crate::settings::Context;
 use crate::stack::SHALLOW_DEPTH;
 use crate::syntax::{self, Explain, Query, Relation};
-use crate::{Cause, Error, Result, system};
+use crate::transaction::State;
+use crate::{Cause, Error, Result, User, system};
 pub(crate) use constants::plan_constant;
+use information::INFORMATION_SCHEMA;
 use names::{Names, Sources};
 pub(crate) use types::{column_type, type_text};
 
@@ -47,8 +52,7 @@ pub(crate) use types::{column_type, type_text};
 pub(crate) struct Planner<'a> {
     pub database: &'a Shared,
     pub context: Arc<Context>,
-    /// The session that it plans for, if any.
-    pub caller: Option<&'a Caller>,
+    pub standing: Standing,
     /// For a statement that is stopped through the rows that it reads.
     pub ticket: Option<&'a Arc<Ticket>>,
     snapshot: Arc<Snapshot>,
@@ -71,13 +75,20 @@ pub(crate) enum Source {
 }
 
 impl<'a> Planner<'a> {
-    pub async fn new(database: &'a Shared, context: Arc<Context>) -> Result<Self> {
-        let snapshot = database.tables.store.latest().await?;
+    /// Without a user, it is for the program that opened the database, which may do anything.
+    pub async fn new(
+        database: &'a Shared,
+        context: Arc<Context>,
+        user: Option<&User>,
+        transactions: State,
+    ) -> Result<Self> {
+        let latest = database.tables.store.latest().await?;
+        let (standing, snapshot) = Standing::new(user, transactions, latest).await?;
         let (started, aliases) = (Utc::now(), Arc::default());
         Ok(Self {
             database,
             context,
-            caller: None,
+            standing,
             ticket: None,
             snapshot,
             parameters: Vec::new(),
@@ -98,6 +109,7 @@ impl<'a> Planner<'a> {
         let (context, snapshot) = (self.context.clone(), self.snapshot.clone());
         Self {
             context,
+            standing: self.standing.clone(),
             snapshot,
             parameters,
             aliases: Arc::default(),
@@ -148,11 +160,20 @@ impl<'a> Planner<'a> {
         })
     }
 
+    pub fn requester(&self) -> Requester {
+        self.standing.requester(&self.database.fence)
+    }
+
+    /// The way to write and to reach files: within the caller's transaction and allowed paths.
+    pub fn tables(&self) -> Tables {
+        Tables { requester: self.requester(), ..self.database.tables.clone() }
+    }
+
     /// Makes all the changes or none.
     pub async fn commit(&self, changes: Vec<Change>) -> Result<()> {
         if !changes.is_empty() {
             let transaction = Transaction { changes, ..Transaction::default() };
-            self.database.tables.store.commit(transaction).await?;
+            self.tables().submit(transaction).await?;
         }
         Ok(())
     }
@@ -229,20 +250,22 @@ impl<'a> Planner<'a> {
             .await;
         }
         if !is_ours {
-            let missing = || no_such_table(&reference.to_string());
-            if reference.schema() == Some(SYSTEM)
-                && reference.catalog().is_none_or(|it| it == CATALOG)
-            {
-                return system::table(self, name)?.ok_or_else(missing);
-            }
-            let schema =
-                self.context.state.schema_for_ref(reference.clone()).map_err(|_| missing())?;
-            return schema.table(name).await?.ok_or_else(missing);
+            let table = match (reference.catalog().unwrap_or(CATALOG), reference.schema()) {
+                (CATALOG, Some(SYSTEM)) => system::table(self, name)?,
+                (CATALOG, Some(INFORMATION_SCHEMA)) => {
+                    Box::pin(self.information_table(name, views)).await?
+                }
+                _ => None,
+            };
+            return table.ok_or_else(|| no_such_table(&reference.to_string()));
         }
+        self.require(name, Rights::READ)?;
         let Some(query) = self.catalog().view(name) else {
             let (tables, table) = (&self.database.tables, self.table(name)?);
             return Ok(if self.is_kept {
                 tables.table_provider(table)?
+            } else if self.standing.transaction().is_some() {
+                tables.transaction_provider(table)
             } else {
                 tables.scan_provider(table)
             });
@@ -279,8 +302,23 @@ impl<'a> Planner<'a> {
     pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         let Context { state, task, .. } = self.context.as_ref();
         let plan = state.query_planner().create_physical_plan(&self.optimize(plan)?, state).await?;
-        let batches = execute_stream(plan, task.clone())?;
+        let batches = execute_stream(self.pinned(plan)?, task.clone())?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), self.watched(batches.boxed()))))
+    }
+
+    /// In a transaction, has every scan read what the transaction sees.
+    fn pinned(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        if self.standing.transaction().is_none() {
+            return Ok(plan);
+        }
+        let snapshot = SharedSnapshot::of(self.snapshot.clone());
+        let pinned = plan.transform_up(|node| {
+            Ok(match node.downcast_ref::<ScanExec>() {
+                Some(scan) => Transformed::yes(Arc::new(scan.sharing(snapshot.clone())) as _),
+                None => Transformed::no(node),
+            })
+        });
+        Ok(pinned?.data)
     }
 
     pub async fn explain(&self, explain: Explain) -> Result<SendableRecordBatchStream> {
@@ -302,7 +340,8 @@ impl<'a> Planner<'a> {
         }
         let mut state = self.context.state.clone();
         state.mark_start_execution();
-        Ok(execute_stream(state.create_physical_plan(&plan).await?, self.context.task.clone())?)
+        let plan = self.pinned(state.create_physical_plan(&plan).await?)?;
+        Ok(execute_stream(plan, self.context.task.clone())?)
     }
 }
 

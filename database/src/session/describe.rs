@@ -73,6 +73,11 @@ impl Session {
         hints: &'a [Option<DataType>],
     ) -> Call<'a, Arc<Description>> {
         Box::pin(without_panics(async move {
+            let command = statement.command();
+            if command.controls_transaction() {
+                let schema = Arc::new(Schema::empty());
+                return Ok(Arc::new(Description { command, parameters: Vec::new(), schema }));
+            }
             let planner = self.planner().await?;
             let (known, version) =
                 (&self.shared().descriptions.0, planner.snapshot().catalog_version);

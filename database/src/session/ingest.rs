@@ -85,7 +85,7 @@ impl Session {
     ) -> Result<u64> {
         self.spend()?;
         let planner = self.planner().await?;
-        let table = planner.table(&planner.stored_name(&ingest.table))?;
+        let table = planner.writable(&planner.stored_name(&ingest.table))?;
         let format = ingest.options.iter().rfind(|(name, _)| name == "format");
         let format = format.map(|(_, format)| format.to_ascii_lowercase()).unwrap_or_default();
         let is_text = format != "arrow" && format != "parquet";
@@ -103,7 +103,7 @@ impl Session {
             _ => arrow_stream(spool.clone()),
         };
         let batches = self.in_turn(ticket, batches);
-        Ok(planner.database.tables.insert(table, batches, Matching::ByName).await?)
+        Ok(planner.tables().insert(table, batches, Matching::ByName).await?)
     }
 }
 

@@ -6,6 +6,7 @@ mod ingest;
 mod parameters;
 mod run;
 mod tables;
+mod transactions;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use crate::activity::Caller;
 use crate::database::Shared;
 use crate::planning::Planner;
 use crate::settings::{self, Context};
+use crate::transaction::Transactions;
 use crate::{Canceller, Database, Result, User};
 
 /// Who is at the other end of a connection.
@@ -46,6 +48,7 @@ pub(crate) struct State {
     context: Mutex<Arc<Context>>,
     conduct: Mutex<Conduct>,
     allows_transfers: AtomicBool,
+    transactions: Transactions,
 }
 
 impl Session {
@@ -55,6 +58,7 @@ impl Session {
             context: Mutex::new(database.0.context.clone()),
             conduct: Mutex::new(database.0.conduct),
             allows_transfers: false.into(),
+            transactions: Transactions::default(),
             database,
         }))
     }
@@ -83,6 +87,7 @@ impl Session {
     pub fn reset_settings(&self) {
         *self.0.context.lock() = self.shared().context.clone();
         *self.0.conduct.lock() = self.shared().conduct;
+        self.0.transactions.reset_defaults();
     }
 
     /// As `SHOW name`.
@@ -97,6 +102,9 @@ impl Session {
     /// Without a value, it resets the setting.
     pub(crate) fn change(&self, name: &str, value: Option<&str>) -> Result<()> {
         let database = self.shared();
+        if let Some(user) = self.user() {
+            self.0.database.users().check_may_set(user, name)?;
+        }
         if !self.0.conduct.lock().change(name, value, &database.conduct)? {
             let mut context = self.0.context.lock();
             *context = database.contexts.changed(&context, name, value)?;
@@ -128,6 +136,10 @@ impl Session {
         self.0.allows_transfers.load(Relaxed)
     }
 
+    fn user(&self) -> Option<&User> {
+        self.0.caller.client.as_ref().map(|client| &client.user)
+    }
+
     pub(crate) fn shared(&self) -> &Shared {
         &self.0.database.0
     }
@@ -135,9 +147,9 @@ impl Session {
     /// What the session's next statement sees.
     pub(crate) async fn planner(&self) -> Result<Planner<'_>> {
         let context = self.0.context.lock().clone();
-        let mut planner = Planner::new(self.shared(), context).await?.for_statement(Vec::new());
-        planner.caller = Some(&self.0.caller);
-        Ok(planner)
+        let planner =
+            Planner::new(self.shared(), context, self.user(), self.0.transactions.state());
+        Ok(planner.await?.for_statement(Vec::new()))
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) async fn infer(
 }
 
 fn by_column(planner: &Planner, insert: &Insert, types: &mut [Option<DataType>]) -> Result<()> {
-    let columns = insert::select(&planner.table(&insert.table)?.definition, &insert.columns)?;
+    let columns = insert::select(&planner.writable(&insert.table)?.definition, &insert.columns)?;
     let mut fill = |at: usize, value: &ast::Expr| {
         if let ast::Expr::Value(value) = value
             && let Value::Placeholder(name) = &value.value

@@ -62,12 +62,15 @@ impl Session {
         let (database, caller) = (self.shared(), &self.0.caller);
         let ceiling = caller.client.as_ref().and(database.admission.options.statement_timeout_max);
         let timeout = self.0.conduct.lock().timeout.into_iter().chain(ceiling).min();
-        database.activity.begin(caller, text, timeout)
+        let mut running = database.activity.begin(caller, text, timeout);
+        running.attempt.0 = self.0.transactions.open();
+        running
     }
 
     /// Every statement ends here, but for the rows that a query has yet to compute.
-    pub(super) fn end(&self, running: Running, outcome: Result<Rows>) -> Result<Rows> {
+    pub(super) fn end(&self, mut running: Running, outcome: Result<Rows>) -> Result<Rows> {
         let mut rows = outcome.inspect_err(|error| running.finish(Some(error)))?;
+        rows.transaction = running.attempt.0.take();
         let Body::Complete(batches) = &rows.body else {
             rows.running = Some(running);
             return Ok(rows);
@@ -138,6 +141,11 @@ impl Session {
         let may_be_dropped = prepared.weight() == Weight::Query
             || matches!(command, Command::Optimize | Command::Checkpoint);
         let run = pin!(async {
+            if command.controls_transaction()
+                && let Statement::Transaction(control) = prepared.clone().parse()?
+            {
+                return self.control(control).await;
+            }
             let mut planner = self.planner().await?.for_statement(values);
             planner.ticket = Some(ticket).filter(|_| !may_be_dropped);
             let (plans, text) = (&planner.database.plans, prepared.text());

@@ -51,7 +51,7 @@ impl Session {
         Box::pin(async move {
             let planner = self.planner().await?;
             let mut all = Vec::new();
-            for table in planner.catalog().tables() {
+            for table in planner.catalog().tables().filter(|table| planner.may_see(&table.name)) {
                 let columns = table.definition.columns.iter();
                 let fresh = planner.snapshot().memtable(table.id).map(|run| run.rows() as u64);
                 all.push(TableInfo {
@@ -62,7 +62,8 @@ impl Session {
                     rows: table.files.values().map(|file| file.rows).chain(fresh).sum(),
                 });
             }
-            for (name, query) in planner.catalog().views() {
+            for (name, query) in planner.catalog().views().filter(|(name, _)| planner.may_see(name))
+            {
                 let schema = schema_of(&planner, name).await.unwrap_or(Rows::done().schema());
                 let (name, view) = (name.to_owned(), Some(query.to_owned()));
                 let defaults = vec![None; schema.fields().len()];
@@ -135,20 +136,17 @@ impl Session {
         let batches = self.in_turn(ticket, batches);
         let replaced = match (mode, planner.is_taken(name)) {
             (WriteMode::Append, _) | (WriteMode::CreateOrAppend, true) => {
-                let table = planner.table(name)?;
-                return Ok(planner
-                    .database
-                    .tables
-                    .insert(table, batches, Matching::ByName)
-                    .await?);
+                let table = planner.writable(name)?;
+                return Ok(planner.tables().insert(table, batches, Matching::ByName).await?);
             }
             (WriteMode::Create, true) => return Err(CatalogError::NameTaken(name.clone()).into()),
             (WriteMode::Replace, true) => Some(planner.table(name)?.id),
             (_, false) if name.is_empty() => return Err(Error::invalid("a table needs a name")),
             (_, false) => None,
         };
+        planner.check_may_create(name, replaced.is_some())?;
         let definition = tables::infer(&schema, &Vec::new())?;
-        Ok(planner.database.tables.create_table(name, definition, Some(batches), replaced).await?)
+        Ok(planner.tables().create_table(name, definition, Some(batches), replaced).await?)
     }
 
     /// The same batches, until the statement is stopped. A client's large write waits for a turn,
@@ -175,6 +173,11 @@ impl Session {
 }
 
 async fn schema_of(planner: &Planner<'_>, name: &str) -> Result<SchemaRef> {
+    let table = planner.catalog().table_named(&planner.stored_name(name));
+    // Those who may only write need the columns too.
+    if let Some(table) = table.filter(|table| planner.may_see(&table.name)) {
+        return Ok(table.definition.schema());
+    }
     let provider = poll_with_room(planner.provider(name)).await?;
     Ok(match provider.get_logical_plan() {
         Some(view) => planner.analyze(view.into_owned())?.schema().inner().clone(),

@@ -3,13 +3,14 @@
 use super::{export, insert, kill, show, tables, transfer, views};
 use crate::planning::Planner;
 use crate::syntax::Statement;
-use crate::{Result, Rows, Session, load};
+use crate::{Result, Rows, Session, access, load};
 
 pub(crate) async fn run(
     session: &Session,
     planner: &Planner<'_>,
     statement: Statement,
 ) -> Result<Rows> {
+    planner.authorize(&statement)?;
     let database = planner.database;
     match statement {
         Statement::Query(query) => {
@@ -29,17 +30,19 @@ pub(crate) async fn run(
         Statement::CopyOut(copy) => transfer::copy_out(session, planner, copy).await,
         Statement::AddFiles { table, patterns } => Rows::number(
             "files",
-            database.tables.add_files(planner.table(&table)?, &patterns).await?,
+            planner.tables().add_files(planner.table(&table)?, &patterns).await?,
         ),
         Statement::DropFiles { table, patterns } => Rows::number(
             "files",
-            database.tables.drop_files(planner.table(&table)?, &patterns).await?,
+            planner.tables().drop_files(planner.table(&table)?, &patterns).await?,
         ),
         Statement::Checkpoint => Rows::number("version", database.upkeep.checkpoint().await?.0),
         Statement::Optimize(table) => {
             database.upkeep.optimize(planner.table(&table)?.id).await?;
             Ok(Rows::done())
         }
+        Statement::Transaction(control) => session.control(control).await,
+        Statement::Users(statement) => access::statements::run(planner, statement).await,
         Statement::KillQuery(id) => kill::kill(planner, id),
         Statement::Set { name, value } => {
             session.change(&name, value.as_deref())?;

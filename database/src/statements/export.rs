@@ -23,6 +23,9 @@ const ROW_GROUP_BYTES_MAX: usize = 64 << 20;
 
 pub(crate) async fn copy_to(planner: &Planner<'_>, copy: CopyTo) -> Result<u64> {
     let target = Address::parse(&copy.target)?;
+    if let Some(fence) = planner.requester().fence {
+        fence.check(&target, &copy.target)?;
+    }
     if copy.target.ends_with('/') || matches!(&target, Address::Local(path) if path.is_dir()) {
         return Err(Error::invalid(format!(
             "{} is a folder, and COPY … TO writes one file; add the file's name",
@@ -55,10 +58,13 @@ fn check_target(planner: &Planner, target: &Address) -> Result<()> {
     }
     let name = target.to_string();
     match planner.catalog().tables().find(|table| table.registered.contains_key(&name)) {
-        Some(table) => Err(Error::invalid(format!(
-            "{target} is registered with `{}`; copy to another name, or use DROP FILES first",
-            table.name
-        ))),
+        Some(table) => {
+            let is_seen = planner.may_see(&table.name);
+            let table = if is_seen { format!("`{}`", table.name) } else { "a table".to_owned() };
+            Err(Error::invalid(format!(
+                "{target} is registered with {table}; copy to another name, or use DROP FILES first"
+            )))
+        }
         None => Ok(()),
     }
 }

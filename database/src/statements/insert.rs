@@ -22,7 +22,7 @@ pub(crate) async fn insert(planner: &Planner<'_>, insert: Insert) -> Result<u64>
         }
         listed => rows_for(planner, insert.query, &select(&table.definition, &listed)?).await?,
     };
-    Ok(planner.database.tables.insert(table, rows, Matching::ByName).await?)
+    Ok(planner.tables().insert(table, rows, Matching::ByName).await?)
 }
 
 /// The columns that a statement lists.

@@ -4,6 +4,7 @@ use arrow::array::RecordBatch;
 use fulmar_catalog::{ColumnDefinition, Table};
 
 use super::layout::{partition_by_text, sort_by_text};
+use crate::access::listings;
 use crate::planning::{Planner, type_text};
 use crate::syntax::{Query, Show, quote};
 use crate::system::{Listing, batch};
@@ -21,6 +22,11 @@ pub(crate) async fn show(session: &Session, planner: &Planner<'_>, what: Show) -
             }]);
             batch([("statement", statement.text(Some))])?
         }
+        Show::Transaction(name) => {
+            let value = Listing(vec![planner.standing.transactions.setting(name)]);
+            batch([(name, value.text(Some))])?
+        }
+        Show::Users(what) => listings::list(planner, &what)?,
         Show::Settings => {
             let entries = Listing(session.settings());
             batch([
@@ -42,7 +48,8 @@ pub(crate) async fn show(session: &Session, planner: &Planner<'_>, what: Show) -
 fn tables(planner: &Planner) -> Result<RecordBatch> {
     let tables = planner.catalog().tables().map(|table| (table.name.as_str(), "table"));
     let views = planner.catalog().views().map(|(name, _)| (name, "view"));
-    let mut names = Listing(tables.chain(views).collect());
+    let mut names =
+        Listing(tables.chain(views).filter(|(name, _)| planner.may_see(name)).collect());
     names.0.sort_unstable();
     Ok(batch([
         ("table_name", names.text(|(name, _)| Some(name))),

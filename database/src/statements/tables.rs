@@ -33,8 +33,7 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateTable) -> Result
             }
         };
         let has_rows = rows.is_some();
-        let tables = &planner.database.tables;
-        let count = tables.create_table(&name, definition, rows, replaced).await?;
+        let count = planner.tables().create_table(&name, definition, rows, replaced).await?;
         if has_rows { Rows::counted(count) } else { Ok(Rows::done()) }
     })
     .await

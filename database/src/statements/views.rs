@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fulmar_catalog::Change;
+use fulmar_catalog::{Change, Scope};
 
 use super::create_unless_taken;
 use crate::planning::Planner;
@@ -20,6 +20,7 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateView) -> Result<
         let state = &planner.context.state;
         state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
         changes.push(Change::CreateView { name: name.clone(), query });
+        changes.extend(planner.requester().claim(Scope::View(name.clone())));
         planner.commit(changes).await?;
         Ok(Rows::done())
     })

@@ -4,6 +4,7 @@
 //! here, because that parser accepts the clauses of a dozen dialects, and none may be ignored.
 
 mod calls;
+mod control;
 mod expressions;
 mod grammar;
 mod nesting;
@@ -14,6 +15,10 @@ mod tokens;
 use datafusion::common::format::ExplainStatementOptions;
 use datafusion::sql::sqlparser::ast;
 
+pub(crate) use control::{
+    Control, Expiry, Grant, Isolation, Modes, Password, TokenName, UserListing, UserOptions,
+    UserStatement,
+};
 pub(crate) use expressions::keep_digits;
 pub(crate) use grammar::{parse_expression, parse_list, parse_query, parse_tokens, scan};
 pub use script::{is_complete, split_statements};
@@ -51,6 +56,8 @@ pub(crate) enum Statement {
     },
     Checkpoint,
     Optimize(String),
+    Transaction(Control),
+    Users(UserStatement),
     /// Without a value, it resets the setting.
     Set {
         name: String,
@@ -70,6 +77,9 @@ pub(crate) enum Show {
     Create(String),
     Settings,
     Setting(String),
+    /// A setting of transactions.
+    Transaction(&'static str),
+    Users(UserListing),
 }
 
 /// What `CREATE` does when the name is taken.

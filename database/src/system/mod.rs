@@ -78,7 +78,7 @@ impl<T> Listing<T> {
         Arc::new(Float64Array::from_iter_values(millis))
     }
 
-    fn flag(&self, of: impl Fn(&T) -> bool) -> ArrayRef {
+    pub fn flag(&self, of: impl Fn(&T) -> bool) -> ArrayRef {
         Arc::new(self.0.iter().map(|item| Some(of(item))).collect::<BooleanArray>())
     }
 }

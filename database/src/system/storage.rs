@@ -24,7 +24,7 @@ pub(super) fn caches(database: &Shared) -> Result<RecordBatch> {
 
 pub(super) fn files(planner: &Planner) -> Result<RecordBatch> {
     let (database, snapshot) = (planner.database, planner.snapshot());
-    let tables = snapshot.catalog.tables();
+    let tables = snapshot.catalog.tables().filter(|table| planner.may_see(&table.name));
     let files = tables.flat_map(|table| table.files.values().map(move |file| (table, file)));
     let files = Listing(files.collect());
     let is_registered = |file: &DataFile| matches!(file.location, Location::Registered(_));
@@ -48,7 +48,8 @@ pub(super) fn files(planner: &Planner) -> Result<RecordBatch> {
 
 pub(super) fn tables(planner: &Planner) -> Result<RecordBatch> {
     let snapshot = planner.snapshot();
-    let tables = Listing(snapshot.catalog.tables().collect());
+    let tables = snapshot.catalog.tables().filter(|table| planner.may_see(&table.name));
+    let tables = Listing(tables.collect());
     let in_files = |table: &Table, of: fn(&DataFile) -> u64| -> u64 {
         table.files.values().map(|file| of(file)).sum()
     };

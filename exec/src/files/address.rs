@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
+use object_store::client::{HttpClient, HttpConnector};
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::http::HttpBuilder;
 use object_store::local::LocalFileSystem;
@@ -15,6 +17,7 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ClientOptions, ObjectStore};
 use parking_lot::Mutex;
+use reqwest::redirect::{Attempt, Policy};
 use url::Url;
 
 /// Where a file or folder is. Its text parses back to the same address.
@@ -122,12 +125,32 @@ impl fmt::Display for Address {
 #[derive(Debug, Default)]
 pub struct ObjectStores {
     clients: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    web: OnceLock<WebClient>,
 }
 
 impl ObjectStores {
     /// Uses `store` for a bucket, written like `s3://name`, in place of the environment's client.
     pub fn register(&self, bucket: &str, store: Arc<dyn ObjectStore>) {
         self.clients.lock().insert(bucket.to_owned(), store);
+    }
+
+    /// Has web servers' redirects followed only to where `admits` says. Call it once, before use.
+    pub fn limit_redirects(
+        &self,
+        admits: impl Fn(&Address) -> bool + Send + Sync + 'static,
+    ) -> Result<()> {
+        let follow = move |attempt: Attempt| match admits(&Address::Web(attempt.url().clone())) {
+            true => Policy::default().redirect(attempt),
+            false => attempt.stop(),
+        };
+        // The time-outs are those of object_store's own client.
+        let client = reqwest::Client::builder()
+            .redirect(Policy::custom(follow))
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(Duration::from_secs(30));
+        let client = client.build().map_err(|e| exec_datafusion_err!("cannot use the web: {e}"))?;
+        self.web.get_or_init(|| WebClient(HttpClient::new(client)));
+        Ok(())
     }
 
     /// The store that holds `address`, and its path there.
@@ -147,7 +170,8 @@ impl ObjectStores {
         let path = path.map_err(|error| unreachable(&error))?;
         let mut clients = self.clients.lock();
         if !clients.contains_key(&site) {
-            clients.insert(site.clone(), connect(&site).map_err(|error| unreachable(&error))?);
+            let client = connect(&site, self.web.get()).map_err(|error| unreachable(&error))?;
+            clients.insert(site.clone(), client);
         }
         Ok((clients[&site].clone(), path))
     }
@@ -159,7 +183,16 @@ impl ObjectStores {
     }
 }
 
-fn connect(site: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
+#[derive(Clone, Debug)]
+struct WebClient(HttpClient);
+
+impl HttpConnector for WebClient {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(self.0.clone())
+    }
+}
+
+fn connect(site: &str, web: Option<&WebClient>) -> object_store::Result<Arc<dyn ObjectStore>> {
     Ok(match site.split_once("://").map_or(site, |(scheme, _)| scheme) {
         "file" => Arc::new(LocalFileSystem::new()),
         "s3" => Arc::new(AmazonS3Builder::from_env().with_url(site).build()?),
@@ -167,7 +200,11 @@ fn connect(site: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
         "az" | "abfss" => Arc::new(MicrosoftAzureBuilder::from_env().with_url(site).build()?),
         scheme => {
             let options = ClientOptions::new().with_allow_http(scheme == "http");
-            Arc::new(HttpBuilder::new().with_url(site).with_client_options(options).build()?)
+            let builder = HttpBuilder::new().with_url(site).with_client_options(options);
+            Arc::new(match web {
+                Some(web) => builder.with_http_connector(web.clone()).build()?,
+                None => builder.build()?,
+            })
         }
     })
 }

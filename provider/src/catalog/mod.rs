@@ -41,6 +41,11 @@ impl Tables {
     pub fn scan_provider(&self, table: &Table) -> Arc<dyn TableProvider> {
         Arc::new(StoredTable::new(self, table, false))
     }
+
+    /// As [`Self::scan_provider`], for a transaction, whose scans will be given its own snapshot.
+    pub fn transaction_provider(&self, table: &Table) -> Arc<dyn TableProvider> {
+        Arc::new(StoredTable::as_seen(self, table))
+    }
 }
 
 #[derive(Debug)]

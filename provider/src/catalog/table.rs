@@ -29,6 +29,8 @@ pub(super) struct StoredTable {
     defaults: HashMap<String, Expr>,
     /// Unset where the look-up that made this has just caught up.
     catches_up: bool,
+    /// The table without its files, to plan with if the newest version does not have it.
+    outline: Option<Table>,
 }
 
 impl StoredTable {
@@ -41,7 +43,15 @@ impl StoredTable {
             schema: table.definition.schema(),
             defaults: HashMap::new(),
             catches_up,
+            outline: None,
         }
+    }
+
+    /// For a query that will run on a snapshot of its own, whatever the newest one holds.
+    pub(super) fn as_seen(tables: &Tables, table: &Table) -> Self {
+        let outline =
+            Table { files: Default::default(), registered: Default::default(), ..table.clone() };
+        Self { outline: Some(outline), ..Self::new(tables, table, false) }
     }
 
     /// Plans the columns' defaults, which DataFusion asks for when it plans an `INSERT`.
@@ -105,7 +115,8 @@ impl TableProvider for StoredTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let store = &self.tables.store;
         let snapshot = if self.catches_up { store.latest().await? } else { store.current() };
-        plan_scan(&self.tables, self.within(&snapshot)?, session, projection, filters, limit)
+        let table = self.within(&snapshot).or_else(|gone| self.outline.as_ref().ok_or(gone))?;
+        plan_scan(&self.tables, table, session, projection, filters, limit)
     }
 
     async fn insert_into(

@@ -13,6 +13,7 @@ use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use walkdir::WalkDir;
 
+use super::Fence;
 use super::hive::{Folder, folders};
 use super::pattern::{Fit, Pattern};
 use crate::{Tables, joined};
@@ -122,12 +123,14 @@ impl Tables {
     pub async fn find_files(&self, patterns: &[String]) -> Result<Vec<FoundFile>> {
         let mut files = Vec::new();
         for text in patterns {
-            let pattern = Pattern::parse(text)?;
+            let pattern = self.pattern(text)?;
             let base = pattern.base.clone();
             let mut found = match base.clone() {
-                Address::Local(base) => tokio::task::spawn_blocking(move || walk(&pattern, &base))
-                    .await
-                    .map_err(joined)??,
+                Address::Local(base) => {
+                    let (fence, text) = (self.requester.fence.clone(), text.clone());
+                    let walk = move || walk(&pattern, &base, fence.as_deref(), &text);
+                    tokio::task::spawn_blocking(walk).await.map_err(joined)??
+                }
                 _ => self.list(&pattern, text).await?,
             };
             if found.is_empty() {
@@ -143,6 +146,15 @@ impl Tables {
             files.append(&mut found);
         }
         distinct(files)
+    }
+
+    /// A pattern that starts at a place which the requester may reach.
+    pub(super) fn pattern(&self, text: &str) -> Result<Pattern> {
+        let pattern = Pattern::parse(text)?;
+        if let Some(fence) = &self.requester.fence {
+            fence.check(&pattern.base, text)?;
+        }
+        Ok(pattern)
     }
 
     async fn list(&self, pattern: &Pattern, text: &str) -> Result<Vec<FoundFile>> {
@@ -166,8 +178,9 @@ impl Tables {
             let address =
                 Address::Bucket { bucket: bucket.clone(), key: object.location.to_string() };
             let fit = pattern.fit(&address);
+            let is_barred = self.requester.fence.as_ref().is_some_and(|it| !it.admits(&address));
             // Consoles make an empty object to stand for a folder.
-            if fit >= Fit::Within && object.size > 0 {
+            if fit >= Fit::Within && object.size > 0 && !is_barred {
                 found.push(FoundFile::new(
                     &address,
                     address.clone(),
@@ -181,8 +194,21 @@ impl Tables {
     }
 }
 
-fn walk(pattern: &Pattern, base: &Path) -> Result<Vec<FoundFile>> {
-    let fit = |path: &Path| pattern.fit(&Address::Local(path.to_owned()));
+/// It passes over what `fence` protects, and fails at a link that leads out of it.
+fn walk(
+    pattern: &Pattern,
+    base: &Path,
+    fence: Option<&Fence>,
+    text: &str,
+) -> Result<Vec<FoundFile>> {
+    let fit = |path: &Path| {
+        let address = Address::Local(path.to_owned());
+        let is_hidden = || fence.is_some_and(|fence| fence.hides(&address));
+        Some(pattern.fit(&address)).filter(|fit| *fit > Fit::No && !is_hidden()).unwrap_or(Fit::No)
+    };
+    let check = |path: &Path| {
+        fence.map_or(Ok(()), |fence| fence.check(&Address::Local(path.to_owned()), text))
+    };
     let entries = WalkDir::new(base).follow_links(true).sort_by_file_name().into_iter();
     let mut found = Vec::new();
     for entry in entries.filter_entry(|entry| fit(entry.path()) > Fit::No) {
@@ -196,10 +222,14 @@ fn walk(pattern: &Pattern, base: &Path) -> Result<Vec<FoundFile>> {
                 {
                     continue;
                 }
+                error.path().map_or(Ok(()), check)?;
                 return exec_err!("cannot list {}: {error}", base.display());
             }
         };
         let (path, fit) = (entry.path(), fit(entry.path()));
+        if entry.path_is_symlink() {
+            check(path)?;
+        }
         if entry.file_type().is_dir() || fit < Fit::Within {
             continue;
         }

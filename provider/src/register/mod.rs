@@ -2,6 +2,7 @@
 //! without registering.
 
 mod entry;
+mod fence;
 mod find;
 mod hive;
 mod infer;
@@ -21,9 +22,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{DATA_FOLDER, Tables};
 use entry::{entry, numbered};
+pub use fence::{Fence, OutOfBounds};
 pub use find::FoundFile;
 pub use parquet_files::ParquetFiles;
-use pattern::Pattern;
 
 /// From a bucket, a footer's time is spent waiting.
 const FOOTERS_AT_ONCE: usize = 64;
@@ -40,7 +41,7 @@ impl Tables {
             move |file: &FoundFile, footer: &Footer| entry(&name, &definition, file, footer);
         let entries = numbered(self.with_footers(found, describe).await?);
 
-        let snapshot = self.store.current();
+        let snapshot = self.snapshot().await?;
         let table = snapshot.catalog.table(table.id).unwrap_or(table);
         let known = || table.registered.values().map(|id| &table.files[id]);
         let by_inode: HashMap<_, _> =
@@ -70,7 +71,7 @@ impl Tables {
         if count > 0 || !replaced.is_empty() {
             let drop = Change::DropFiles { table: table.id, files: replaced.into_iter().collect() };
             let changes = vec![drop, Change::AddFiles { table: table.id, files }];
-            self.store.commit(Transaction { changes, rows: Vec::new() }).await?;
+            self.submit(Transaction { changes, rows: Vec::new() }).await?;
         }
         Ok(count)
     }
@@ -82,7 +83,7 @@ impl Tables {
             let mut matched =
                 Vec::from_iter(table.registered.get(&Address::parse(text)?.to_string()));
             if matched.is_empty() {
-                let pattern = Pattern::parse(text)?;
+                let pattern = self.pattern(text)?;
                 let resolved = pattern.with_links_resolved();
                 let registered = table.registered.iter().filter(|(url, _)| {
                     Address::parse(url).is_ok_and(|address| resolved.matches(&address))
@@ -109,7 +110,7 @@ impl Tables {
         }
         let count = files.len() as u64;
         let change = Change::DropFiles { table: table.id, files: files.into_iter().collect() };
-        self.store.commit(Transaction::change(change)).await?;
+        self.submit(Transaction::change(change)).await?;
         Ok(count)
     }
 

@@ -14,6 +14,7 @@ mod merge;
 mod new_files;
 mod partition;
 mod size;
+mod staging;
 mod writer;
 
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use datafusion::common::Result;
-use fulmar_catalog::{CatalogError, Change, Definition, Table, TableId};
+use fulmar_catalog::{CatalogError, Change, Definition, Scope, Table, TableId};
 use fulmar_realtime::{StoreError, Transaction};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -34,6 +35,7 @@ pub use definition::checked_definition;
 pub(crate) use definition::column_type;
 pub use new_files::{DATA_FOLDER, NewFiles};
 use size::{batch_bytes, without_spare_strings};
+pub use staging::{Staged, Staging};
 pub use writer::FileWriter;
 
 /// Rows on their way into a table. A `SendableRecordBatchStream` becomes one with `.boxed()`.
@@ -89,7 +91,7 @@ impl Tables {
         let (high, low) = Uuid::new_v4().as_u64_pair();
         let id = TableId(high ^ low);
         self.store.become_leader().await?;
-        let catalog = self.store.current().catalog.clone();
+        let catalog = self.snapshot().await?.catalog.clone();
         let holder = catalog.table_named(name).map(|table| table.id);
         if catalog.view(name).is_some() || holder.is_some() && holder != replaces {
             return Err(StoreError::from(CatalogError::NameTaken(name.to_owned())).into());
@@ -98,6 +100,7 @@ impl Tables {
         let mut changes = Vec::from_iter(replaces.map(|table| Change::DropTable { table }));
         let created = definition.clone();
         changes.push(Change::CreateTable { table: id, name: name.to_owned(), definition: created });
+        changes.extend(self.requester.claim(Scope::Table(id)));
         let rows = rows.unwrap_or_else(|| stream::empty().boxed());
         let target = Target { id, name, definition: &definition };
         self.write(target, changes, rows, Matching::ByPosition).await
@@ -135,13 +138,11 @@ impl Tables {
             self.store.become_leader().await?;
             let (store, options) = (self.store.clone(), self.write_options.clone());
             let writer = FileWriter::new(store, target.id, target.definition.clone(), options);
-            let files = writer.write(stream::iter(held).map(Ok).chain(rows).boxed()).await?;
-            let count = files.files().iter().map(|file| file.rows).sum();
-            let add = |files| {
-                changes.push(Change::AddFiles { table: target.id, files });
-                changes
-            };
-            files.commit(add).await?;
+            let NewFiles { uploads, files, .. } =
+                writer.write(stream::iter(held).map(Ok).chain(rows).boxed()).await?;
+            let count = files.iter().map(|file| file.rows).sum();
+            changes.push(Change::AddFiles { table: target.id, files });
+            self.submit_with(Transaction { changes, rows: Vec::new() }, vec![uploads]).await?;
             return Ok(count);
         }
         let batch = match <[_; 1]>::try_from(held) {
@@ -152,7 +153,7 @@ impl Tables {
         let rows =
             if count > 0 { vec![(target.id, without_spare_strings(batch)?)] } else { vec![] };
         if count > 0 || !changes.is_empty() {
-            self.store.commit(Transaction { changes, rows }).await?;
+            self.submit(Transaction { changes, rows }).await?;
         }
         Ok(count)
     }

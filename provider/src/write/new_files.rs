@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
 use fulmar_catalog::{Change, DataFile, Version};
-use fulmar_realtime::{Store, StoreError, Transaction};
+use fulmar_realtime::{Store, StoreError, Transaction, Unchanged};
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -84,19 +84,29 @@ impl NewFiles {
         self,
         changes: impl FnOnce(Vec<DataFile>) -> Vec<Change>,
     ) -> fulmar_realtime::Result<Version> {
-        // From here the commit may land even if this future is dropped, so the files must stay.
-        let paths = self.uploads.take_paths();
         let transaction = Transaction { changes: changes(self.files), rows: Vec::new() };
-        let outcome = self.store.commit(transaction).await;
-        if let Err(
-            StoreError::Catalog(_)
-            | StoreError::Invalid(_)
-            | StoreError::Locked { .. }
-            | StoreError::Unavailable(_),
-        ) = &outcome
-        {
-            remove(self.uploads.objects.clone(), paths).await;
-        }
-        outcome
+        commit_with_uploads(&self.store, transaction, Unchanged::default(), &[self.uploads]).await
     }
+}
+
+/// Commits a transaction that brings these files. A refusal removes them.
+pub(super) async fn commit_with_uploads(
+    store: &Store,
+    transaction: Transaction,
+    condition: Unchanged,
+    uploads: &[Arc<Uploads>],
+) -> fulmar_realtime::Result<Version> {
+    // From here the commit may land even if this future is dropped, so the files must stay.
+    let paths = uploads.iter().flat_map(|uploads| uploads.take_paths()).collect();
+    let outcome = store.commit_if(transaction, condition).await;
+    if let Err(
+        StoreError::Catalog(_)
+        | StoreError::Invalid(_)
+        | StoreError::Locked { .. }
+        | StoreError::Unavailable(_),
+    ) = &outcome
+    {
+        remove(store.objects().clone(), paths).await;
+    }
+    outcome
 }

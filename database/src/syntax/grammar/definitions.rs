@@ -11,6 +11,7 @@ use crate::{Error, Result};
 const CONSTRAINTS: [&str; 6] =
     ["PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "REFERENCES"];
 const CONSTRAINT_REMEDY: &str = "a column takes only NOT NULL and DEFAULT";
+const ROLE_REMEDY: &str = "write USER, and grant rights to each user";
 
 impl Grammar<'_> {
     pub(super) fn create(&mut self) -> Result<Statement> {
@@ -21,10 +22,17 @@ impl Grammar<'_> {
         if self.words("VIEW") {
             return self.create_view(or_replace);
         }
+        if !or_replace && self.words("USER") {
+            return self.create_user();
+        }
+        if !or_replace && self.words("TOKEN") {
+            return self.create_token();
+        }
+        self.refuse(&["ROLE"], ROLE_REMEDY)?;
         self.refuse(&["MATERIALIZED VIEW"], "use CREATE VIEW, or CREATE TABLE … AS SELECT")?;
         self.refuse(&["EXTERNAL TABLE"], "use ALTER TABLE … ADD FILES, or SELECT … FROM 'path'")?;
         self.refuse(&["INDEX", "UNIQUE INDEX"], "none is needed, though `sort_by` helps look-ups")?;
-        self.refuse_next("CREATE", "only tables and views can be created")
+        self.refuse_next("CREATE", "only tables, views, users and tokens can be created")
     }
 
     fn if_taken(&mut self, or_replace: bool) -> Result<IfTaken> {
@@ -88,8 +96,12 @@ impl Grammar<'_> {
             Statement::DropTables
         } else if self.words("VIEW") {
             Statement::DropViews
+        } else if self.words("USER") {
+            return self.drop_users();
+        } else if self.words("TOKEN") {
+            return self.drop_token();
         } else {
-            return self.refuse_next("DROP", "there are only tables and views");
+            return self.refuse_next("DROP", "there are only tables, views, users and tokens");
         };
         let (if_exists, names) = (self.words("IF EXISTS"), self.list(Self::table_name)?);
         self.refuse(&["CASCADE", "RESTRICT"], "drop the views that use it by name")?;
@@ -97,6 +109,10 @@ impl Grammar<'_> {
     }
 
     pub(super) fn alter(&mut self) -> Result<Statement> {
+        if self.words("USER") {
+            return self.alter_user();
+        }
+        self.refuse(&["ROLE"], ROLE_REMEDY)?;
         if !self.words("TABLE") {
             return self.refuse_next("ALTER", "use CREATE OR REPLACE");
         }

@@ -4,8 +4,8 @@ use datafusion::sql::parser::Statement as Parsed;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::Grammar;
-use crate::syntax::{Explain, Query, Show, Statement};
+use super::{Grammar, transactions};
+use crate::syntax::{Control, Explain, Query, Show, Statement};
 use crate::{Error, Result};
 
 impl Grammar<'_> {
@@ -31,8 +31,12 @@ impl Grammar<'_> {
             Show::Create(self.table_name()?)
         } else if self.words("ALL") {
             Show::Settings
+        } else if let Some(listing) = self.user_listing()? {
+            Show::Users(listing)
         } else {
-            Show::Setting(self.setting_name()?)
+            let name = self.setting_name()?;
+            let of_transactions = transactions::SETTINGS.into_iter().find(|it| *it == name);
+            of_transactions.map_or(Show::Setting(name), Show::Transaction)
         }))
     }
 
@@ -47,18 +51,24 @@ impl Grammar<'_> {
     }
 
     pub(super) fn set(&mut self) -> Result<Statement> {
-        self.refuse(&["LOCAL", "GLOBAL", "TRANSACTION"], "a setting lasts for its session")?;
+        if self.words("SESSION CHARACTERISTICS AS TRANSACTION") {
+            return Ok(Statement::Transaction(Control::SetDefaults(self.modes()?)));
+        }
+        if self.words("TRANSACTION") {
+            return Ok(Statement::Transaction(Control::Set(self.modes()?)));
+        }
+        self.refuse(&["LOCAL", "GLOBAL"], "a setting lasts for its session")?;
         self.words("SESSION");
         let name = self.setting_name()?;
         if !(self.symbol(Token::Eq) || self.words("TO") || name == "timezone") {
             return self.expected("= or TO");
         }
         let value = if self.words("DEFAULT") { None } else { Some(self.value()?) };
-        Ok(Statement::Set { name, value })
+        assignment(name, value)
     }
 
     pub(super) fn reset(&mut self) -> Result<Statement> {
-        Ok(Statement::Set { name: self.setting_name()?, value: None })
+        assignment(self.setting_name()?, None)
     }
 
     pub(super) fn kill(&mut self) -> Result<Statement> {
@@ -70,6 +80,16 @@ impl Grammar<'_> {
         if self.words("TIME ZONE") {
             return Ok("timezone".to_owned());
         }
+        if self.words("TRANSACTION ISOLATION LEVEL") {
+            return Ok("transaction_isolation".to_owned());
+        }
         Ok(self.dotted_name()?.join("."))
+    }
+}
+
+fn assignment(name: String, value: Option<String>) -> Result<Statement> {
+    match transactions::SETTINGS.contains(&name.as_str()) {
+        true => transactions::setting(&name, value.as_deref()),
+        false => Ok(Statement::Set { name, value }),
     }
 }

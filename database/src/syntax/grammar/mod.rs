@@ -3,6 +3,8 @@
 mod data;
 mod definitions;
 mod inquiries;
+mod transactions;
+mod users;
 
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::planner::IdentNormalizer;
@@ -17,7 +19,7 @@ use super::{NamedOptions, Query, Statement, survey};
 use crate::catalog::{CATALOG, PUBLIC};
 use crate::limits::BRACKET_DEPTH;
 use crate::stack::with_room;
-use crate::{Error, Result};
+use crate::{Error, Result, redact};
 
 /// A statement's tokens. Its parameters become `$1`, `$2`, …, whose names are returned.
 pub(crate) fn scan(text: &str) -> Result<(Tokens, Vec<String>)> {
@@ -65,7 +67,9 @@ impl<'a> Grammar<'a> {
         let mut grammar = Self { text, offsets: Offsets::new(text), parser: builder.build()? };
         let read = || {
             let parsed = rule(&mut grammar).and_then(|parsed| grammar.end().map(|()| parsed));
-            parsed.map_err(|error| grammar.refusal_of_time_travel().unwrap_or(error))
+            parsed
+                .map_err(|error| grammar.refusal_of_time_travel().unwrap_or(error))
+                .map_err(|error| without_secrets(error, text))
         };
         if tokens.is_deep { with_room(read) } else { read() }
     }
@@ -115,6 +119,13 @@ impl<'a> Grammar<'a> {
             "TRUNCATE" => Self::truncate,
             "OPTIMIZE" => Self::optimize,
             "KILL" => Self::kill,
+            "BEGIN" | "START" => Self::begin,
+            "COMMIT" | "END" => Self::commit,
+            "ROLLBACK" | "ABORT" => Self::rollback,
+            "SAVEPOINT" => Self::savepoint,
+            "RELEASE" => Self::release,
+            "GRANT" => Self::grant,
+            "REVOKE" => Self::revoke,
             "CHECKPOINT" => |_: &mut Self| Ok(Statement::Checkpoint),
             other => {
                 return match alternative_to(other) {
@@ -303,17 +314,25 @@ impl<'a> Grammar<'a> {
     }
 }
 
+/// A syntax error quotes the token that it met, which may be a password.
+fn without_secrets(error: Error, text: &str) -> Error {
+    let message = error.to_string();
+    match message.split_once(", found").filter(|_| redact(text) != text) {
+        Some((expected, found)) => {
+            let place = found.rfind(" at Line: ").map_or("", |at| &found[at..]);
+            Error::new(error.kind(), format!("{expected}{place}")).because(error.cause())
+        }
+        None => error,
+    }
+}
+
 /// What to do instead of a statement that Fulmar does not have.
 fn alternative_to(keyword: &str) -> Option<&'static str> {
     Some(match keyword {
         "DELETE" | "UPDATE" | "MERGE" | "REPLACE" => {
             "use TRUNCATE, or rewrite the table with CREATE OR REPLACE TABLE … AS SELECT"
         }
-        "BEGIN" | "START" | "COMMIT" | "END" | "ROLLBACK" | "SAVEPOINT" | "RELEASE" => {
-            "each statement is a transaction of its own"
-        }
         "PREPARE" | "EXECUTE" | "DEALLOCATE" => "pass parameters with the statement",
-        "GRANT" | "REVOKE" => "access is that of the database's folder or bucket",
         "VACUUM" | "ANALYZE" => "files and statistics are looked after in the background",
         "USE" | "ATTACH" | "DETACH" => "a database has the one schema `public`",
         "CALL" | "COMMENT" | "PRAGMA" => "leave it out",

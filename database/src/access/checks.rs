@@ -1,0 +1,210 @@
+//! Every rule about who may do what.
+//!
+//! [`Planner::authorize`] covers what a statement changes. What it reads is checked as each name is
+//! resolved, so it makes no difference where in a query, or in which view, the name stands.
+
+use fulmar_catalog::{Rights, Scope, Table};
+
+use crate::planning::{Planner, Source};
+use crate::syntax::{IfTaken, Show, Statement, UserStatement, quote};
+use crate::transaction::conflict;
+use crate::{Cause, Error, ErrorKind, Result, User, Users};
+
+/// The rest of DataFusion's settings decide how much memory and how many threads a query takes.
+const OPEN_SETTINGS: [&str; 5] = [
+    "datafusion.execution.time_zone",
+    "datafusion.explain.",
+    "datafusion.format.",
+    "datafusion.sql_parser.default_null_ordering",
+    "datafusion.sql_parser.parse_float_as_decimal",
+];
+
+impl Planner<'_> {
+    pub fn authorize(&self, statement: &Statement) -> Result<()> {
+        match statement {
+            Statement::Show(Show::Create(name)) if !self.may_see(name) => {
+                self.require(name, Rights::READ)
+            }
+            Statement::Query(_) | Statement::Explain(_) | Statement::Show(_) => Ok(()),
+            Statement::CopyOut(_) | Statement::Transaction(_) => Ok(()),
+            // These check for themselves.
+            Statement::Set { .. } | Statement::KillQuery(_) => Ok(()),
+            Statement::CreateTable(create) => {
+                self.check_may_create(&create.name, create.if_taken == IfTaken::Replace)
+            }
+            Statement::CreateView(create) => {
+                self.check_may_create(&create.name, create.if_taken == IfTaken::Replace)
+            }
+            Statement::DropTables(drop) | Statement::DropViews(drop) => {
+                self.administer(&drop.names)
+            }
+            Statement::Truncate(names) => self.administer(names),
+            Statement::Insert(insert) => self.writable(&insert.table).map(drop),
+            Statement::CopyFrom(copy) | Statement::CopyIn(copy) => {
+                self.writable(&copy.table).map(drop)
+            }
+            Statement::CopyTo(_) => self.check_may_use_files(),
+            Statement::AddFiles { table, .. } | Statement::DropFiles { table, .. } => {
+                self.administer([table]).and_then(|()| self.check_may_use_files())
+            }
+            Statement::Optimize(table) => self.require(table, Rights::ADMIN),
+            Statement::Checkpoint => self.require_superuser("run CHECKPOINT"),
+            Statement::Users(statement) => self.authorize_for_users(statement),
+        }
+    }
+
+    fn authorize_for_users(&self, statement: &UserStatement) -> Result<()> {
+        self.check_is_read_write()?;
+        let is_own = |name: Option<&String>| {
+            self.user().is_some_and(|user| name.is_none_or(|name| name == user.name()))
+        };
+        // Or a token could be traded for access that outlasts it.
+        let knows_password = self.user().is_some_and(|user| user.token.is_none());
+        match statement {
+            UserStatement::Alter { name, options } if options.are_only_a_password() => {
+                match is_own(Some(name)) && knows_password {
+                    true => Ok(()),
+                    false => self.require_superuser("change another's password, or do so by token"),
+                }
+            }
+            UserStatement::Create { .. } | UserStatement::Alter { .. } | UserStatement::Drop(_) => {
+                self.require_superuser("manage users")
+            }
+            UserStatement::CreateToken { token, .. } => {
+                match is_own(token.user.as_ref()) && knows_password {
+                    true => Ok(()),
+                    false => self.require_superuser("make a token for another, or do so by token"),
+                }
+            }
+            UserStatement::DropToken { token, .. } if is_own(token.user.as_ref()) => Ok(()),
+            UserStatement::DropToken { .. } => self.require_superuser("drop another's token"),
+            UserStatement::Grant(grant) | UserStatement::Revoke(grant) => match &grant.names {
+                Some(names) => self.administer(names),
+                None => self.require_superuser("grant or revoke rights over the whole database"),
+            },
+        }
+    }
+
+    /// Who is calling, unless it is the program that opened the database.
+    pub fn user(&self) -> Option<&User> {
+        self.standing.user()
+    }
+
+    pub fn is_superuser(&self) -> bool {
+        self.standing.is_superuser()
+    }
+
+    /// Whether listings show this table or view.
+    pub fn may_see(&self, name: &str) -> bool {
+        let rights = self.scope_of(name).map(|scope| self.standing.rights(&scope));
+        rights.is_some_and(|held| held.contains(Rights::READ) || held.contains(Rights::WRITE))
+    }
+
+    /// Whether a plan that was made for anyone from these sources may run for this caller.
+    pub fn may_read(&self, sources: &[Source]) -> bool {
+        let is_unwatched = self.is_superuser() && self.standing.transaction().is_none();
+        is_unwatched
+            || sources.iter().all(|source| match source {
+                Source::Named(name) => self.require(name, Rights::READ).is_ok(),
+                Source::Other => false,
+            })
+    }
+
+    /// A table that rows are to be added to.
+    pub fn writable(&self, name: &str) -> Result<&Table> {
+        self.check_is_read_write()?;
+        self.require(name, Rights::WRITE)?;
+        self.table(name)
+    }
+
+    pub fn check_may_create(&self, name: &str, replaces: bool) -> Result<()> {
+        self.administer(replaces.then_some(name))?;
+        self.require_everywhere(Rights::CREATE, "create tables and views")
+    }
+
+    /// Files under the allowed paths may hold the rows of any table, so this is a right of its own.
+    pub fn check_may_use_files(&self) -> Result<()> {
+        self.require_everywhere(Rights::FILES, "read or write files")
+    }
+
+    /// A name that stands for nothing passes, for the statement itself to report.
+    pub fn require(&self, name: &str, right: Rights) -> Result<()> {
+        match self.scope_of(name).filter(|scope| !self.standing.exercise(scope, right)) {
+            None => Ok(()),
+            Some(scope) if self.standing.is_gone(&scope) => {
+                Err(conflict(format!("`{name}` has been dropped or replaced")))
+            }
+            Some(_) => {
+                let action = match right {
+                    Rights::READ => "read",
+                    Rights::WRITE => "write to",
+                    _ => "administer",
+                };
+                Err(self.lacks(
+                    &format!("{action} `{name}`"),
+                    right,
+                    &format!(" ON {}", quote(name)),
+                ))
+            }
+        }
+    }
+
+    pub fn scope_of(&self, name: &str) -> Option<Scope> {
+        match self.catalog().table_named(name) {
+            Some(table) => Some(Scope::Table(table.id)),
+            None => self.catalog().view(name).map(|_| Scope::View(name.to_owned())),
+        }
+    }
+
+    fn administer(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
+        self.check_is_read_write()?;
+        names.into_iter().try_for_each(|name| self.require(name.as_ref(), Rights::ADMIN))
+    }
+
+    fn require_everywhere(&self, right: Rights, action: &str) -> Result<()> {
+        match self.standing.exercise(&Scope::All, right) {
+            true => Ok(()),
+            false => Err(self.lacks(action, right, "")),
+        }
+    }
+
+    fn require_superuser(&self, action: &str) -> Result<()> {
+        match self.standing.exercise(&Scope::All, Rights::SUPERUSER) {
+            true => Ok(()),
+            false => Err(only_for_superusers(action)),
+        }
+    }
+
+    fn lacks(&self, action: &str, right: Rights, on: &str) -> Error {
+        let (user, right) = (self.user().map_or("", User::name), String::from_iter(right.names()));
+        let remedy = format!("ask for GRANT {right}{on} TO {}", quote(user));
+        Error::new(
+            ErrorKind::Forbidden,
+            format!("permission denied: `{user}` may not {action}; {remedy}"),
+        )
+    }
+
+    fn check_is_read_write(&self) -> Result<()> {
+        if self.standing.transactions.modes().is_read_only == Some(true) {
+            let message = "a read-only transaction cannot write; use BEGIN READ WRITE";
+            return Err(Error::invalid(message).because(Cause::ReadOnly));
+        }
+        Ok(())
+    }
+}
+
+impl Users<'_> {
+    pub(crate) fn check_may_set(self, user: &User, name: &str) -> Result<()> {
+        let key = name.to_ascii_lowercase();
+        let is_open =
+            !key.starts_with("datafusion.") || OPEN_SETTINGS.iter().any(|it| key.starts_with(it));
+        match is_open || self.is_superuser(user) {
+            true => Ok(()),
+            false => Err(only_for_superusers(&format!("change `{key}`"))),
+        }
+    }
+}
+
+fn only_for_superusers(action: &str) -> Error {
+    Error::new(ErrorKind::Forbidden, format!("permission denied: only a superuser may {action}"))
+}

@@ -1,0 +1,101 @@
+//! Who runs a statement, and within which transaction.
+
+use std::sync::Arc;
+
+use fulmar_catalog::{Account, Change, Rights, Scope};
+use fulmar_provider::{Fence, Requester};
+use fulmar_realtime::{Draft, Snapshot};
+
+use crate::transaction::{Open, State};
+use crate::{Result, User};
+
+/// By default, the program that opened the database, outside any transaction.
+#[derive(Clone, Default)]
+pub(crate) struct Standing {
+    /// As of the newest version, even in a transaction that reads an older one.
+    login: Option<(User, Arc<Account>)>,
+    pub transactions: State,
+    view: Option<View>,
+}
+
+#[derive(Clone)]
+struct View {
+    draft: Draft,
+    latest: Arc<Snapshot>,
+}
+
+impl Standing {
+    /// Also gives the snapshot that the statement reads.
+    pub async fn new(
+        user: Option<&User>,
+        transactions: State,
+        latest: Arc<Snapshot>,
+    ) -> Result<(Self, Arc<Snapshot>)> {
+        let login = match user {
+            Some(user) => Some((user.clone(), user.account(latest.catalog.access())?.clone())),
+            None => None,
+        };
+        let Some(open) = &transactions.open else {
+            return Ok((Self { login, transactions, view: None }, latest));
+        };
+        let draft = open.view(&latest).await?;
+        let snapshot = draft.snapshot().clone();
+        Ok((Self { login, transactions, view: Some(View { draft, latest }) }, snapshot))
+    }
+
+    pub fn user(&self) -> Option<&User> {
+        self.login.as_ref().map(|(user, _)| user)
+    }
+
+    pub fn is_superuser(&self) -> bool {
+        self.login.as_ref().is_none_or(|(_, account)| account.is_superuser)
+    }
+
+    pub fn transaction(&self) -> Option<&Arc<Open>> {
+        self.transactions.open.as_ref()
+    }
+
+    pub fn requester(&self, fence: &Arc<Fence>) -> Requester {
+        Requester {
+            owner: self.user().filter(|_| !self.is_superuser()).map(User::id),
+            fence: self.user().map(|_| fence.clone()),
+            staging: self.transaction().map(|open| open.staging.clone()),
+        }
+    }
+
+    pub fn rights(&self, scope: &Scope) -> Rights {
+        let Some((_, account)) = &self.login else { return Rights::SUPERUSER };
+        if self.has_created(scope) {
+            account.rights(scope).with(Rights::OVER_TABLES)
+        } else if self.is_gone(scope) {
+            account.rights(&Scope::All)
+        } else {
+            account.rights(scope)
+        }
+    }
+
+    /// Whether the caller has these rights. A transaction notes that it relied on them.
+    pub fn exercise(&self, scope: &Scope, rights: Rights) -> bool {
+        let has_them = self.rights(scope).contains(rights);
+        if let Some(open) = self.transaction().filter(|_| has_them && !self.has_created(scope)) {
+            open.note_need(scope.clone(), rights);
+        }
+        has_them
+    }
+
+    /// Whether what the transaction sees has since been dropped by another, and its grants with it.
+    pub(super) fn is_gone(&self, scope: &Scope) -> bool {
+        self.view.as_ref().is_some_and(|View { draft, latest }| match scope {
+            Scope::View(name) => draft.snapshot().catalog.view(name) != latest.catalog.view(name),
+            _ => latest.catalog.check_exists(scope).is_err(),
+        })
+    }
+
+    fn has_created(&self, scope: &Scope) -> bool {
+        self.view.iter().flat_map(|view| view.draft.changes()).any(|change| match (change, scope) {
+            (Change::CreateTable { table, .. }, Scope::Table(id)) => table == id,
+            (Change::CreateView { name, .. }, Scope::View(view)) => name == view,
+            _ => false,
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! One transaction, from `BEGIN` to its end.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fulmar_catalog::{Change, Rights, Scope, TableId};
+use fulmar_provider::{Staged, Staging};
+use fulmar_realtime::{Draft, Snapshot, StoreError, Unchanged};
+use parking_lot::Mutex;
+
+use super::{TransactionStatus, conflict};
+use crate::database::Shared;
+use crate::limits::NAME_BYTES;
+use crate::syntax::{Isolation, Modes};
+use crate::{Cause, Error, ErrorKind, Result, User};
+
+const SAVEPOINTS_MAX: usize = 10_000;
+
+#[derive(Debug)]
+pub(crate) struct Open {
+    pub staging: Arc<Staging>,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Debug)]
+struct Notes {
+    status: TransactionStatus,
+    modes: Modes,
+    /// The rights that its statements have needed, over what it did not itself create.
+    needs: BTreeSet<(Scope, Rights)>,
+    savepoints: Vec<(String, Staged)>,
+}
+
+impl Open {
+    pub(super) fn new(modes: Modes) -> Self {
+        let (status, needs, savepoints) = (TransactionStatus::Open, BTreeSet::new(), Vec::new());
+        Self {
+            staging: Arc::default(),
+            notes: Mutex::new(Notes { status, modes, needs, savepoints }),
+        }
+    }
+
+    pub fn status(&self) -> TransactionStatus {
+        self.notes.lock().status
+    }
+
+    pub fn fail(&self) {
+        let status = &mut self.notes.lock().status;
+        if *status == TransactionStatus::Open {
+            *status = TransactionStatus::Failed;
+        }
+    }
+
+    pub(super) fn modes(&self) -> Modes {
+        self.notes.lock().modes
+    }
+
+    pub(super) fn set_modes(&self, modes: Modes) -> Result<()> {
+        let mut notes = self.notes.lock();
+        notes.check_is_usable()?;
+        let modes = modes.or(notes.modes);
+        if modes.isolation != notes.modes.isolation && !notes.needs.is_empty() {
+            return Err(Error::invalid("set the isolation level before the first query"));
+        }
+        notes.modes = modes;
+        Ok(())
+    }
+
+    pub fn note_need(&self, scope: Scope, rights: Rights) {
+        self.notes.lock().needs.insert((scope, rights));
+    }
+
+    /// What the next statement sees.
+    pub async fn view(&self, latest: &Arc<Snapshot>) -> Result<Draft> {
+        let mut staging = self.staging.lock().await;
+        let notes = self.notes.lock();
+        notes.check_is_usable()?;
+        if notes.modes.isolation == Some(Isolation::ReadCommitted) {
+            staging.take_if(|staged| staged.draft.is_empty());
+        }
+        Ok(staging.get_or_insert_with(|| Staged::on(latest.clone())).draft.clone())
+    }
+
+    pub(super) async fn save(&self, database: &Shared, name: String) -> Result<()> {
+        NAME_BYTES.check(name.len())?;
+        self.view(&database.tables.store.latest().await?).await?;
+        let mut staging = self.staging.lock().await;
+        let Some(staged) = staging.as_mut() else { return self.notes.lock().check_is_usable() };
+        let kept_bytes: usize = {
+            let savepoints = &self.notes.lock().savepoints;
+            if savepoints.len() == SAVEPOINTS_MAX {
+                let message =
+                    format!("a transaction may hold {SAVEPOINTS_MAX} savepoints; RELEASE some");
+                return Err(Error::new(ErrorKind::Exhausted, message));
+            }
+            savepoints.iter().map(|(_, earlier)| earlier.draft.bytes()).sum()
+        };
+        // Each savepoint keeps its rows in memory, even after later writes have moved them to files.
+        if staged.draft.bytes() > 0 && kept_bytes > database.tables.write_options.logged_bytes_max {
+            *staged = staged.clone().spilled(&database.tables).await?;
+        }
+        self.notes.lock().savepoints.push((name, staged.clone()));
+        Ok(())
+    }
+
+    pub(super) fn release(&self, name: &str) -> Result<()> {
+        let mut notes = self.notes.lock();
+        notes.check_is_usable()?;
+        let position = notes.savepoint(name)?;
+        notes.savepoints.truncate(position);
+        Ok(())
+    }
+
+    pub(super) async fn roll_back_to(&self, name: &str) -> Result<()> {
+        let mut staging = self.staging.lock().await;
+        let mut notes = self.notes.lock();
+        let position = notes.savepoint(name)?;
+        notes.savepoints.truncate(position + 1);
+        *staging = Some(notes.savepoints[position].1.clone());
+        notes.status = TransactionStatus::Open;
+        Ok(())
+    }
+
+    /// Takes no more statements. Returns its writes, and whether any statement failed.
+    pub(super) async fn end(&self) -> (Option<Staged>, TransactionStatus) {
+        let mut staging = self.staging.lock().await;
+        let mut notes = self.notes.lock();
+        notes.savepoints.clear();
+        (staging.take(), std::mem::replace(&mut notes.status, TransactionStatus::Idle))
+    }
+
+    pub(super) async fn commit(&self, database: &Shared, user: Option<&User>) -> Result<()> {
+        let (staged, status) = self.end().await;
+        if status == TransactionStatus::Failed {
+            let message = "a statement of the transaction failed, so it has been rolled back";
+            return Err(Error::invalid(message).because(Cause::TransactionFailed));
+        }
+        let Some(staged) = staged.filter(|staged| !staged.draft.is_empty()) else { return Ok(()) };
+        let store = &database.tables.store;
+        let latest = store.latest().await?;
+        let condition = {
+            let notes = self.notes.lock();
+            user.map_or(Ok(()), |user| notes.check_rights_remain(user, &latest))?;
+            notes.condition(&staged.draft)
+        };
+        match Box::pin(staged.commit(store, condition)).await {
+            Err(StoreError::Catalog(cause)) => Err(conflict(cause)),
+            outcome => Ok(outcome.map(drop)?),
+        }
+    }
+}
+
+impl Notes {
+    fn check_is_usable(&self) -> Result<()> {
+        let message = match self.status {
+            TransactionStatus::Open => return Ok(()),
+            TransactionStatus::Failed => {
+                "an earlier statement of the transaction failed; run ROLLBACK"
+            }
+            TransactionStatus::Idle => {
+                "the transaction ended as this statement began; run it again"
+            }
+        };
+        Err(Error::invalid(message).because(Cause::TransactionFailed))
+    }
+
+    fn savepoint(&self, name: &str) -> Result<usize> {
+        self.savepoints.iter().rposition(|(saved, _)| saved == name).ok_or_else(|| {
+            Error::invalid(format!("there is no savepoint `{name}`; ROLLBACK ends the transaction"))
+                .because(Cause::NoSuchSavepoint)
+        })
+    }
+
+    fn check_rights_remain(&self, user: &User, latest: &Snapshot) -> Result<()> {
+        let account = user.account(latest.catalog.access())?;
+        let is_lost = |(scope, rights): &(Scope, Rights)| {
+            !account.rights(scope).contains(*rights) && latest.catalog.check_exists(scope).is_ok()
+        };
+        match self.needs.iter().any(is_lost) {
+            true => Err(Error::new(
+                ErrorKind::Forbidden,
+                "a right that the transaction used has been revoked, so it has been rolled back",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Rows that arrived in a table after it was read must not be removed unseen. A serializable
+    /// transaction must not have missed any.
+    fn condition(&self, draft: &Draft) -> Unchanged {
+        let emptied = draft.changes().filter_map(|change| match change {
+            Change::Truncate { table } | Change::DropTable { table } => Some(*table),
+            _ => None,
+        });
+        let emptied: BTreeSet<TableId> = emptied.collect();
+        let is_serializable = self.modes.isolation == Some(Isolation::Serializable);
+        let tables = self.needs.iter().filter_map(|need| match need {
+            (Scope::Table(id), Rights::READ) if is_serializable || emptied.contains(id) => {
+                Some(*id)
+            }
+            _ => None,
+        });
+        Unchanged { tables: tables.collect(), since: draft.snapshot().version }
+    }
+}
