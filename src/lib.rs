@@ -3,3 +3,4 @@
 pub use datafusion;
 pub use datafusion::arrow;
 pub use fulmar_database::*;
+pub use fulmar_server::{Protocol, Server, ServerOptions, TlsFiles};

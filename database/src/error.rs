@@ -105,7 +105,7 @@ impl Error {
     }
 
     /// The same error, said to be in `place`.
-    pub(crate) fn within(self, place: impl Display) -> Self {
+    pub fn within(self, place: impl Display) -> Self {
         Self { message: format!("in {place}: {}", self.message), ..self }
     }
 

@@ -1,3 +1,23 @@
 //! The ways into a database from outside its process. It never knows how rows are stored.
+//!
+//! ```text
+//! Server ─► listener ─┬─► web ─┬─► http ─────┐
+//!                     │        └─► flight ───┼─► a Session for the user who called
+//!                     └─► postgres ──────────┘
+//! ```
 
+mod admin;
 pub mod cli;
+mod credentials;
+mod flight;
+mod http;
+mod listener;
+mod metrics;
+mod options;
+mod server;
+mod shared;
+mod tls;
+mod web;
+
+pub use options::{Protocol, ServerOptions, TlsFiles};
+pub use server::Server;

@@ -1,11 +1,11 @@
-//! Rows as JSON objects.
+//! Rows as JSON objects or arrays.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Float64Array, MapArray, RecordBatch, StructArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Fields, Float64Type};
+use arrow::datatypes::{DataType, FieldRef, Fields, Float64Type, Schema};
 use arrow::json::WriterBuilder;
 use arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, make_encoder,
@@ -21,6 +21,29 @@ pub(super) fn lines(batch: &RecordBatch) -> Result<String> {
     let mut writer = builder.with_encoder_factory(Arc::new(Gaps)).build::<_, LineDelimited>(vec![]);
     writer.write(&batch)?;
     text(writer.into_inner())
+}
+
+/// All that comes before the first row of a [`TextStyle::JsonTable`](super::TextStyle).
+pub(super) fn table_start(schema: &Schema) -> Vec<u8> {
+    let names = schema.fields().iter().map(|field| field.name().as_str());
+    format!(r#"{{"columns":{},"rows":["#, serde_json::Value::from_iter(names)).into()
+}
+
+/// Appends an array for each row, with commas between them.
+pub(super) fn with_arrays(mut json: Vec<u8>, batch: &RecordBatch) -> Result<String> {
+    let options = encoder_options();
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    let encoders = columns.map(|(field, column)| make_encoder(field, column, &options));
+    let mut encoders = encoders.collect::<Result<Vec<_>>>()?;
+    for row in 0..batch.num_rows() {
+        json.extend(if row == 0 { &b"["[..] } else { b",[" });
+        for (position, encoder) in encoders.iter_mut().enumerate() {
+            json.extend((position > 0).then_some(b','));
+            if encoder.is_null(row) { json.extend(b"null") } else { encoder.encode(row, &mut json) }
+        }
+        json.push(b']');
+    }
+    text(json)
 }
 
 pub(super) fn encoder_options() -> EncoderOptions {

@@ -19,6 +19,8 @@ pub enum TextStyle {
     JsonLines,
     /// One array, with an object on each line.
     JsonArray,
+    /// `{"columns": ["a", "b"], "rows": [[1, 2]]}`.
+    JsonTable,
 }
 
 /// Turns one result into text, a batch at a time.
@@ -48,6 +50,11 @@ impl TextWriter {
                 let objects = json::lines(batch)?.trim_end().replace('\n', ",\n");
                 Ok(format!("{}\n{objects}", if has_started { ',' } else { '[' }))
             }
+            TextStyle::JsonTable => {
+                let start =
+                    if has_started { b",".to_vec() } else { json::table_start(&self.schema) };
+                json::with_arrays(start, batch)
+            }
         }
     }
 
@@ -59,6 +66,8 @@ impl TextWriter {
             }
             (TextStyle::JsonArray, false) => "[]\n".to_owned(),
             (TextStyle::JsonArray, true) => "\n]\n".to_owned(),
+            (TextStyle::JsonTable, false) => text(json::table_start(&self.schema))? + "]}\n",
+            (TextStyle::JsonTable, true) => "]}\n".to_owned(),
             _ => String::new(),
         })
     }

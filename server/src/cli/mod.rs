@@ -3,19 +3,21 @@
 mod demo;
 mod failure;
 mod load;
+mod logs;
 mod output;
+mod remote;
 mod script;
+mod serve;
 mod shell;
 mod sql;
+mod target;
 mod terminal;
 
-use std::io::{IsTerminal, stderr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 use fulmar_database::{Database, Options};
-use tracing_subscriber::EnvFilter;
 
 use self::failure::{Failure, Result};
 
@@ -25,6 +27,8 @@ use self::failure::{Failure, Result};
 struct CommandLine {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logs: logs::Logs,
 }
 
 #[derive(Subcommand)]
@@ -35,6 +39,8 @@ enum Command {
     Sql(sql::Arguments),
     /// Copy CSV, JSON lines or Parquet files into a table, creating it if it is missing
     Load(load::Arguments),
+    /// Serve a database over HTTP, Arrow Flight SQL and the Postgres wire
+    Serve(serve::Arguments),
 }
 
 /// Which database to open, and how.
@@ -43,6 +49,12 @@ struct Location {
     /// A folder, or an s3://, gs:// or az:// URL. A missing database is created
     #[arg(long, env = "FULMAR_DB")]
     db: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Args, Default)]
+struct Settings {
     /// A setting, such as fulmar.memory_limit=4GB. Repeat it, or part several with `;`
     #[arg(long, env = "FULMAR_SET", value_name = "NAME=VALUE")]
     #[arg(value_delimiter = ';', value_parser = name_and_value)]
@@ -50,12 +62,24 @@ struct Location {
 }
 
 impl Location {
-    /// Opens the database for `work`, and closes it whatever the outcome.
-    async fn using<T>(&self, work: impl AsyncFnOnce(&Database) -> Result<T>) -> Result<T> {
+    fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        for (name, value) in &self.set {
+        for (name, value) in &self.settings.set {
             options.set(name, value)?;
         }
+        Ok(options)
+    }
+
+    /// Opens the database for `work`, and closes it whatever the outcome.
+    async fn using<T>(&self, work: impl AsyncFnOnce(&Database) -> Result<T>) -> Result<T> {
+        self.using_with(self.options()?, work).await
+    }
+
+    async fn using_with<T>(
+        &self,
+        options: Options,
+        work: impl AsyncFnOnce(&Database) -> Result<T>,
+    ) -> Result<T> {
         let database = Database::open_with(&self.db, options).await?;
         let outcome = work(&database).await;
         let closed = database.close().await;
@@ -70,11 +94,8 @@ fn name_and_value(setting: &str) -> Result<(String, String), &'static str> {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let command = CommandLine::parse().command;
-    let filter = EnvFilter::try_from_env("FULMAR_LOG_LEVEL").unwrap_or_else(|_| "warn".into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_ansi(stderr().is_terminal());
-    log.with_writer(stderr).init();
-    match run(command) {
+    let CommandLine { command, logs } = CommandLine::parse();
+    match logs.start(matches!(command, Command::Serve(_))).and_then(|()| run(command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             failure.report();
@@ -90,6 +111,7 @@ fn run(command: Command) -> Result<()> {
             Command::Demo(arguments) => demo::run(arguments).await,
             Command::Sql(arguments) => sql::run(arguments).await,
             Command::Load(arguments) => load::run(arguments).await,
+            Command::Serve(arguments) => serve::run(arguments).await,
         }
     });
     // Cancelled work may still be waiting on a file, and is not worth waiting for.

@@ -4,12 +4,14 @@ use std::io::{self, stdin};
 use std::path::Path;
 use std::time::Instant;
 
-use fulmar_database::{Outcome, Rows, Session, split_statements};
+use fulmar_database::{Outcome, split_statements};
 use futures::TryStreamExt;
 
 use super::output::{Format, Stdout, Style};
+use super::target::Link;
 use super::terminal::{elapsed, note, row_count, with_spinner};
 use super::{Failure, Result};
+use crate::flight::Answer;
 
 pub(super) struct Script {
     /// Where it was read from, for messages.
@@ -45,16 +47,16 @@ impl Script {
     }
 }
 
-pub(super) struct Runner {
-    session: Session,
+pub(super) struct Runner<'a> {
+    link: &'a Link,
     stdout: Stdout,
     pub style: Style,
     pub is_timed: bool,
 }
 
-impl Runner {
-    pub fn new(session: Session, style: Style, is_timed: bool) -> Self {
-        Self { session, stdout: Stdout::default(), style, is_timed }
+impl<'a> Runner<'a> {
+    pub fn new(link: &'a Link, style: Style, is_timed: bool) -> Self {
+        Self { link, stdout: Stdout::default(), style, is_timed }
     }
 
     /// Stops at the first statement that fails.
@@ -67,8 +69,8 @@ impl Runner {
 
     async fn run_one(&mut self, statement: &str) -> Result<()> {
         let started = Instant::now();
-        let rows = with_spinner(started, self.session.sql(statement)).await?;
-        let summary = match rows.outcome() {
+        let rows = with_spinner(started, self.link.sql(statement)).await?;
+        let summary = match rows.outcome {
             Outcome::Rows => row_count(self.print(rows, started).await?),
             Outcome::Count(count) => row_count(count),
             Outcome::Done => "Done".to_owned(),
@@ -80,11 +82,11 @@ impl Runner {
     }
 
     /// Returns the number of rows. When nobody reads them any more, the query is cancelled.
-    async fn print(&mut self, mut rows: Rows, started: Instant) -> Result<u64> {
-        let mut printer = self.style.printer(&rows.schema());
+    async fn print(&mut self, mut rows: Answer, started: Instant) -> Result<u64> {
+        let mut printer = self.style.printer(&rows.schema);
         let (mut text, mut count) = (String::new(), 0);
         while !self.stdout.is_closed()
-            && let Some(batch) = with_spinner(started, rows.try_next()).await?
+            && let Some(batch) = with_spinner(started, rows.batches.try_next()).await?
         {
             count += batch.num_rows() as u64;
             printer.batch(&batch, &mut text)?;

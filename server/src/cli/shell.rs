@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::ValueEnum;
-use fulmar_database::is_complete;
+use fulmar_database::{is_complete, redact};
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
@@ -51,7 +51,7 @@ fn command(input: &str) -> Option<(&str, &str)> {
     Some((name, argument.trim()))
 }
 
-pub(super) async fn run(mut runner: Runner, mut history: Option<&Path>) -> Result<()> {
+pub(super) async fn run(mut runner: Runner<'_>, mut history: Option<&Path>) -> Result<()> {
     let failed = |error| Failure::Other(format!("cannot use the terminal: {error}"));
     let config = Config::builder().max_history_size(HISTORY_ENTRIES_MAX).map_err(failed)?.build();
     let mut editor: Editor<_, FileHistory> = Editor::with_config(config).map_err(failed)?;
@@ -67,7 +67,7 @@ pub(super) async fn run(mut runner: Runner, mut history: Option<&Path>) -> Resul
             Err(error) => return Err(failed(error)),
         };
         let input = line.trim();
-        editor.add_history_entry(input).map_err(failed)?;
+        editor.add_history_entry(redact(input)).map_err(failed)?;
         if let Some(path) = history
             && let Err(error) = editor.append_history(path)
         {

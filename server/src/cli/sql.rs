@@ -8,16 +8,15 @@ use clap::builder::BoolishValueParser;
 
 use super::output::{Format, Style};
 use super::script::{Runner, Script};
+use super::target::Target;
 use super::terminal::until_interrupted;
-use super::{Location, Result, shell};
+use super::{Result, shell};
 
 /// What fits in a terminal's scrollback without burying the session.
 const SHELL_ROWS_MAX: u64 = 100;
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    #[command(flatten)]
-    location: Location,
     /// Statements to run, parted by semicolons. May be repeated
     #[arg(short, long, env = "FULMAR_COMMAND", value_name = "SQL", allow_hyphen_values = true)]
     command: Vec<String>,
@@ -42,6 +41,8 @@ pub(super) struct Arguments {
     /// Where the shell keeps its history [default: ~/.fulmar_history]
     #[arg(long, env = "FULMAR_HISTORY", value_name = "FILE")]
     history: Option<PathBuf>,
+    #[command(flatten)]
+    target: Target,
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<()> {
@@ -61,10 +62,10 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
     };
     let home_history = || Some(std::env::home_dir()?.join(".fulmar_history"));
     let history = arguments.history.or_else(home_history);
-    let location = &arguments.location;
-    location
-        .using(async |database| {
-            let mut runner = Runner::new(database.session(), style, is_shell || arguments.timing);
+    arguments
+        .target
+        .using(async |link| {
+            let mut runner = Runner::new(link, style, is_shell || arguments.timing);
             if is_shell {
                 return shell::run(runner, history.as_deref()).await;
             }

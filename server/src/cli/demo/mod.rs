@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use self::events::{COLUMNS, Events};
 use super::output::{Stdout, Style};
 use super::terminal::{elapsed, row_count, until_interrupted};
-use super::{Failure, Location, Result};
+use super::{Failure, Location, Result, Settings};
 
 /// An unoptimised build gets less to do, so that it too ends in a few seconds.
 const SCALE: u32 = if cfg!(debug_assertions) { 1 } else { 20 };
@@ -65,7 +65,7 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
         fs::create_dir(folder).map_err(Failure::io(format!("make {}", folder.display())))?;
     }
     let folder = arguments.keep.as_deref().unwrap_or(temporary.path());
-    let location = Location { db: folder.join("db"), set: Vec::new() };
+    let location = Location { db: folder.join("db"), settings: Settings::default() };
     let show = location.using(async |database| {
         let (session, events) = (database.session(), Events::new());
         let mut demo = Demo { database, session, events, stdout: Stdout::default() };

@@ -1,0 +1,167 @@
+//! A session on a server. It speaks Flight SQL, which a server answers on its HTTP port too.
+
+use std::io::{IsTerminal, stderr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use arrow_flight::decode::FlightRecordBatchStream;
+use arrow_flight::flight_service_client::FlightServiceClient;
+use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
+use arrow_flight::{Action, FlightDescriptor, HandshakeRequest};
+use clap::Args;
+use fulmar_database::{ADMIN, Error, ErrorKind};
+use futures::{StreamExt, TryStreamExt, stream};
+use percent_encoding::percent_decode_str;
+use prost::Message;
+use tonic::Request;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use url::Url;
+
+use super::{Failure, Result};
+use crate::Protocol;
+use crate::credentials::Credentials;
+use crate::flight::{Answer, error_of, outcome_of};
+use crate::tls::read_certificates;
+
+/// For connecting and logging in.
+const PATIENCE: Duration = Duration::from_secs(15);
+const FAREWELL: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+#[command(next_help_heading = "With --connect")]
+pub(super) struct Login {
+    /// Who to log in as [default: admin]
+    #[arg(short, long, env = "FULMAR_USER")]
+    user: Option<String>,
+    /// Other users of the machine can see a flag, so prefer the variable or the prompt
+    #[arg(long, env = "FULMAR_PASSWORD", hide_env_values = true, allow_hyphen_values = true)]
+    password: Option<String>,
+    /// A token, in place of a user and password
+    #[arg(long, env = "FULMAR_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    token: Option<String>,
+    /// The authority that signed the server's certificate, in PEM [default: the system's]
+    #[arg(long, env = "FULMAR_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl Login {
+    fn credentials(&self, url: &Url) -> Result<Credentials> {
+        let decoded = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+        let named = Some(decoded(url.username())).filter(|name| !name.is_empty());
+        let user = match (named.or(self.user.clone()), &self.token) {
+            // Either may be a forgotten variable, and guessing could run SQL as the wrong user.
+            (Some(_), Some(_)) => return Err(other("give a user or a token, not both")),
+            (None, Some(token)) => return Ok(Credentials::Bearer(token.trim().to_owned())),
+            (user, None) => user.unwrap_or(ADMIN.to_owned()),
+        };
+        let password = match url.password().map(decoded).or(self.password.clone()) {
+            Some(password) => password,
+            None if stderr().is_terminal() => {
+                rpassword::prompt_password(format!("Password for {user}: "))
+                    .map_err(Failure::io("read a password"))?
+            }
+            None => return Err(other("the server needs FULMAR_PASSWORD or FULMAR_TOKEN")),
+        };
+        Ok(Credentials::Basic { user, password })
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Remote {
+    client: FlightServiceClient<Channel>,
+    authorization: AsciiMetadataValue,
+}
+
+impl Remote {
+    pub async fn connect(url: &str, login: &Login) -> Result<Self> {
+        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+        let url = Url::parse(&url).map_err(|cause| other(format!("in --connect: {cause}")))?;
+        let endpoint = endpoint(&url, login.tls_ca.as_deref())?;
+        let authorization = login.credentials(&url)?.header().try_into();
+        let mut remote = Self {
+            client: FlightServiceClient::new(endpoint.connect_lazy())
+                .max_decoding_message_size(usize::MAX),
+            authorization: authorization.map_err(|_| other("that is not a token"))?,
+        };
+        let shaken = tokio::time::timeout(PATIENCE, remote.shake_hands()).await;
+        match shaken.unwrap_or_else(|_| Err(Error::invalid("no answer"))) {
+            Ok(()) => Ok(remote),
+            Err(error) if error.kind() == ErrorKind::Unauthenticated => Err(error.into()),
+            Err(error) => Err(other(format!(
+                "cannot connect to {}: {error}. Give the HTTP or Flight URL that `fulmar serve` \
+                 printed, and --tls-ca if its certificate is privately signed",
+                endpoint.uri()
+            ))),
+        }
+    }
+
+    async fn shake_hands(&mut self) -> Result<(), Error> {
+        let request = self.request(stream::iter([HandshakeRequest::default()]));
+        let response = self.client.handshake(request).await.map_err(error_of)?;
+        let token = response.metadata().get("authorization").cloned();
+        self.authorization = token.ok_or_else(|| Error::invalid("it is not a Fulmar server"))?;
+        Ok(())
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        request.metadata_mut().insert("authorization", self.authorization.clone());
+        request
+    }
+
+    /// Dropping the future or the rows cancels the statement.
+    pub async fn sql(&self, text: &str) -> Result<Answer, Error> {
+        let mut client = self.client.clone();
+        let command = CommandStatementQuery { query: text.to_owned(), transaction_id: None };
+        let descriptor = FlightDescriptor::new_cmd(command.as_any().encode_to_vec());
+        let info = client.get_flight_info(self.request(descriptor)).await.map_err(error_of)?;
+        let mut info = info.into_inner();
+        let ticket = info.endpoint.pop().and_then(|endpoint| endpoint.ticket).unwrap_or_default();
+        let (outcome, schema) = (outcome_of(&info), info.try_decode_schema()?.into());
+        let messages = client.do_get(self.request(ticket)).await.map_err(error_of)?.into_inner();
+        let batches = FlightRecordBatchStream::new_from_flight_data(messages.err_into());
+        Ok(Answer { outcome, schema, batches: batches.map_err(error_of).boxed() })
+    }
+
+    /// Ends the session now. If that fails, it expires.
+    pub async fn close(&self) {
+        let (mut client, request) =
+            (self.client.clone(), self.request(Action::new("CloseSession", "")));
+        let _ = tokio::time::timeout(FAREWELL, client.do_action(request)).await;
+    }
+}
+
+fn endpoint(url: &Url, authority: Option<&Path>) -> Result<Endpoint> {
+    let has_tls = match url.scheme() {
+        "http" | "grpc" | "grpc+tcp" => false,
+        "https" | "grpc+tls" => true,
+        _ => {
+            let schemes = "http://, https://, grpc:// or grpc+tls://";
+            return Err(other(format!("--connect takes a server's {schemes} URL")));
+        }
+    };
+    let host = url.host().ok_or_else(|| other("the URL in --connect has no host"))?;
+    let port = url.port_or_known_default().unwrap_or(Protocol::Flight.default_address().port());
+    let scheme = if has_tls { "https" } else { "http" };
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{host}:{port}"));
+    let endpoint = endpoint.map_err(|cause| other(format!("in --connect: {cause}")))?;
+    let tls = match (has_tls, authority) {
+        (false, None) => return Ok(endpoint),
+        (false, Some(_)) => return Err(other("--tls-ca needs an https:// or grpc+tls:// URL")),
+        (true, None) => ClientTlsConfig::new().with_native_roots(),
+        (true, Some(file)) => {
+            // tonic passes over a file without certificates in silence.
+            read_certificates(file)?;
+            let pem =
+                std::fs::read(file).map_err(Failure::io(format!("read {}", file.display())))?;
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem))
+        }
+    };
+    let tls = tls.domain_name(host.to_string().trim_matches(['[', ']']));
+    endpoint.tls_config(tls).map_err(|cause| other(format!("cannot use TLS: {cause}")))
+}
+
+fn other(message: impl Into<String>) -> Failure {
+    Failure::Other(message.into())
+}

@@ -1,0 +1,77 @@
+//! Where statements run: in this process, or on a server.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use fulmar_database::{Error, Session};
+
+use super::remote::{Login, Remote};
+use super::{Failure, Location, Result, Settings};
+use crate::flight::Answer;
+
+#[derive(Args)]
+pub(super) struct Target {
+    /// A folder, or an s3://, gs:// or az:// URL. A missing database is created
+    #[arg(long, env = "FULMAR_DB", required_unless_present = "connect")]
+    db: Option<PathBuf>,
+    /// A server's HTTP or Flight address, such as http://localhost:7480, in place of --db
+    #[arg(long, env = "FULMAR_CONNECT", value_name = "URL", hide_env_values = true)]
+    connect: Option<String>,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    login: Login,
+}
+
+pub(super) enum Link {
+    Local(Session),
+    Remote(Remote),
+}
+
+impl Link {
+    pub async fn sql(&self, text: &str) -> Result<Answer, Error> {
+        match self {
+            Self::Local(session) => Ok(session.sql(text).await?.into()),
+            Self::Remote(remote) => remote.sql(text).await,
+        }
+    }
+}
+
+impl Target {
+    /// Opens a session for `work`, and closes it whatever the outcome.
+    pub async fn using(self, work: impl AsyncFnOnce(&Link) -> Result<()>) -> Result<()> {
+        let Self { mut db, mut connect, settings, login } = self;
+        // A flag outranks the other's variable.
+        if db.is_some() && connect.is_some() {
+            db.take_if(|db| std::env::var_os("FULMAR_DB").is_some_and(|it| it == db.as_os_str()));
+            connect.take_if(|url| std::env::var("FULMAR_CONNECT").is_ok_and(|it| it == *url));
+        }
+        match (db, connect) {
+            (Some(db), None) => {
+                let location = Location { db, settings };
+                location.using(async |database| work(&Link::Local(database.session())).await).await
+            }
+            (None, Some(url)) => {
+                let remote = Remote::connect(&url, &login).await?;
+                let link = Link::Remote(remote.clone());
+                let outcome = async {
+                    for (name, value) in &settings.set {
+                        link.sql(&set_statement(name, value)?).await?;
+                    }
+                    work(&link).await
+                };
+                let outcome = outcome.await;
+                remote.close().await;
+                outcome
+            }
+            _ => Err(Failure::Other("give --db or --connect, not both".to_owned())),
+        }
+    }
+}
+
+fn set_statement(name: &str, value: &str) -> Result<String> {
+    if !name.chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '.' | '_')) {
+        return Err(Failure::Other(format!("there is no setting `{name}`")));
+    }
+    Ok(format!("SET {name} = '{}'", value.replace('\'', "''")))
+}

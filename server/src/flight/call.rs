@@ -1,0 +1,91 @@
+//! One gRPC call, once it is known whose it is.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fulmar_database::{Command, Error, Result, Session, TransactionStatus, User, UserId};
+use parking_lot::Mutex;
+
+use super::Flight;
+use super::leases::random_name;
+use crate::credentials::Credentials;
+use crate::listener::Connection;
+
+/// A session, and what Flight knows about it.
+pub(super) struct Client {
+    pub user: User,
+    pub session: Session,
+    /// The name that BeginTransaction last gave out.
+    transaction: Mutex<Option<Bytes>>,
+}
+
+impl Client {
+    pub fn new(user: User, session: Session) -> Self {
+        Self { user, session, transaction: Mutex::new(None) }
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.session.transaction_status() != TransactionStatus::Idle
+    }
+
+    pub async fn begin(&self) -> Result<Bytes> {
+        if self.is_in_transaction() {
+            return Err(Error::invalid("this session has an open transaction; end it first"));
+        }
+        self.session.sql("BEGIN").await?;
+        Ok(self.transaction.lock().insert(random_name()).clone())
+    }
+
+    pub async fn end(&self, name: &Bytes, commits: bool) -> Result<()> {
+        // A client rolls back after a commit that failed, or after a COMMIT in SQL.
+        if !self.is_in_transaction() && self.transaction.lock().as_ref() == Some(name) && !commits {
+            return Ok(());
+        }
+        self.check_transaction(Some(name))?;
+        if commits {
+            commit(&self.session).await
+        } else {
+            self.session.sql("ROLLBACK").await.map(drop)
+        }
+    }
+
+    /// A session has one transaction at most, which all its statements join. One that names a
+    /// transaction that is over must not take effect by itself instead.
+    pub fn check_transaction(&self, name: Option<&Bytes>) -> Result<()> {
+        let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(()) };
+        if self.is_in_transaction() && self.transaction.lock().as_ref() == Some(name) {
+            return Ok(());
+        }
+        Err(Error::invalid("the transaction is over, or belongs to another session; begin again"))
+    }
+}
+
+/// Unlike SQL's COMMIT, it is an error if the transaction is rolled back instead.
+pub(super) async fn commit(session: &Session) -> Result<()> {
+    if session.sql("COMMIT").await?.command() == Command::Rollback {
+        return Err(Error::invalid("the transaction was rolled back, as a statement in it failed"));
+    }
+    Ok(())
+}
+
+pub(super) struct Call {
+    pub flight: Arc<Flight>,
+    pub connection: Arc<Connection>,
+    pub credentials: Credentials,
+    pub client: Arc<Client>,
+}
+
+impl Call {
+    pub fn owner(&self) -> UserId {
+        self.client.user.id()
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.client.session
+    }
+
+    /// Another session for the same user.
+    pub fn new_session(&self) -> Session {
+        self.connection.session(&self.flight.shared, self.client.user.clone())
+    }
+}

@@ -1,0 +1,163 @@
+//! The methods of the Flight service, and which command each takes.
+
+use arrow::datatypes::SchemaRef;
+use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::sql::{Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult};
+use arrow_flight::{
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
+    HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
+};
+use async_trait::async_trait;
+use fulmar_database::{Error, Prepared, Result};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use prost::Message;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::actions::{ACTIONS, decode};
+use super::call::Call;
+use super::prepared::finish;
+use super::status::{status_of, unsupported};
+use super::upload::Messages;
+use super::{metadata, portable};
+use crate::Protocol;
+use crate::credentials::Credentials;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+fn reply<T>(outcome: Result<T>) -> Reply<T> {
+    outcome.map(Response::new).map_err(status_of)
+}
+
+fn replies<T: Send + 'static>(items: impl IntoIterator<Item = T>) -> Replies<T> {
+    stream::iter(items.into_iter().map(Ok).collect::<Vec<_>>()).boxed()
+}
+
+fn command(descriptor: &FlightDescriptor) -> Result<Command> {
+    Ok(decode::<Any>(&descriptor.cmd)?.try_into()?)
+}
+
+impl Call {
+    async fn info(&self, descriptor: FlightDescriptor) -> Result<FlightInfo> {
+        let stopwatch = self.flight.shared.metrics.stopwatch(Protocol::Flight);
+        let answer = match command(&descriptor)? {
+            Command::CommandStatementQuery(command) => {
+                self.client.check_transaction(command.transaction_id.as_ref())?;
+                self.session().sql(&command.query).await?.into()
+            }
+            Command::CommandPreparedStatementQuery(command) => {
+                self.query(&command.prepared_statement_handle).await?
+            }
+            other => metadata::answer(self.session(), other).await?.into(),
+        };
+        Ok(self.issue_ticket(answer, stopwatch)?.with_descriptor(descriptor))
+    }
+
+    async fn schema(&self, descriptor: &FlightDescriptor) -> Result<SchemaRef> {
+        let prepared = match command(descriptor)? {
+            Command::CommandStatementQuery(command) => Prepared::new(&command.query)?,
+            Command::CommandPreparedStatementQuery(command) => {
+                self.statement(&command.prepared_statement_handle)?.prepared.clone()
+            }
+            other => return Ok(metadata::answer(self.session(), other).await?.schema()),
+        };
+        Ok(self.session().describe(&prepared, &[]).await?.schema.clone())
+    }
+
+    /// Gives the encoded result.
+    async fn put(&self, command: Command, messages: Messages) -> Result<Vec<u8>> {
+        if let Command::CommandPreparedStatementQuery(command) = command {
+            self.bind(&command.prepared_statement_handle, messages).await?;
+            let prepared_statement_handle = Some(command.prepared_statement_handle);
+            return Ok(DoPutPreparedStatementResult { prepared_statement_handle }.encode_to_vec());
+        }
+        let _stopwatch = self.flight.shared.metrics.stopwatch(Protocol::Flight);
+        let count = match command {
+            Command::CommandStatementUpdate(command) => {
+                self.client.check_transaction(command.transaction_id.as_ref())?;
+                finish(self.session().sql(&command.query).await?).await?
+            }
+            Command::CommandPreparedStatementUpdate(command) => {
+                self.update(&command.prepared_statement_handle, messages).await?
+            }
+            Command::CommandStatementIngest(command) => self.ingest(command, messages).await?,
+            other => return Err(metadata::unknown(&other)),
+        };
+        Ok(DoPutUpdateResult { record_count: count as i64 }.encode_to_vec())
+    }
+}
+
+#[async_trait]
+impl FlightService for Call {
+    type HandshakeStream = Replies<HandshakeResponse>;
+    type ListFlightsStream = Replies<FlightInfo>;
+    type DoGetStream = Replies<FlightData>;
+    type DoPutStream = Replies<PutResult>;
+    type DoExchangeStream = Replies<FlightData>;
+    type DoActionStream = Replies<arrow_flight::Result>;
+    type ListActionsStream = Replies<ActionType>;
+
+    async fn handshake(
+        &self,
+        _: Request<Streaming<HandshakeRequest>>,
+    ) -> Reply<Self::HandshakeStream> {
+        let token = self.open_session();
+        let header = Credentials::Bearer(token.clone()).header().try_into();
+        let header = header.map_err(|_| Status::internal("a token is not a valid header"))?;
+        let message = HandshakeResponse { protocol_version: 0, payload: token.into() };
+        let mut response = Response::new(replies([message]));
+        response.metadata_mut().insert("authorization", header);
+        Ok(response)
+    }
+
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
+        reply(Err(unsupported("ListFlights", "use Flight SQL's GetTables")))
+    }
+
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        reply(self.info(request.into_inner()).await)
+    }
+
+    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
+        reply(self.info(request.into_inner()).await.map(|info| PollInfo::new().with_info(info)))
+    }
+
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
+        let schema = self.schema(request.get_ref()).await;
+        reply(schema.and_then(|it| Ok(SchemaResult { schema: portable::schema_bytes(&it)? })))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        reply(self.redeem(request.into_inner().ticket))
+    }
+
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let mut rest = request.into_inner();
+        let first = rest.message().await?.unwrap_or_default();
+        let descriptor = first.flight_descriptor.as_ref();
+        let descriptor = descriptor.ok_or_else(|| Error::invalid("the upload has no descriptor"));
+        let command = descriptor.and_then(command).map_err(status_of)?;
+        let result = self.put(command, replies([first]).chain(rest).boxed()).await;
+        reply(result.map(|result| replies([PutResult { app_metadata: result.into() }])))
+    }
+
+    async fn do_exchange(
+        &self,
+        _: Request<Streaming<FlightData>>,
+    ) -> Reply<Self::DoExchangeStream> {
+        reply(Err(unsupported("DoExchange", "use DoPut and DoGet")))
+    }
+
+    async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        let result = self.act(request.into_inner()).await;
+        reply(result.map(|result| replies(result.map(arrow_flight::Result::new))))
+    }
+
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
+        reply(Ok(replies(ACTIONS.map(|(name, description)| ActionType {
+            r#type: name.to_owned(),
+            description: description.to_owned(),
+        }))))
+    }
+}
