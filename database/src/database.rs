@@ -1,12 +1,11 @@
 //! An open database.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProviderList, TableProvider};
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use fulmar_exec::files::{Address, FileReader, ObjectStores};
@@ -19,6 +18,7 @@ use crate::access::{self, Passwords};
 use crate::activity::Activity;
 use crate::admission::{self, Admission};
 use crate::catalog::{CATALOG, Catalog, StoredSql};
+use crate::memory::{self, QueryMemory};
 use crate::plan_cache::PlanCache;
 use crate::planning::Planner;
 use crate::session::{Conduct, Descriptions};
@@ -49,6 +49,8 @@ pub(crate) struct Shared {
     pub descriptions: Descriptions,
     pub activity: Arc<Activity>,
     pub admission: Admission,
+    /// Done at the first session for a client.
+    serving: Once,
     pub passwords: Passwords,
     pub fence: Arc<Fence>,
 }
@@ -80,7 +82,7 @@ impl Database {
                 settings::set(&mut config, name, value)?;
             }
         }
-        let memory = Arc::new(FairSpillPool::new(options.memory_limit_bytes as usize));
+        let memory = Arc::new(QueryMemory::new(options.memory_limit_bytes as usize));
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(memory).build_arc()?;
 
         let address = Address::parse(location.to_str().ok_or_else(|| {
@@ -114,6 +116,7 @@ impl Database {
             let activity = Activity::new(options.admission.slow_query);
             Shared {
                 contexts: Contexts::new(context.clone()),
+                serving: Once::new(),
                 descriptions: Descriptions::new(),
                 admission: Admission::new(&options.admission, &activity),
                 plans: Arc::new(PlanCache::new()),
@@ -138,7 +141,10 @@ impl Database {
     /// A session for a server's client, which is subject to its user's rights and to admission.
     pub fn session_for(&self, client: Client) -> Session {
         // From now on, upkeep gives way too. A failure is reported to the first long statement.
-        let _ = admission::low();
+        self.0.serving.call_once(|| {
+            let _ = admission::low();
+            memory::watch(&self.0.activity, self.0.options.process_memory_limit_bytes);
+        });
         Session::new(self.clone(), Some(client))
     }
 

@@ -205,6 +205,8 @@ impl Error {
             Fault::Plan(message) if message.starts_with("Invalid function") => {
                 Cause::NoSuchFunction
             }
+            // The writers' refusals cross DataFusion as text.
+            Fault::Execution(message) if message.contains(" is NOT NULL") => Cause::NotNull,
             _ => Cause::Other,
         };
         Self::new(kind, error.message()).because(cause)

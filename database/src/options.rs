@@ -18,6 +18,8 @@ pub struct Options {
     pub cache_bytes: u64,
     /// The most that running queries hold together. Past it they spill to disk, or fail.
     pub memory_limit_bytes: u64,
+    /// While a server's process holds more than this, its clients' long statements are cancelled.
+    pub process_memory_limit_bytes: u64,
     /// How columns are held in the cache and in memtables. It overrides `store.encoding`.
     pub encoding: Encoding,
     pub store: StoreOptions,
@@ -55,6 +57,7 @@ impl Default for Options {
         Self {
             cache_bytes: share(30),
             memory_limit_bytes: share(35),
+            process_memory_limit_bytes: share(90),
             encoding: Encoding::Adaptive,
             store,
             upkeep: UpkeepOptions::default(),
@@ -68,8 +71,8 @@ impl Default for Options {
 }
 
 impl Options {
-    /// Sets `fulmar.cache_size`, `fulmar.memory_limit`, `fulmar.memtable_size` or
-    /// `fulmar.flush_size` to a size such as `2GB`; `fulmar.encoding`; a limit of admission; or else a session's setting.
+    /// Sets anything that `SHOW ALL` lists, such as `fulmar.cache_size` to `2GB`, or
+    /// `fulmar.encoding`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let bytes = || {
             ByteSize::from_str(value).map(|size| size.as_u64()).map_err(|_| {
@@ -81,6 +84,7 @@ impl Options {
         match name.to_ascii_lowercase().as_str() {
             "fulmar.cache_size" => self.cache_bytes = bytes()?,
             "fulmar.memory_limit" => self.memory_limit_bytes = bytes()?,
+            "fulmar.process_memory_limit" => self.process_memory_limit_bytes = bytes()?,
             "fulmar.memtable_size" => self.store.memtable_bytes_max = bytes()? as usize,
             "fulmar.flush_size" => self.upkeep.flush_bytes = bytes()? as usize,
             "fulmar.encoding" => self.encoding = value.parse().map_err(Error::invalid)?,
@@ -101,11 +105,13 @@ impl Options {
         sizes.into_iter().chain(self.admission.entries())
     }
 
-    fn sizes(&self) -> [(&'static str, u64, &'static str); 4] {
+    fn sizes(&self) -> [(&'static str, u64, &'static str); 5] {
+        let process = self.process_memory_limit_bytes;
         let (memtable, flush) = (self.store.memtable_bytes_max, self.upkeep.flush_bytes);
         [
             ("fulmar.cache_size", self.cache_bytes, "The most that the column cache holds"),
             ("fulmar.memory_limit", self.memory_limit_bytes, "The most that queries hold together"),
+            ("fulmar.process_memory_limit", process, "Past it, a server cancels long statements"),
             ("fulmar.memtable_size", memtable as u64, "Writers wait while memtables hold more"),
             ("fulmar.flush_size", flush as u64, "A memtable is flushed once it holds this much"),
         ]

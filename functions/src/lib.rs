@@ -3,7 +3,9 @@
 
 mod arithmetic;
 mod as_written;
+mod bounded;
 mod one_nan;
+mod size;
 mod sliding;
 mod sum;
 mod to_timestamp;
@@ -15,13 +17,15 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 pub use arithmetic::Checked;
 pub use as_written::{as_written, keeps_instant};
 pub use one_nan::{one_nan, with_one_nan};
+pub use size::{array_bytes, batch_bytes};
 pub use sliding::sliding_avg;
 pub use sum::{ExactSum, exact_sum, exact_sum_state};
 
 /// Every scalar function. A session that decodes our plans must have them too.
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let checked = Checked::ALL.map(Checked::function).into_iter();
-    checked.chain([as_written(), one_nan()]).chain(to_timestamp::functions()).collect()
+    let ours = checked.chain([as_written(), one_nan()]);
+    ours.chain(to_timestamp::functions()).chain(bounded::functions()).collect()
 }
 
 /// Every aggregate function. Each replaces any of DataFusion's that has its name.

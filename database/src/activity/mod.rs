@@ -34,6 +34,7 @@ pub(crate) struct Activity {
     pub started_at: SystemTime,
     last_session: AtomicU64,
     last_statement: AtomicU64,
+    pub rows_written: AtomicU64,
     is_draining: AtomicBool,
     sessions: Mutex<BTreeMap<u64, Arc<Caller>>>,
     statements: Mutex<Statements>,
@@ -85,6 +86,7 @@ impl Activity {
             started_at: SystemTime::now(),
             last_session: 0.into(),
             last_statement: 0.into(),
+            rows_written: 0.into(),
             is_draining: false.into(),
             sessions: Mutex::default(),
             statements: Mutex::default(),
@@ -127,7 +129,7 @@ impl Activity {
         }
         let is_slow = took >= self.slow;
         let is_notable = ending != Ending::Refused
-            && (is_slow || error.is_some() || ticket.is_low.load(Relaxed));
+            && (is_slow || error.is_some() || ticket.is_long.load(Relaxed));
         let forgotten = {
             let Statements { running, quick, notable, ended } = &mut *self.statements.lock();
             ended[ending as usize] += 1;

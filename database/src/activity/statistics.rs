@@ -58,6 +58,8 @@ impl Statistics {
         let (limited, moved) = (admission.rates.refused(), admission.moved());
         self.one(Counter, "statements_rate_limited", "Refused by a user's rate limit", limited);
         self.one(Counter, "statements_moved", "Tried as small, and found long", moved);
+        let written = activity.rows_written.load(Relaxed);
+        self.one(Counter, "rows_written", "Rows that statements have added or copied", written);
         self.one(Gauge, "sessions", "Open sessions", sessions as u64);
     }
 

@@ -29,6 +29,8 @@ pub(crate) struct Ticket {
     pub started_at: SystemTime,
     timeout: Option<Duration>,
     pub is_queued: AtomicBool,
+    /// Whether it needed a turn in a queue.
+    pub is_long: AtomicBool,
     pub is_low: AtomicBool,
     /// Returned, or written.
     pub rows: AtomicU64,
@@ -104,6 +106,7 @@ impl Ticket {
             started_at: SystemTime::now(),
             timeout,
             is_queued: false.into(),
+            is_long: false.into(),
             is_low: false.into(),
             rows: 0.into(),
             stop: SetOnce::new(),

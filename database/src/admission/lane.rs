@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use fulmar_functions::batch_bytes;
 use fulmar_provider::Batches;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -68,6 +69,7 @@ impl Lane {
 
     /// Waits for a turn, or refuses if too many are waiting.
     async fn enter(self: &Arc<Self>, ticket: &Ticket) -> Result<Turn> {
+        ticket.is_long.store(true, Relaxed);
         ticket.is_low.store(self.is_low, Relaxed);
         self.wait(ticket, self.options.queued_max).await
     }
@@ -153,7 +155,7 @@ impl Lane {
             let patience = lane.options.stall_timeout.unwrap_or(Duration::MAX);
             let next = timeout(patience, batches.try_next()).await.map_err(|_| stalled())?;
             Ok(next?.map(|batch| {
-                let bytes = bytes + batch.get_array_memory_size();
+                let bytes = bytes + batch_bytes(&batch);
                 (batch, (batches, lane, ticket, bytes, turn))
             }))
         })

@@ -12,12 +12,11 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions, execute_stream,
-};
+use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 use fulmar_exec::{Binding, Crew, ScanExec, SharedSnapshot};
 use futures::{StreamExt, stream};
 
+use crate::guard::execute_stream;
 use crate::planning::Planner;
 use crate::settings::Context;
 use crate::stack::poll_with_room;

@@ -16,7 +16,7 @@ use crate::planning::{Planner, Source};
 use crate::stack::poll_with_room;
 use crate::statements::show;
 use crate::syntax::Statement;
-use crate::{Command, Prepared, Result, ScalarValue, User};
+use crate::{Command, Prepared, Result, User};
 
 const CACHE_BYTES_MAX: u64 = 8 << 20;
 /// Roughly what an entry takes, and again each of its columns and parameters.
@@ -115,8 +115,7 @@ impl Session {
         }
         let types = types.into_iter().map(|found| found.unwrap_or(DataType::Utf8));
         let types: Vec<_> = types.collect();
-        let planner =
-            planner.again(types.iter().map(ScalarValue::try_from).collect::<Result<_, _>>()?);
+        let planner = planner.again(types.iter().map(parameters::sample).collect::<Result<_>>()?);
 
         let command = prepared.command();
         let schema = match prepared.clone().parse()? {

@@ -4,11 +4,11 @@
 //! file is, which may take two passes, and a slow sender holds no thread.
 
 use std::io::{self, Cursor, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use arrow::ipc::reader::StreamDecoder;
 use bytes::Bytes;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use fulmar_catalog::Table;
@@ -174,19 +174,14 @@ fn arrow_stream(spool: Spool) -> Batches {
     let mut batches = RecordBatchReceiverStreamBuilder::new(Arc::new(Schema::empty()), 1);
     let sender = batches.tx();
     batches.spawn_blocking(move || {
-        let (mut bytes, mut decoder) = (spool.open()?, StreamDecoder::new());
-        loop {
-            let mut piece = Vec::new();
-            if bytes.by_ref().take(HELD_BYTES_MAX as u64).read_to_end(&mut piece)? == 0 {
-                return Ok(decoder.finish()?);
-            }
-            let mut piece = piece.into();
-            while let Some(batch) = decoder.decode(&mut piece)? {
-                if sender.blocking_send(Ok(batch)).is_err() {
-                    return Ok(());
-                }
-            }
-        }
+        let mut read = fulmar_formats::read_arrow(io::BufReader::new(spool.open()?));
+        // Arrow panics at some damage, such as a buffer that lies outside its message.
+        let damaged = || Error::invalid("the Arrow IPC stream is damaged");
+        while let Some(batch) =
+            catch_unwind(AssertUnwindSafe(|| read.next())).map_err(|_| damaged())?
+            && sender.blocking_send(Ok(batch?)).is_ok()
+        {}
+        Ok(())
     });
     batches.build().boxed()
 }

@@ -6,14 +6,19 @@
 //! INSERT … VALUES ($1)    the column's
 //! ```
 
+use std::ops::ControlFlow;
+
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast};
-use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, Value};
+use datafusion::sql::sqlparser::ast::{
+    self, CastKind, FunctionArg, FunctionArgExpr, SelectItem, SetExpr, TableFactor, Value,
+    ValueWithSpan, Visit, Visitor,
+};
 
 use crate::Result;
-use crate::planning::Planner;
+use crate::planning::{Planner, column_type};
 use crate::statements::insert;
 use crate::syntax::{Columns, CopyTo, CreateTable, Explain, Insert, Show, Statement};
 
@@ -38,20 +43,67 @@ pub(super) async fn infer(
     if !types.contains(&None) {
         return Ok(());
     }
-    let nulls =
-        types.iter().map(|known| known.as_ref().map_or(Ok(ScalarValue::Null), TryInto::try_into));
-    let planner = planner.again(nulls.collect::<Result<_, _>>()?);
+    let _ = query.syntax.visit(&mut ByText { planner, types });
+    let samples = types.iter().map(|known| sample(known.as_ref().unwrap_or(&DataType::Null)));
+    let planner = planner.again(samples.collect::<Result<_>>()?);
     // It may fail for want of the types. A real fault is reported when they have been filled in.
     let Ok(plan) = planner.plan_unbound(query).await else { return Ok(()) };
     by_use(&plan, types)?;
     planner.analyze(plan).map_or(Ok(()), |coerced| by_use(&coerced, types))
 }
 
+/// A value to plan with. Numbers are not NULL, since table functions look at them.
+pub(super) fn sample(data_type: &DataType) -> Result<ScalarValue> {
+    Ok(if data_type.is_numeric() {
+        ScalarValue::new_one(data_type)?
+    } else {
+        data_type.try_into()?
+    })
+}
+
+/// Finds what a plan would not show, since a table function's arguments are not in it.
+struct ByText<'a> {
+    planner: &'a Planner<'a>,
+    types: &'a mut [Option<DataType>],
+}
+
+impl Visitor for ByText<'_> {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expression: &ast::Expr) -> ControlFlow<()> {
+        use CastKind::{Cast, DoubleColon};
+        if let ast::Expr::Cast { kind: Cast | DoubleColon, expr, data_type, .. } = expression
+            && let Some(name) = parameter(expr)
+            && let Ok(found) = column_type(&self.planner.context, data_type)
+        {
+            decide(self.types, name, found);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<()> {
+        if let TableFactor::Table { args: Some(arguments), .. } = table {
+            for argument in &arguments.args {
+                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = argument {
+                    parameter(value).inspect(|name| decide(self.types, name, DataType::Int64));
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn parameter(expression: &ast::Expr) -> Option<&str> {
+    match expression {
+        ast::Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) => Some(name),
+        _ => None,
+    }
+}
+
 fn by_column(planner: &Planner, insert: &Insert, types: &mut [Option<DataType>]) -> Result<()> {
     let columns = insert::select(&planner.writable(&insert.table)?.definition, &insert.columns)?;
     let mut fill = |at: usize, value: &ast::Expr| {
-        if let ast::Expr::Value(value) = value
-            && let Value::Placeholder(name) = &value.value
+        if let Some(name) = parameter(value)
             && let Some(column) = columns.get(at)
         {
             decide(types, name, column.field.data_type().clone());

@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::{FutureExt, StreamExt};
 
@@ -76,7 +77,10 @@ impl Session {
             return Ok(rows);
         };
         running.count(match rows.outcome() {
-            Outcome::Count(count) => count,
+            Outcome::Count(count) => {
+                self.shared().activity.rows_written.fetch_add(count, Relaxed);
+                count
+            }
             _ => batches.as_slice().iter().map(|batch| batch.num_rows() as u64).sum(),
         });
         running.finish(None);

@@ -15,7 +15,7 @@ use fulmar_exec::files::convert;
 use super::insert::{check_width, type_on_the_way};
 use crate::planning::Planner;
 use crate::syntax::{keep_digits, parse_expression};
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// Takes the rows out of a query that is nothing but `VALUES`.
 pub(super) fn take_rows(query: &mut Query) -> Option<Vec<Vec<Expr>>> {
@@ -78,6 +78,7 @@ fn to_array(
             let strict = CastOptions { safe: false, ..CastOptions::default() };
             array = cast_with_options(&array, &between, &strict).map_err(|cause| {
                 Error::invalid(format!("column `{name}`: {}", Error::from(cause)))
+                    .because(Cause::BadValue)
             })?;
         }
         parts.push(convert(&array, wanted).map_err(|misfit| {
@@ -85,6 +86,7 @@ fn to_array(
             Error::invalid(format!(
                 "column `{name}`, row {row}: {misfit}; correct or cast it (no rows were added)"
             ))
+            .because(Cause::BadValue)
         })?);
         rows_before += run.len();
     }

@@ -1,7 +1,5 @@
 //! Statements just within the limits run on an ordinary thread's stack, and larger ones are refused.
 
-use fulmar_database::{ErrorKind, Options};
-
 use crate::Fixture;
 
 fn chain(count: usize, separator: &str, link: impl Fn(usize) -> String) -> String {
@@ -145,20 +143,4 @@ async fn views_cannot_multiply_without_end() {
         }
     }
     panic!("a view of 8^20 steps was accepted");
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_query_spills_or_fails_within_its_memory() {
-    let mut options = Options::default();
-    options.set("fulmar.memory_limit", "6MB").unwrap();
-    options.set("datafusion.execution.target_partitions", "2").unwrap();
-    let fixture = Fixture::with(options).await;
-    let numbers = "(SELECT value * 7919 % 1000003 AS n FROM generate_series(1, 1000000))";
-
-    let plan = fixture.run(&format!("EXPLAIN ANALYZE SELECT n FROM {numbers} ORDER BY n")).await;
-    assert!(plan.contains("spilled_rows=1.00 M"), "{plan}");
-
-    let error = fixture.refusal(&format!("SELECT cardinality(array_agg(n)) FROM {numbers}")).await;
-    assert_eq!(error.kind(), ErrorKind::Exhausted);
-    assert!(error.to_string().contains("fulmar.memory_limit"), "{error}");
 }

@@ -1,15 +1,22 @@
 //! What the Rust interface promises. The statements themselves are tested in `tests/slt`.
 
+mod admission;
+mod cancelling;
 mod corrections;
+mod describing;
 mod embedding;
+mod ingest;
 mod limits;
+mod memory;
 mod parameters;
 mod scripts;
 mod sums;
 
+use std::time::Duration;
+
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use fulmar_database::{Database, Error, Options, Result, Rows, Session};
+use fulmar_database::{Client, Database, Error, Options, Result, Rows, Session};
 use tempfile::TempDir;
 
 struct Fixture {
@@ -27,6 +34,36 @@ impl Fixture {
         let folder = tempfile::tempdir().unwrap();
         let database = Database::open_with(folder.path().join("db"), options).await.unwrap();
         Self { folder, session: database.session(), database }
+    }
+
+    async fn with_settings(settings: &[(&str, &str)]) -> Self {
+        let mut options = Options::default();
+        settings.iter().for_each(|(name, value)| options.set(name, value).unwrap());
+        Self::with(options).await
+    }
+
+    /// A session such as a server makes, for a user who is created with these attributes.
+    async fn client(&self, name: &str, attributes: &str) -> Session {
+        self.run(&format!("CREATE USER IF NOT EXISTS {name} {attributes}")).await;
+        let token = format!("CREATE TOKEN t{} FOR {name}", rand::random::<u64>());
+        let user = self.database.users().check_token(&self.run(&token).await).await.unwrap();
+        self.database.session_for(Client { user, protocol: "test", address: None })
+    }
+
+    /// Waits until a query gives this answer.
+    async fn until(&self, sql: &str, wanted: &str) {
+        let arrives = async {
+            while self.run(sql).await != wanted {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let outcome = tokio::time::timeout(Duration::from_secs(120), arrives).await;
+        assert!(outcome.is_ok(), "{sql} still gives {}", self.run(sql).await);
+    }
+
+    fn metric(&self, name: &str) -> f64 {
+        let metrics = self.database.statistics().metrics.into_iter();
+        metrics.filter(|metric| metric.name == name).map(|metric| metric.value).sum()
     }
 
     async fn try_run(&self, sql: &str) -> Result<String> {

@@ -53,7 +53,7 @@ pub use self::spec::{ScanSpec, Shard};
 pub(crate) use self::tasks::parts;
 use crate::filter::simplify;
 use crate::formula::renumber;
-use crate::{Segment, Settings, Storage, TableSnapshots};
+use crate::{Segment, Settings, Storage, TableSnapshots, paced};
 
 /// The share of rows that a predicate is assumed to keep, as DataFusion's own filter assumes.
 const SELECTIVITY: f64 = 0.2;
@@ -214,6 +214,7 @@ impl ScanExec {
         let batches = async move {
             let start = || Run::start(&scan, settings).map_ok(Arc::new);
             let run = scan.run.get_or_try_init(start).await?.clone();
+            let work = move |cursors| paced(work(paced(cursors).boxed())).boxed();
             let batches = crew::work_through(run, partition, schema, work);
             Ok(batches.inspect_ok(move |batch| scan.crew.count(batch)))
         };

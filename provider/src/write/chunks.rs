@@ -2,11 +2,11 @@
 
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
+use fulmar_functions::batch_bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::Batches;
-use super::size::batch_bytes;
 
 pub(super) type Chunks = BoxStream<'static, Result<Vec<RecordBatch>>>;
 

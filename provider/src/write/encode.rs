@@ -11,12 +11,11 @@ use datafusion::common::{Result, internal_datafusion_err};
 use fulmar_catalog::{ColumnSource, Definition, FileColumn, FileId, Value, Zone};
 use fulmar_exec::files::{Footer, convert, stored_type};
 use fulmar_exec::{indexes_of, is_indexed};
+use fulmar_functions::batch_bytes;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::basic::{Compression, Encoding, Type as PhysicalType};
 use parquet::file::metadata::{KeyValue, SortingColumn};
 use parquet::file::properties::WriterProperties;
-
-use super::size::batch_bytes;
 
 /// The version of our conventions for a data file, which its footer records.
 const FORMAT_VERSION: &str = "1";

@@ -21,11 +21,11 @@ use arrow::row::{OwnedRow, RowConverter, SortField};
 use datafusion::common::Result;
 use fulmar_catalog::{DataFile, Definition};
 use fulmar_exec::files::{FileReader, ReadRequest};
+use fulmar_functions::batch_bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::chunks::{Chunks, gather};
-use super::size::batch_bytes;
 use super::{Batches, FileWriter, NewFiles};
 
 /// More inputs than this are merged in several passes. Each holds a page of every column, or from

@@ -23,6 +23,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use datafusion::common::Result;
 use fulmar_catalog::{CatalogError, Change, Definition, Scope, Table, TableId};
+use fulmar_functions::batch_bytes;
 use fulmar_realtime::{StoreError, Transaction};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -34,7 +35,7 @@ pub use conform::Matching;
 pub use definition::checked_definition;
 pub(crate) use definition::column_type;
 pub use new_files::{DATA_FOLDER, NewFiles};
-use size::{batch_bytes, without_spare_strings};
+use size::without_spare_strings;
 pub use staging::{Staged, Staging};
 pub use writer::FileWriter;
 

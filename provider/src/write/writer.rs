@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat;
 use datafusion::common::Result;
 use fulmar_catalog::{DataFile, Definition, FileId, Location, TableId, Version};
+use fulmar_functions::batch_bytes;
 use fulmar_realtime::Store;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -19,7 +20,6 @@ use super::chunks::{Chunks, gather};
 use super::encode::{Piece, encode, indexes};
 use super::new_files::{DATA_FOLDER, Uploads};
 use super::partition::{PartitionKey, sorted_partitions};
-use super::size::batch_bytes;
 use super::{Batches, NewFiles, WriteOptions};
 use crate::joined;
 

@@ -1,0 +1,7 @@
+//! Keeps queries from taking all of the process's memory.
+
+mod pool;
+mod watch;
+
+pub(crate) use pool::QueryMemory;
+pub(crate) use watch::watch;
