@@ -21,6 +21,7 @@ class Error(Exception):
         "unsupported",
         "exhausted",
         "unavailable",
+        "cancelled",
         "locked",
         "in_doubt",
         "damaged",
