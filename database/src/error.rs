@@ -205,8 +205,10 @@ impl Error {
             Fault::Plan(message) if message.starts_with("Invalid function") => {
                 Cause::NoSuchFunction
             }
-            // The writers' refusals cross DataFusion as text.
-            Fault::Execution(message) if message.contains(" is NOT NULL") => Cause::NotNull,
+            // The refusals of our functions and writers cross DataFusion as text.
+            Fault::Execution(text) if text.starts_with("arithmetic overflow") => Cause::OutOfRange,
+            Fault::Execution(text) if text.contains(" is NOT NULL") => Cause::NotNull,
+            Fault::Execution(text) if text.contains("correct or cast it") => Cause::BadValue,
             _ => Cause::Other,
         };
         Self::new(kind, error.message()).because(cause)
