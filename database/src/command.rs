@@ -155,7 +155,7 @@ impl Command {
 pub(crate) enum Weight {
     /// It steers a session or the server, so it is never held back.
     Control,
-    /// Little, whatever the tables hold.
+    /// Little, whatever the tables hold, or it hands the work to upkeep.
     Light,
     /// Any amount, but it changes nothing, so it can be given up and started again.
     Query,
@@ -180,7 +180,7 @@ impl Weight {
             Select | Explain | Show => Self::Query,
             Begin | Commit | Rollback | Savepoint | Release | Set | Reset | Kill => Self::Control,
             Copy if has(&[Keyword::STDIN]) && !has(&[Keyword::TO]) => Self::Light,
-            Copy | AlterFiles | Optimize => Self::Heavy,
+            Copy | AlterFiles => Self::Heavy,
             Insert | CreateTable if has(&[Keyword::SELECT, Keyword::FROM]) => Self::Heavy,
             _ if tokens.len() > LIGHT_TOKENS_MAX => Self::Bulk,
             _ => Self::Light,

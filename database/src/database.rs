@@ -16,7 +16,7 @@ use futures::{StreamExt, stream};
 
 use crate::access::{self, Passwords};
 use crate::activity::Activity;
-use crate::admission::{self, Admission};
+use crate::admission::{Admission, Pool};
 use crate::catalog::{CATALOG, Catalog, StoredSql};
 use crate::memory::{self, QueryMemory};
 use crate::plan_cache::PlanCache;
@@ -140,9 +140,9 @@ impl Database {
 
     /// A session for a server's client, which is subject to its user's rights and to admission.
     pub fn session_for(&self, client: Client) -> Session {
-        // From now on, upkeep gives way too. A failure is reported to the first long statement.
+        // From now on, upkeep gives way too.
         self.0.serving.call_once(|| {
-            let _ = admission::low();
+            Pool::start();
             memory::watch(&self.0.activity, self.0.options.process_memory_limit_bytes);
         });
         Session::new(self.clone(), Some(client))

@@ -10,12 +10,10 @@ use fulmar_functions::batch_bytes;
 use fulmar_provider::Batches;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{AdmissionOptions, pool};
+use super::{AdmissionOptions, Pool};
 use crate::activity::{Activity, Ticket};
 use crate::rows::Body;
 use crate::{Cause, Error, ErrorKind, Result, Rows};
@@ -32,7 +30,7 @@ const RETRY_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct Lane {
-    is_low: bool,
+    pool: Pool,
     options: AdmissionOptions,
     activity: Arc<Activity>,
     slots: Arc<Semaphore>,
@@ -53,12 +51,12 @@ struct Waiting<'a>(&'a Lane, &'a Ticket);
 
 impl Lane {
     pub(super) fn new(
-        is_low: bool,
+        pool: Pool,
         options: &AdmissionOptions,
         activity: &Arc<Activity>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            is_low,
+            pool,
             options: options.clone(),
             activity: activity.clone(),
             slots: Arc::new(Semaphore::new(options.running_max.get())),
@@ -67,10 +65,15 @@ impl Lane {
         })
     }
 
+    /// Whether any statement is waiting.
+    pub(super) fn is_busy(&self) -> bool {
+        self.queued.load(Relaxed) > 0
+    }
+
     /// Waits for a turn, or refuses if too many are waiting.
     async fn enter(self: &Arc<Self>, ticket: &Ticket) -> Result<Turn> {
         ticket.is_long.store(true, Relaxed);
-        ticket.is_low.store(self.is_low, Relaxed);
+        ticket.is_low.store(self.pool == Pool::Low, Relaxed);
         self.wait(ticket, self.options.queued_max).await
     }
 
@@ -109,12 +112,11 @@ impl Lane {
         ticket: &Arc<Ticket>,
         statement: impl Future<Output = Result<Rows>> + Send + 'static,
     ) -> Result<Rows> {
-        let runtime = if self.is_low { pool::low()?.clone() } else { Handle::current() };
         let turn = self.enter(ticket).await?;
         let (head, started) = oneshot::channel();
         let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let (lane, its_ticket) = (self.clone(), ticket.clone());
-        let task = AbortOnDropHandle::new(runtime.spawn(async move {
+        let task = self.pool.spawn(async move {
             let mut rows = statement.await?;
             let source = rows.take_stream();
             drop(head.send((rows, source.is_some())));
@@ -122,7 +124,7 @@ impl Lane {
             let outcome = lane.relay(&its_ticket, turn, source, sender).await;
             // The reader may be a long time in finding out.
             outcome.inspect_err(|error| lane.activity.finish(&its_ticket, Some(error)))
-        }));
+        })?;
         let Ok((mut rows, is_streaming)) = started.await else {
             return Err(task.await?.expect_err("a statement that succeeds sends its rows"));
         };

@@ -1,9 +1,9 @@
 //! Decides whether, when and on which threads a network client's statement runs.
 //!
 //! ```text
-//!                              ┌─ small: done on the connection's thread
-//! statement ─► rate limit ─► trial
-//!                              └─ long: queue ─► threads of low priority ─► channel ─► rows
+//!                             ┌─ small ───► trial on the connection's thread ─┬─► rows
+//! statement ─► rate limit ─► size ─ unknown ─► trial on the high pool ─────────┤ too long
+//!                             └─ large ──────────────────────────────────────┴─► queue ─► low pool
 //! ```
 
 mod lane;
@@ -22,10 +22,9 @@ use tokio::sync::Semaphore;
 use self::lane::Lane;
 pub use self::options::AdmissionOptions;
 pub(crate) use self::options::{parse_time, time_text};
-pub(crate) use self::pool::{in_background, low};
+pub(crate) use self::pool::{Pool, in_background};
 use self::rates::Rates;
 use self::shapes::Shapes;
-pub(crate) use self::trial::aside;
 use crate::activity::Activity;
 
 /// How many queries of unknown size may be on trial at once, for each core.
@@ -35,7 +34,6 @@ const TRIALS_FOR_EACH_CORE: usize = 4;
 pub(crate) struct Admission {
     pub options: AdmissionOptions,
     pub rates: Rates,
-    /// Its statements run on the caller's runtime.
     pub high: Arc<Lane>,
     pub low: Arc<Lane>,
     /// For large streams of rows. They go at their senders' pace, so they take no query's turn.
@@ -50,9 +48,9 @@ impl Admission {
         Self {
             options: options.clone(),
             rates: Rates::default(),
-            high: Lane::new(false, options, activity),
-            low: Lane::new(true, options, activity),
-            writes: Lane::new(false, options, activity),
+            high: Lane::new(Pool::High, options, activity),
+            low: Lane::new(Pool::Low, options, activity),
+            writes: Lane::new(Pool::High, options, activity),
             shapes: Shapes::new(),
             trials: Semaphore::new(TRIALS_FOR_EACH_CORE * cores().get()),
             moved: 0.into(),

@@ -1,40 +1,63 @@
-//! The threads of low priority. A process has one set, since it has one set of cores.
+//! The threads on which work that may be long is done, away from those that serve connections. A
+//! process has one set for each priority, since it has one set of cores.
 
 use std::sync::OnceLock;
 
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Error, ErrorKind, Result};
 
-static LOW: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-
 /// Long queries never leave a thread idle, and Tokio looks at its timers only after this many polls.
 const POLLS_BETWEEN_TIMERS: u32 = 4;
 
-/// The first call starts the threads.
-pub(crate) fn low() -> Result<&'static Handle> {
-    let runtime = LOW.get_or_init(|| {
-        Builder::new_multi_thread()
-            .worker_threads(super::cores().get())
-            .thread_name("fulmar-low")
-            .on_thread_start(give_way)
-            .event_interval(POLLS_BETWEEN_TIMERS)
-            .global_queue_interval(1)
-            .enable_all()
-            .build()
-    });
-    runtime.as_ref().map(Runtime::handle).map_err(|cause| {
-        Error::new(ErrorKind::Exhausted, format!("cannot start threads of low priority: {cause}"))
-    })
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pool {
+    High,
+    Low,
+}
+
+static RUNTIMES: [OnceLock<std::io::Result<Runtime>>; 2] = [OnceLock::new(), OnceLock::new()];
+
+impl Pool {
+    /// Starts the threads of both. A failure is reported by [`Self::spawn`].
+    pub fn start() {
+        let _ = (Self::High.runtime(), Self::Low.runtime());
+    }
+
+    pub fn spawn<T: Send + 'static>(
+        self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<AbortOnDropHandle<T>> {
+        Ok(AbortOnDropHandle::new(self.runtime()?.spawn(work)))
+    }
+
+    fn runtime(self) -> Result<&'static Runtime> {
+        let runtime = RUNTIMES[self as usize].get_or_init(|| {
+            let mut builder = Builder::new_multi_thread();
+            match self {
+                Self::High => builder.thread_name("fulmar-high"),
+                Self::Low => builder.thread_name("fulmar-low").on_thread_start(give_way),
+            };
+            builder
+                .worker_threads(super::cores().get())
+                .event_interval(POLLS_BETWEEN_TIMERS)
+                .global_queue_interval(1)
+                .enable_all()
+                .build()
+        });
+        runtime.as_ref().map_err(|cause| {
+            Error::new(ErrorKind::Exhausted, format!("cannot start threads for queries: {cause}"))
+        })
+    }
 }
 
 /// Runs `chore` at low priority, if this process serves clients.
 pub(crate) async fn in_background<T: Send + 'static>(
     chore: impl Future<Output = datafusion::common::Result<T>> + Send + 'static,
 ) -> datafusion::common::Result<T> {
-    match LOW.get() {
-        Some(Ok(low)) => AbortOnDropHandle::new(low.spawn(chore)).await.map_err(Error::from)?,
+    match RUNTIMES[Pool::Low as usize].get() {
+        Some(Ok(_)) => Pool::Low.spawn(chore)?.await.map_err(Error::from)?,
         _ => chore.await,
     }
 }

@@ -11,6 +11,9 @@ const PLACES: usize = 1 << 14;
 /// After this many long runs in a row, one in 32 is tried.
 const STRIKES_MAX: u8 = 6;
 
+/// A small shape stays small through this many long runs in a row.
+const FORGIVEN_RUNS: u8 = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Size {
     Small,
@@ -19,8 +22,8 @@ pub(super) enum Size {
     Large,
 }
 
-/// Each place holds the rest of a hash, its strikes, and how many runs are to go without a trial.
-/// Threads may overwrite each other's notes, since these are only estimates.
+/// Each place holds the rest of a hash, its strikes, and how many more runs its size is not in doubt
+/// for. Threads may overwrite each other's notes, since these are only estimates.
 #[derive(Debug)]
 pub(super) struct Shapes(Box<[AtomicU64]>);
 
@@ -29,24 +32,34 @@ impl Shapes {
         Self((0..PLACES).map(|_| AtomicU64::new(0)).collect())
     }
 
-    pub fn estimate(&self, shape: u64) -> Size {
+    /// `is_busy` says whether there is no time for trials that will most likely fail.
+    pub fn estimate(&self, shape: u64, is_busy: impl FnOnce() -> bool) -> Size {
         match self.read(shape) {
             Some((0, _)) => Size::Small,
+            Some((STRIKES_MAX, _)) if is_busy() => Size::Large,
             None | Some((_, 0)) => Size::Unknown,
-            Some((strikes, skips)) => {
-                self.write(shape, strikes, skips - 1);
+            Some((strikes, runs)) => {
+                self.write(shape, strikes, runs - 1);
                 Size::Large
             }
         }
     }
 
     pub fn note_small(&self, shape: u64) {
-        self.write(shape, 0, 0);
+        // Nearly always so, and then the cores need not pass the place between them.
+        if self.read(shape) != Some((0, FORGIVEN_RUNS)) {
+            self.write(shape, 0, FORGIVEN_RUNS);
+        }
     }
 
     pub fn note_long(&self, shape: u64) {
-        let strikes = self.read(shape).map_or(1, |(strikes, _)| STRIKES_MAX.min(strikes + 1));
-        self.write(shape, strikes, (1 << (strikes - 1)) - 1);
+        match self.read(shape).unwrap_or_default() {
+            (0, runs @ 1..) => self.write(shape, 0, runs - 1),
+            (strikes, _) => {
+                let strikes = STRIKES_MAX.min(strikes + 1);
+                self.write(shape, strikes, (1 << (strikes - 1)) - 1);
+            }
+        }
     }
 
     fn read(&self, shape: u64) -> Option<(u8, u8)> {
@@ -54,8 +67,8 @@ impl Shapes {
         (note >> 16 == shape >> 16).then_some(((note >> 8) as u8, note as u8))
     }
 
-    fn write(&self, shape: u64, strikes: u8, skips: u8) {
-        let note = shape >> 16 << 16 | u64::from(strikes) << 8 | u64::from(skips);
+    fn write(&self, shape: u64, strikes: u8, runs: u8) {
+        let note = shape >> 16 << 16 | u64::from(strikes) << 8 | u64::from(runs);
         self.0[shape as usize % PLACES].store(note, Relaxed);
     }
 }

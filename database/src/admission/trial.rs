@@ -1,7 +1,7 @@
-//! Runs a query on its connection's thread, in the hope that it is small.
+//! Runs a query at once, in the hope that it is small.
 //!
 //! Its rows are held back until the last, so one that turns out long can be dropped, with any tasks
-//! that it has spawned, and started again on other threads.
+//! that it has spawned, and started again at low priority.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -9,16 +9,18 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::Admission;
 use super::shapes::Size;
+use super::{Admission, Pool};
 use crate::rows::Body;
-use crate::{Result, Rows};
+use crate::{Error, Result, Rows};
 
 /// A shape that has been small gets this many times as long. It has more likely lost its core for a
 /// moment than grown, and the queue would make it slower still.
 const PATIENCE: u32 = 5;
+
+/// With the waits for a thread, for files and for its own tasks, a query gets this many times as long.
+const WAITS: u32 = 3;
 
 /// A result of more values than this is streamed, and not held.
 const VALUES_MAX: usize = 1 << 20;
@@ -28,24 +30,24 @@ impl Admission {
     pub async fn try_as_small(
         &self,
         shape: u64,
-        start: impl Future<Output = Result<Rows>>,
+        start: impl Future<Output = Result<Rows>> + Send + 'static,
     ) -> Result<Option<Rows>> {
-        let (size, small) = (self.shapes.estimate(shape), self.options.small_query);
-        let started = Instant::now();
-        let rows = match size {
+        let small = self.options.small_query;
+        let (patient, started) = (small.saturating_mul(PATIENCE), Instant::now());
+        let rows = match self.shapes.estimate(shape, || self.low.is_busy()) {
             _ if small.is_zero() => return Ok(None),
             Size::Large => return Ok(None),
-            Size::Small => complete(start.await?, small.saturating_mul(PATIENCE)).await?,
+            Size::Small => complete(start.await?, patient).await?,
+            // Neither planning nor one step of a plan can be interrupted, and for a new shape nobody
+            // knows how long they take. So it is kept off the threads that serve connections.
             Size::Unknown => {
                 let Ok(_turn) = self.trials.try_acquire() else { return Ok(None) };
-                aside(async { complete(start.await?, small).await }).await?
+                Pool::High.spawn(async move { complete(start.await?, small).await })?.await??
             }
         };
-        let is_small = rows.is_some() && started.elapsed() <= small.saturating_mul(PATIENCE);
-        match (is_small, size) {
-            (true, Size::Small) => {}
-            (true, _) => self.shapes.note_small(shape),
-            (false, _) => self.shapes.note_long(shape),
+        match rows.is_some() && started.elapsed() <= patient {
+            true => self.shapes.note_small(shape),
+            false => self.shapes.note_long(shape),
         }
         if rows.is_none() {
             self.note_moved();
@@ -54,35 +56,26 @@ impl Admission {
     }
 }
 
-/// Hands this thread's other connections to another thread while `work` is polled. Planning cannot
-/// be interrupted, and for a new statement nobody knows how long it takes.
-pub(crate) async fn aside<T>(work: impl Future<Output = T>) -> T {
-    if Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
-        return work.await;
-    }
-    let mut work = pin!(work);
-    poll_fn(|context| tokio::task::block_in_place(|| work.as_mut().poll(context))).await
-}
-
 async fn complete(mut rows: Rows, allowed: Duration) -> Result<Option<Rows>> {
     let Some(mut stream) = rows.take_stream() else { return Ok(Some(rows)) };
-    let (started, mut batches, mut values) = (Instant::now(), Vec::new(), 0);
+    let (mut batches, mut values, mut worked) = (Vec::new(), 0, Duration::ZERO);
     // The timer is set only if the query waits.
-    let mut timer = pin!(async { tokio::time::sleep(allowed).await });
+    let mut timer = pin!(async { tokio::time::sleep(allowed.saturating_mul(WAITS)).await });
     let is_complete = poll_fn(|context| {
-        loop {
-            match stream.poll_next_unpin(context)? {
-                Poll::Ready(None) => return Poll::Ready(Ok::<_, crate::Error>(true)),
-                Poll::Ready(Some(batch)) => {
-                    values += batch.num_rows() * batch.num_columns().max(1);
-                    batches.push(batch);
-                    if values > VALUES_MAX || batches.len() > 1 && started.elapsed() > allowed {
-                        return Poll::Ready(Ok(false));
-                    }
-                }
-                Poll::Pending if started.elapsed() > allowed => return Poll::Ready(Ok(false)),
-                Poll::Pending => return timer.as_mut().poll(context).map(|()| Ok(false)),
+        let resumed = Instant::now();
+        while let Poll::Ready(next) = stream.poll_next_unpin(context)? {
+            let Some(batch) = next else { return Poll::Ready(Ok::<_, Error>(true)) };
+            values += batch.num_rows() * batch.num_columns().max(1);
+            batches.push(batch);
+            if values > VALUES_MAX || batches.len() > 1 && worked + resumed.elapsed() > allowed {
+                return Poll::Ready(Ok(false));
             }
+        }
+        worked += resumed.elapsed();
+        if worked > allowed {
+            Poll::Ready(Ok(false))
+        } else {
+            timer.as_mut().poll(context).map(|()| Ok(false))
         }
     });
     if !is_complete.await? {

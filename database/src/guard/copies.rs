@@ -28,12 +28,12 @@ const CONSTANT_COPIES_BYTES: usize = 32 << 20;
 
 /// A nested-loop join cannot be stopped while it compares one batch with all of its left side.
 /// It is fed batches that make about this many pairs, which take some milliseconds.
-const PAIRS_AT_ONCE: usize = 1 << 24;
+const PAIRS_AT_ONCE: usize = 1 << 22;
 
 /// It is several times slower with batches of fewer rows than this, so they are cut smaller only to
 /// stay under the second figure.
 const QUICK_ROWS: usize = 1 << 10;
-const PAIRS_AT_ONCE_MAX: usize = 1 << 28;
+const PAIRS_AT_ONCE_MAX: usize = 1 << 26;
 
 /// The most that any partition has seen of one side of a join.
 #[derive(Default)]

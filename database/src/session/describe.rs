@@ -10,7 +10,7 @@ use quick_cache::sync::Cache;
 
 use super::run::without_panics;
 use super::{Session, parameters};
-use crate::admission::aside;
+use crate::admission::Pool;
 use crate::database::Call;
 use crate::planning::{Planner, Source};
 use crate::stack::poll_with_room;
@@ -78,27 +78,37 @@ impl Session {
                 let schema = Arc::new(Schema::empty());
                 return Ok(Arc::new(Description { command, parameters: Vec::new(), schema }));
             }
-            let planner = self.planner().await?;
-            let (known, version) =
-                (&self.shared().descriptions.0, planner.snapshot().catalog_version);
-            let key = Key {
-                text: statement.shared_text().clone(),
-                hints: hints.to_vec(),
-                context: planner.context.id,
-                user: self.0.caller.client.as_ref().map(|client| client.user.clone()),
-            };
-            if let Some((_, told)) = known.get(&key).filter(|(at, _)| *at == version) {
+            let (key, version) = self.key_of(&self.planner().await?, statement, hints);
+            let known = self.shared().descriptions.0.get(&key);
+            if let Some((_, told)) = known.filter(|(at, _)| *at == version) {
                 return Ok(told);
             }
-            let work = Box::pin(poll_with_room(self.work_out(&planner, statement, hints)));
-            let is_client = self.0.caller.client.is_some();
-            let (told, lasts) = if is_client { aside(work).await? } else { work.await? };
-            let told = Arc::new(told);
-            if lasts {
-                known.insert(key, (version, told.clone()));
-            }
-            Ok(told)
+            let (session, statement) = (Self(self.0.clone()), statement.clone());
+            let work = Box::pin(async move {
+                let planner = session.planner().await?;
+                let (key, version) = session.key_of(&planner, &statement, &key.hints);
+                let (told, lasts) =
+                    poll_with_room(session.work_out(&planner, &statement, &key.hints)).await?;
+                let told = Arc::new(told);
+                if lasts {
+                    session.shared().descriptions.0.insert(key, (version, told.clone()));
+                }
+                Ok(told)
+            });
+            // Planning cannot be interrupted, so it is kept off the threads that serve connections.
+            if self.user().is_some() { Pool::High.spawn(work)?.await? } else { work.await }
         }))
+    }
+
+    fn key_of(
+        &self,
+        planner: &Planner,
+        statement: &Prepared,
+        hints: &[Option<DataType>],
+    ) -> (Key, Version) {
+        let (text, user) = (statement.shared_text().clone(), self.user().cloned());
+        let key = Key { text, hints: hints.to_vec(), context: planner.context.id, user };
+        (key, planner.snapshot().catalog_version)
     }
 
     /// A description, and whether it depends on nothing but the catalog.

@@ -117,8 +117,9 @@ impl Session {
         }
         let (admission, priority) = (&self.shared().admission, self.priority());
         if weight == Weight::Query && priority != Priority::Low {
-            let start = self.perform(prepared.clone(), values.clone(), ticket);
-            if let Some(rows) = admission.try_as_small(prepared.shape(), start).await? {
+            let start = self.movable(prepared.clone(), values.clone(), ticket);
+            let trial = pin!(admission.try_as_small(prepared.shape(), start));
+            if let Some(rows) = ticket.unless_stopped(trial).await? {
                 return Ok(rows);
             }
         }
@@ -126,11 +127,20 @@ impl Session {
             (Priority::High, _) | (Priority::Auto, Weight::Bulk) => &admission.high,
             _ => &admission.low,
         };
-        let (session, its_ticket) = (Self(self.0.clone()), ticket.clone());
-        let statement = async move { session.perform(prepared, values, &its_ticket).await };
-        let mut run = Box::pin(lane.run(ticket, statement));
+        let mut run = Box::pin(lane.run(ticket, self.movable(prepared, values, ticket)));
         // The threads of low priority may be slow to notice.
         if weight == Weight::Query { ticket.unless_stopped(run.as_mut()).await } else { run.await }
+    }
+
+    /// [`Self::perform`], for any thread to run.
+    fn movable(
+        &self,
+        prepared: Prepared,
+        values: Vec<ScalarValue>,
+        ticket: &Arc<Ticket>,
+    ) -> Call<'static, Rows> {
+        let (session, ticket) = (Self(self.0.clone()), ticket.clone());
+        Box::pin(async move { session.perform(prepared, values, &ticket).await })
     }
 
     /// Runs a statement on this thread.

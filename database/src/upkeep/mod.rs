@@ -105,7 +105,8 @@ impl Upkeep {
     pub async fn optimize(&self, table: TableId) -> Result<()> {
         self.chores.store.become_leader().await?;
         self.chores.flush(table).await?;
-        self.chores.optimize(table).await?;
+        let chores = self.chores.clone();
+        in_background(async move { chores.optimize(table).await }).await?;
         self.chores.save_and_tidy().await
     }
 
