@@ -38,8 +38,11 @@ pub fn distribute(
     storage: Arc<Storage>,
     cluster: Cluster,
 ) -> Result<SessionStateBuilder> {
-    let options = builder.config().get_or_insert_default().options();
-    let (settings, zone) = (Settings::of(options), options.execution.time_zone.clone());
+    let options = builder.config().get_or_insert_default().options_mut();
+    let (mut settings, zone) = (Settings::of(options), options.execution.time_zone.clone());
+    // It needs all of a scan's rows in one process.
+    settings.wide_aggregation = false;
+    options.extensions.insert(settings.clone());
     let mut headers = HeaderMap::new();
     if let Some(zone) = &zone {
         let value =

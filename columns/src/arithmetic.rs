@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::encodings::frame::Frame;
+use crate::kernels::filter;
 use crate::lanes::{Lane, map, vectorized, with_lanes};
-use crate::{Coded, Rows};
+use crate::{CodeSet, Coded, Intervals, Rows, Selection};
 
 /// A calculation on ordinals: integers, or decimals without their point.
 #[derive(Debug)]
@@ -55,8 +56,8 @@ impl Arithmetic {
 
     fn new<const N: usize>(node: Node, ends: [i128; N]) -> Option<Self> {
         let (min, max) = (*ends.iter().min()?, *ends.iter().max()?);
-        // One more code than values must fit, for null.
-        let fits = max - min < u64::MAX.into();
+        // The count of codes must fit, with one for null.
+        let fits = max - min < (u64::MAX - 1).into();
         Some(Self { node, bounds: min.try_into().ok()?..=max.try_into().ok()? }).filter(|_| fits)
     }
 
@@ -64,7 +65,7 @@ impl Arithmetic {
         &self.bounds
     }
 
-    pub(crate) fn has_nulls(&self) -> bool {
+    pub fn has_nulls(&self) -> bool {
         match &self.node {
             Node::Constant => false,
             Node::Column(column, _) => column.has_nulls(),
@@ -77,14 +78,38 @@ impl Arithmetic {
         i128::from(*self.bounds.start()) - i128::from(self.has_nulls())
     }
 
+    /// The codes of these results. That of null is not among them.
+    pub fn codes_of(&self, results: &Intervals<i128>) -> CodeSet {
+        let (first, last) = (i128::from(*self.bounds.start()), i128::from(*self.bounds.end()));
+        let code = |result: i128| (result.clamp(first, last + 1) - self.origin()) as u64;
+        let ranges = results.bounds().map(|(start, end)| {
+            code(start.copied().unwrap_or(first))..code(end.copied().unwrap_or(last + 1))
+        });
+        CodeSet::new(ranges, code(last + 1))
+    }
+
+    /// Drops the selected rows whose results are not in the set.
+    pub fn keep(&self, set: &CodeSet, selection: &mut Selection) {
+        filter::keep_computed(|rows| self.codes(rows), set, selection);
+    }
+
     /// Each row's distance from the origin, or zero where an operand is null.
     pub(crate) fn codes(&self, rows: &Rows) -> Vec<u64> {
+        self.distances(rows, self.origin() as u64).0
+    }
+
+    /// Each row's result in two's complement, and a byte. Both are zero where an operand is null.
+    pub fn results(&self, rows: &Rows) -> (Vec<u64>, Vec<u8>) {
+        self.distances(rows, 0)
+    }
+
+    fn distances(&self, rows: &Rows, origin: u64) -> (Vec<u64>, Vec<u8>) {
         let mut valid = vec![u8::MAX; rows.len()];
-        let (mut codes, origin) = (self.evaluate(rows, &mut valid), self.origin() as u64);
+        let mut codes = self.evaluate(rows, &mut valid);
         vectorized!(for (code, &valid) in codes.iter_mut().zip(&valid) {
             *code = code.wrapping_sub(origin) & valid as i8 as u64;
         });
-        codes
+        (codes, valid)
     }
 
     /// In two's complement.

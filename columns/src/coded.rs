@@ -23,7 +23,7 @@ pub(crate) enum Meaning {
 }
 
 impl Meaning {
-    fn has_nulls(&self) -> bool {
+    pub(crate) fn has_nulls(&self) -> bool {
         match self {
             Self::Frame(frame) => frame.has_nulls,
             Self::Dictionary(dictionary) => dictionary.has_nulls(),
@@ -72,6 +72,11 @@ impl Coded {
 
     pub fn has_nulls(&self) -> bool {
         self.meaning.has_nulls()
+    }
+
+    /// Every code is below this.
+    pub fn code_count(&self) -> u64 {
+        self.code_count
     }
 
     /// About how many bytes a filter reads for each row.

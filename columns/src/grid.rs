@@ -12,8 +12,10 @@ use arrow::array::ArrayRef;
 use crate::coded::Meaning;
 use crate::kernels::filter;
 use crate::lanes::{Lane, Lanes, map, vectorized, with_lanes};
-use crate::selection::retain;
 use crate::{CodeSet, Coded, Rows, Selection, ValueSet};
+
+/// With fewer tops of split codes to a bucket, too many straddle two.
+const TOPS_PER_BUCKET_MIN: u64 = 16;
 
 /// One column of a grid.
 #[derive(Debug)]
@@ -84,6 +86,33 @@ impl Axis {
         first + (bucket * width).saturating_sub(lead).div_ceil(step)
     }
 
+    /// For each row, a code in the same place as its own.
+    fn read(&self, rows: &Rows) -> Lanes<'_> {
+        self.read_tops(rows).unwrap_or_else(|| self.column.codes.read(rows))
+    }
+
+    /// Each scattered row costs a cache miss for each half of a split code, and the top half nearly
+    /// always settles its bucket.
+    fn read_tops(&self, rows: &Rows) -> Option<Lanes<'_>> {
+        let (Rows::Listed(listed), Some(buckets)) = (rows, self.buckets) else { return None };
+        let codes_per_top = self.column.code_count >> u16::BITS;
+        if buckets.width / buckets.step / TOPS_PER_BUCKET_MIN <= codes_per_top {
+            return None;
+        }
+        let (tops, shift) = self.column.codes.tops(rows)?;
+        let (reach, inverse) = ((1 << shift) - 1, 1.0 / buckets.width as f64);
+        let mut codes = vectorized!(map(&tops, |top| {
+            let lowest = u64::from(top) << shift;
+            let is_settled = (lowest >= buckets.first)
+                & (buckets.place(lowest, inverse) == buckets.place(lowest + reach, inverse));
+            if is_settled { lowest } else { u64::MAX }
+        }));
+        for (code, &row) in codes.iter_mut().zip(listed).filter(|(code, _)| **code == u64::MAX) {
+            *code = self.column.codes.at(row as usize);
+        }
+        Some(Lanes::U64(codes.into()))
+    }
+
     /// Adds this axis as the last digit of each row's cell.
     #[inline(always)]
     fn extend<L: Lane>(&self, codes: &[L], cells: &mut Vec<u32>) {
@@ -148,8 +177,7 @@ impl Grid {
     pub fn locate(&self, rows: &Rows) -> Vec<u32> {
         let mut cells = Vec::new();
         for axis in self.axes.iter().filter(|axis| axis.places() > 1) {
-            let lanes = axis.column.codes.read(rows);
-            with_lanes!(&lanes, codes => vectorized!(axis.extend(codes, &mut cells)));
+            with_lanes!(&axis.read(rows), codes => vectorized!(axis.extend(codes, &mut cells)));
         }
         cells.resize(rows.len(), 0);
         cells
@@ -184,19 +212,6 @@ impl Grid {
 
     /// Drops the selected rows whose cells are not in the set. No axis may have been narrowed.
     pub fn keep(&self, set: &CodeSet, selection: &mut Selection) {
-        let span = selection.span();
-        // Placing the rows in between as well is quicker than picking out a good part of them.
-        if selection.list.is_none() && 4 * selection.count() > span.len() {
-            let cells = self.locate(&Rows::Range(selection.start..span.end));
-            return filter::keep(&cells, set, &mut selection.words);
-        }
-        let mut cells = self.locate(&selection.rows()).into_iter().map(|cell| cell as usize);
-        let table = set.table();
-        retain(&mut selection.words, |_| {
-            cells.next().is_some_and(|cell| match table {
-                Some(table) => table[cell] != 0,
-                None => set.codes.contains(&(cell as u64)),
-            })
-        });
+        filter::keep_computed(|rows| self.locate(rows), set, selection);
     }
 }

@@ -160,6 +160,10 @@ impl ColumnCache {
         value
     }
 
+    pub(crate) fn holds(&self, key: ColumnKey, item: Item) -> bool {
+        self.entries.contains_key(&(key, item))
+    }
+
     pub(crate) fn insert<T: Weigh>(&self, key: ColumnKey, item: Item, value: Arc<T>) -> Arc<T> {
         self.entries.insert((key, item), Entry::new(value.clone()));
         value

@@ -15,7 +15,7 @@ mod segment;
 mod settings;
 mod source;
 
-pub use aggregate::ScanAggregateExec;
+pub use aggregate::{ScanAggregateExec, WideAggregateExec};
 pub use cache::{CacheStatistics, ColumnCache};
 pub use filter::tests_membership;
 pub use fulmar_columns::Encoding;

@@ -14,6 +14,10 @@ extensions_options! {
         pub encoded_filters: bool, default = true
         /// Group and aggregate inside the scan.
         pub scan_aggregation: bool, default = true
+        /// Group by keys that have very many values in one set of arrays for the whole scan.
+        pub wide_aggregation: bool, default = true
+        /// How many combinations of keys count as very many.
+        pub wide_groups_min: u64, default = 65_536
         /// Aggregate a block that matches whole from its summary.
         pub block_summaries: bool, default = true
         /// Answer `array_has` and its kin from inverted indexes.

@@ -24,11 +24,12 @@ use crate::text::{TextRows, rows_as_text, sorted};
 
 const QUERIES_PER_TABLE: usize = 16;
 
-const SWITCHES: [&str; 10] = [
+const SWITCHES: [&str; 11] = [
     "zone_maps",
     "seeks",
     "encoded_filters",
     "scan_aggregation",
+    "wide_aggregation",
     "column_cache",
     "block_summaries",
     "inverted_indexes",
@@ -86,6 +87,9 @@ async fn check(seed: u64) -> Vec<String> {
         let (shape, session) = (random.random(), database.session());
         let partitions = random.random_range(1..4);
         run(&session, &format!("SET datafusion.execution.target_partitions = {partitions}")).await;
+        if random.random() {
+            run(&session, "SET fulmar.wide_groups_min = 2").await;
+        }
         // The first run streams from Parquet; the second fills the caches of columns and of plans.
         for round in 0..4 {
             if round == 3 && random.random() {

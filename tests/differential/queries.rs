@@ -63,6 +63,10 @@ impl Generator<'_> {
                 "SELECT {calls} FROM t WHERE c0 IN (SELECT c0 FROM t {filter} ORDER BY c2, c0 LIMIT 5)"
             ),
             3 | 4 => format!("SELECT {calls} FROM t {filter}"),
+            5 => format!(
+                "SELECT c0, {} AS k, {calls} FROM t {filter} GROUP BY 1, 2",
+                self.pick(&["c1", "c2", "1 + 1"])
+            ),
             _ => {
                 let mut keys = self.several(3, Self::key);
                 keys.sort();
@@ -133,13 +137,17 @@ impl Generator<'_> {
             (4 | 5, Kind::Text) => {
                 format!(
                     "{c} {not}LIKE '{}'",
-                    ["a%", "%1", "ab_1%", "%", "é%", "%b%"].choose(self.literals).unwrap()
+                    ["a%", "%1", "ab_1%", "%", "é%", "%b%", "%11%", "%b 1%2"]
+                        .choose(self.literals)
+                        .unwrap()
                 )
             }
             (6, Kind::Text) => format!("lower(coalesce({c}, c1)) {operator} {a}"),
             (8, Kind::Integer) => format!("{c} {operator} {}.5", self.literals.random_range(-3..9)),
             (4 | 5, Kind::Integer) => format!("{c} % 3 {operator} 1"),
             (6, Kind::Integer) => format!("{c} {operator} c0"),
+            (9, Kind::Integer) => format!("CAST({c} AS BIGINT) * 3 - c0 {operator} {a}"),
+            (4 | 5, Kind::Decimal) => format!("{c} * c0 {operator} {a}"),
             (4 | 5, Kind::Time) => format!("date_part('hour', {c}) {operator} 9"),
             (6, Kind::Time) => {
                 format!("date_trunc('hour', {c}) {operator} date_trunc('hour', {a})")
@@ -181,6 +189,7 @@ impl Generator<'_> {
             4 | 5 if numeric => format!("sum({c})"),
             6 if numeric => format!("avg({c})"),
             7 if kind == Kind::Integer => format!("var({c} % 100)"),
+            7 if numeric => format!("{}({c})", self.pick(&["var_pop", "stddev"])),
             8 if kind == Kind::Integer => format!("sum(CAST({c} AS BIGINT) * 2 + c0)"),
             8 if kind == Kind::Decimal => format!("sum({c} * (c0 % 9) - {c} * 3)"),
             10 if numeric => {

@@ -12,11 +12,14 @@ use crate::text::{rows_as_text, sorted};
 const ROWS: &str = "
     SELECT value AS n, value / 100 AS hundred, value * 7919 % 100003 AS scattered,
            'city ' || (value * 31 % 200) AS city, 'code ' || (value * 31 % 200 * 3) AS code,
-           arrow_cast(value * 2, 'Timestamp(s)') AS at, [value % 7, value % 1000 + 10] AS tags
+           arrow_cast(value * 2, 'Timestamp(s)') AS at, [value % 7, value % 1000 + 10] AS tags,
+           CASE WHEN value % 5 > 0 THEN 'noté ' || (value * 7919) || ' aaab ' || value END AS note,
+           CASE WHEN value % 3 > 0 THEN 'site ' || (value * 7919 % 12007) END AS site,
+           CASE WHEN value % 7 > 0 THEN value * 7919 % 9973 * 3 - 500 END AS member
     FROM range(40000)";
 
 /// A setting, the counter of `EXPLAIN ANALYZE` that shows it at work, and a query.
-const CASES: [(&str, &str, &str); 15] = [
+const CASES: [(&str, &str, &str); 22] = [
     ("zone_maps", "files_pruned", "SELECT count(*) FROM t WHERE n > 50000"),
     ("zone_maps", "blocks_skipped", "SELECT sum(scattered) FROM t WHERE n BETWEEN 9000 AND 9500"),
     ("seeks", "rows_skipped_by_seeks", "SELECT n FROM t WHERE hundred = 123"),
@@ -34,6 +37,34 @@ const CASES: [(&str, &str, &str); 15] = [
     ),
     ("encoded_filters", "cells_memoised", "SELECT count(*) FROM t WHERE city || code LIKE '%1c%3'"),
     ("scan_aggregation", "rows_aggregated", "SELECT city, sum(n), var(hundred) FROM t GROUP BY 1"),
+    ("encoded_filters", "rows_computed", "SELECT n FROM t WHERE NOT scattered * hundred > member"),
+    ("encoded_filters", "rows_skipped_by_substrings", "SELECT n FROM t WHERE note LIKE '%1 aab%'"),
+    (
+        "encoded_filters",
+        "rows_skipped_by_substrings",
+        "SELECT n FROM t WHERE note LIKE '%aab 12_1'",
+    ),
+    (
+        "encoded_filters",
+        "rows_skipped_by_substrings",
+        "SELECT n FROM t WHERE scattered < 9000 AND site LIKE '%e 11%'",
+    ),
+    (
+        "wide_aggregation",
+        "rows_aggregated_wide",
+        "SELECT member, count(*), count(site), sum(scattered - 9000), avg(member), min(site),
+                max(member), sum(n) FILTER (WHERE hundred < 50) FROM t WHERE n % 11 > 0 GROUP BY 1",
+    ),
+    (
+        "wide_aggregation",
+        "rows_aggregated_wide",
+        "SELECT city, count(DISTINCT member) FROM t GROUP BY 1",
+    ),
+    (
+        "wide_aggregation",
+        "rows_aggregated_wide",
+        "SELECT scattered, sum(n) AS s FROM t GROUP BY 1 ORDER BY s DESC LIMIT 5",
+    ),
     (
         "block_summaries",
         "blocks_summarised",
@@ -81,6 +112,8 @@ async fn each_one_runs_and_changes_nothing() {
         for on in [true, false] {
             let session = database.session();
             run(&session, "SET fulmar.rows_per_crack = 1000").await;
+            run(&session, "SET fulmar.wide_groups_min = 1000").await;
+            run(&session, "SET datafusion.execution.target_partitions = 2").await;
             run(&session, &format!("SET fulmar.{setting} = {on}")).await;
             // Enough runs to cache the columns, and then to crack one.
             for _ in 0..if on { 6 } else { 1 } {

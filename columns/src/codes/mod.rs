@@ -5,6 +5,7 @@ mod packed;
 mod runs;
 mod split;
 
+use std::borrow::Cow;
 use std::fmt::Debug;
 
 use self::flat::Flat;
@@ -28,6 +29,11 @@ pub(crate) trait Codes: Debug + Send + Sync {
     fn at(&self, row: usize) -> u64;
 
     fn read(&self, rows: &Rows) -> Lanes<'_>;
+
+    /// The top bits of these rows' codes and how far they are shifted, if those are stored apart.
+    fn tops(&self, _: &Rows) -> Option<(Cow<'_, [u16]>, u32)> {
+        None
+    }
 
     /// Clears the bits of the rows whose codes are not in the set. `first_row` is that of the first
     /// bit, and starts a word.

@@ -3,6 +3,7 @@
 //! The top bits settle a comparison for nearly every row, so a filter reads two bytes a row where
 //! flat codes would take four or eight.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -104,6 +105,10 @@ impl<B: Lane, W: Lane> Codes for Split<B, W> {
 
     fn read(&self, rows: &Rows) -> Lanes<'_> {
         W::wrap(self.gather(rows).into())
+    }
+
+    fn tops(&self, rows: &Rows) -> Option<(Cow<'_, [u16]>, u32)> {
+        Some((self.top.gather(rows), self.shift))
     }
 
     fn keep(&self, set: &CodeSet, first_row: usize, words: &mut [u64]) {

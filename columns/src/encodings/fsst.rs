@@ -64,13 +64,26 @@ impl Fsst {
         COMPRESSOR_BYTES + self.bytes.len() + size_of_val(&self.offsets[..]) + self.rows() / 8
     }
 
+    /// The bytes that each symbol stands for, padded, and how many they are.
+    pub(crate) fn symbols(&self) -> impl Iterator<Item = ([u8; 8], usize)> {
+        let (symbols, lengths) = (self.compressor.symbol_table(), self.compressor.symbol_lengths());
+        let bytes = symbols.iter().map(|symbol| symbol.to_u64().to_le_bytes());
+        bytes.zip(lengths.iter().map(|&length| length.into()))
+    }
+
+    /// A row as it is compressed.
+    #[inline(always)]
+    pub(crate) fn symbols_of(&self, row: usize) -> &[u8] {
+        &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize]
+    }
+
     pub(crate) fn take(&self, rows: &Rows) -> ArrayRef {
         let decompressor = self.compressor.decompressor();
         let mut text: Vec<u8> = Vec::new();
         let mut ends = Vec::with_capacity(rows.len() + 1);
         ends.push(0);
         rows.for_each(&mut |row| {
-            let bytes = &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize];
+            let bytes = self.symbols_of(row);
             if !bytes.is_empty() {
                 text.reserve(decompressor.max_decompression_capacity(bytes));
                 let written = decompressor.decompress_into(bytes, text.spare_capacity_mut());

@@ -6,9 +6,9 @@ use fearless_simd::prelude::*;
 use fearless_simd::u8x16;
 
 use super::gather::read_ahead;
-use crate::CodeSet;
 use crate::lanes::{Lane, vectorized};
 use crate::selection::{WORD_ROWS, count, retain};
+use crate::{CodeSet, Rows, Selection};
 
 /// Up to this many ranges, comparing with each beats looking every code up.
 const COMPARED_RANGES_MAX: usize = 6;
@@ -21,6 +21,23 @@ pub(crate) fn keep<L: Lane>(codes: &[L], set: &CodeSet, words: &mut [u64]) {
     let (whole, rest) = words.split_at_mut(words.len().min(codes.len() / WORD_ROWS));
     vectorized!(simd => keep_with(simd, codes, set, whole));
     retain(rest, |row| set.codes.contains(&codes[whole.len() * WORD_ROWS + row].code()));
+}
+
+/// The same for codes that must first be computed for some rows.
+pub(crate) fn keep_computed<L: Lane>(
+    compute: impl FnOnce(&Rows) -> Vec<L>,
+    set: &CodeSet,
+    selection: &mut Selection,
+) {
+    let span = selection.span();
+    // Computing for the rows in between as well is quicker than picking out a good part of them.
+    if selection.list.is_none() && 4 * selection.count() > span.len() {
+        return keep(&compute(&Rows::Range(selection.start..span.end)), set, &mut selection.words);
+    }
+    let codes = compute(&Rows::marked(selection.clone()));
+    let mut verdicts = Selection::of(std::slice::from_ref(&(0..codes.len())));
+    keep(&codes, set, &mut verdicts.words);
+    selection.keep(&verdicts.into_mask(codes.len()));
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! The loops that touch every row.
 
+pub(crate) mod doubles;
 pub(crate) mod filter;
-pub(crate) mod float_sums;
 pub(crate) mod gather;
+pub(crate) mod shared;
 pub(crate) mod summary;

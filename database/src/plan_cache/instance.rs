@@ -25,7 +25,7 @@ use crate::{Error, Result};
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Operators that keep nothing of a run once they have been reset.
-const REUSABLE: [&str; 22] = [
+const REUSABLE: [&str; 23] = [
     "AggregateExec",
     "BoundedWindowAggExec",
     "CoalescePartitionsExec",
@@ -47,6 +47,7 @@ const REUSABLE: [&str; 22] = [
     "SortPreservingMergeExec",
     "UnionExec",
     "UnnestExec",
+    "WideAggregateExec",
     "WindowAggExec",
 ];
 

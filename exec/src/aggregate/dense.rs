@@ -1,8 +1,6 @@
 //! Aggregates one piece, with a slot for each cell of the keys' grid.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -11,7 +9,8 @@ use fulmar_columns::{BLOCK_ROWS, Grid, Rows, Summaries};
 use super::call::{Accumulating, Groups};
 use super::plan::{Aggregation, Call};
 use super::shortcut::Shortcut;
-use super::tally::{Tally, counts};
+use super::state::count_state;
+use super::tally::Tally;
 use crate::batch::batch_of;
 use crate::scan::{Cursor, WINDOW_ROWS};
 
@@ -31,7 +30,7 @@ pub(super) fn aggregate(
     if aggregation.only_counts_rows() {
         let count = cursor.count()?;
         cursor.run.metrics.rows_aggregated.add(count);
-        let count: ArrayRef = Arc::new(Int64Array::from(vec![count as i64]));
+        let count = count_state([count as u64]);
         return Ok(Some(batch_of(
             aggregation.schema.clone(),
             vec![count; aggregation.calls.len()],
@@ -170,7 +169,7 @@ impl<'a> Slots<'a> {
         let mut arrays = self.aggregation.keys.on_cells(&self.grid, &used)?;
         for (state, call) in self.states.into_iter().zip(&self.aggregation.calls) {
             match state {
-                State::CountRows => arrays.push(counts(&used, row_count)),
+                State::CountRows => arrays.push(count_state(used.iter().copied().map(row_count))),
                 State::Tallied(shortcut, index) => {
                     arrays.extend(self.tallies[index].state(call, shortcut, &used)?)
                 }

@@ -6,11 +6,12 @@
 
 mod call;
 mod dense;
-mod operand;
 mod plan;
 mod shortcut;
+mod state;
 mod stream;
 mod tally;
+mod wide;
 
 use std::fmt;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ use datafusion::physical_plan::{
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 
 use self::plan::Aggregation;
+pub use self::wide::WideAggregateExec;
 use crate::ScanExec;
 
 /// Stands in for a partial [`AggregateExec`] whose input is a [`ScanExec`].

@@ -5,13 +5,18 @@ use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
 use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::functions_aggregate::stddev::{Stddev, StddevPop};
+use datafusion::functions_aggregate::variance::{VariancePopulation, VarianceSample};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Column};
 use fulmar_functions::ExactSum;
 
-use super::operand::Operand;
-use crate::filter::{Connective, Filter, Tree, column_under, is_wider_integer, literal, parse};
+use crate::filter::{
+    Branch, Connective, Filter, Tree, column_under, is_wider_integer, literal, parse,
+};
+use crate::formula::Operand;
+use crate::scan::Cursor;
 
 #[derive(Debug)]
 pub(super) struct Shortcut {
@@ -30,6 +35,8 @@ pub(super) enum Statistic {
     Average,
     Min,
     Max,
+    /// A variance or a standard deviation.
+    Spread,
 }
 
 #[derive(Debug)]
@@ -38,7 +45,7 @@ pub(super) enum Subject {
     Rows,
     /// By position in the table.
     Column(usize),
-    /// A column that is added up as doubles.
+    /// A column that is taken as doubles.
     Floats(usize),
     Computed(Operand),
 }
@@ -78,6 +85,10 @@ impl Shortcut {
         })
     }
 
+    pub(super) fn bind_condition(&self, cursor: &Cursor) -> Option<Branch> {
+        self.condition.as_ref().map(|one| Branch::bind(one, &cursor.piece, &cursor.run))
+    }
+
     pub(super) fn counts_all_rows(&self) -> bool {
         matches!(self, Self { subject: Subject::Rows, condition: None, .. })
     }
@@ -85,10 +96,15 @@ impl Shortcut {
 
 fn statistic(call: &AggregateFunctionExpr) -> Option<Statistic> {
     let function = call.fun().inner();
+    let is_spread = function.downcast_ref::<VarianceSample>().is_some()
+        || function.downcast_ref::<VariancePopulation>().is_some()
+        || function.downcast_ref::<Stddev>().is_some()
+        || function.downcast_ref::<StddevPop>().is_some();
     let statistic = (function.downcast_ref::<Count>().map(|_| Statistic::Count))
         .or(function.downcast_ref::<Avg>().map(|_| Statistic::Average))
         .or(function.downcast_ref::<Min>().map(|_| Statistic::Min))
         .or(function.downcast_ref::<Max>().map(|_| Statistic::Max))
+        .or(is_spread.then_some(Statistic::Spread))
         .or(ExactSum::is(call.fun()).then_some(Statistic::Sum));
     statistic.filter(|_| !call.is_distinct())
 }
@@ -105,6 +121,11 @@ fn subject(statistic: Statistic, argument: &PhysicalExprRef, schema: &Schema) ->
         Statistic::Min | Statistic::Max => {
             bare.filter(|_| !given.is_floating()).map(Subject::Column)
         }
+        Statistic::Spread => column_under(argument)
+            .filter(|&(at, _)| {
+                given == DataType::Float64 && schema.field(at).data_type().is_numeric()
+            })
+            .map(|(position, _)| Subject::Floats(position)),
         Statistic::Sum | Statistic::Average => {
             let under = column_under(argument)
                 .map(|(position, _)| (position, schema.field(position).data_type()));

@@ -1,17 +1,14 @@
-//! Answers calls from codes, and turns what it has gathered into DataFusion's partial states.
+//! Answers calls from the codes of one piece.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, Float64Array, Int64Array, UInt64Array};
-use arrow::buffer::NullBuffer;
+use arrow::array::ArrayRef;
 use datafusion::common::{Result, internal_datafusion_err};
-use fulmar_columns::{FloatSums, Grid, Rows, Summaries};
-use fulmar_functions::exact_sum_state;
+use fulmar_columns::{Doubles, Grid, Rows, Spread, Sum, Summaries};
 
-use super::operand::Operand;
 use super::plan::Call;
 use super::shortcut::{Shortcut, Statistic, Subject};
+use super::state::{Found, partial_state};
 use crate::filter::Branch;
+use crate::formula::Operand;
 use crate::scan::Cursor;
 
 /// What one piece's rows come to, for one subject under one condition.
@@ -24,7 +21,8 @@ pub(super) struct Tally {
 
 enum Gathered {
     Exact(Summaries),
-    Floats(FloatSums),
+    Floats(Doubles<Sum>),
+    Spreads(Doubles<Spread>),
 }
 
 impl Tally {
@@ -45,9 +43,12 @@ impl Tally {
             Subject::Computed(operand) => {
                 Gathered::Exact(Summaries::of_arithmetic(operand.bind(piece)?, groups))
             }
+            Subject::Floats(at) if shortcut.statistic == Statistic::Spread => {
+                Gathered::Spreads(Doubles::new(piece.coded(*at)?.clone(), groups)?)
+            }
             // Without groups, DataFusion's own sum of floats is vectorized.
             Subject::Floats(at) => {
-                Gathered::Floats(FloatSums::new(piece.coded(*at)?.clone(), cells?)?)
+                Gathered::Floats(Doubles::new(piece.coded(*at)?.clone(), cells?)?)
             }
             Subject::Column(at) => {
                 let adds = matches!(shortcut.statistic, Statistic::Sum | Statistic::Average);
@@ -65,14 +66,13 @@ impl Tally {
         let has_nulls = match &gathered {
             Gathered::Exact(summaries) => summaries.has_nulls(),
             Gathered::Floats(sums) => sums.has_nulls(),
+            Gathered::Spreads(spreads) => spreads.has_nulls(),
         };
         // A group's sum would then be null only if all its rows passed and were null.
         if shortcut.else_zero && has_nulls {
             return None;
         }
-        let condition =
-            shortcut.condition.as_ref().map(|one| Branch::bind(one, piece, &cursor.run));
-        let mut tally = Self { gathered, condition, position };
+        let mut tally = Self { gathered, condition: shortcut.bind_condition(cursor), position };
         tally.track(shortcut.statistic);
         tallies.push(tally);
         Some(tallies.len() - 1)
@@ -113,9 +113,7 @@ impl Tally {
             self.gathered.update(rows, cells);
             return Ok(());
         };
-        let mut selection = rows.to_selection();
-        condition.keep(&cursor.piece, &mut selection, &cursor.run)?;
-        let rows = Rows::marked(selection);
+        let rows = condition.among(rows, cursor)?;
         self.gathered.update(&rows, cells.map(|_| grid.locate(&rows)).as_deref());
         Ok(())
     }
@@ -124,7 +122,8 @@ impl Tally {
     pub(super) fn count(&self, cell: u32) -> u64 {
         match &self.gathered {
             Gathered::Exact(summaries) => summaries.count(cell),
-            Gathered::Floats(sums) => sums.sum_and_count(cell).1,
+            Gathered::Floats(sums) => sums.group(cell).count,
+            Gathered::Spreads(spreads) => spreads.group(cell).count,
         }
     }
 
@@ -134,51 +133,34 @@ impl Tally {
         shortcut: &Shortcut,
         cells: &[u32],
     ) -> Result<Vec<ArrayRef>> {
-        let has_value = cells.iter().map(|&cell| shortcut.else_zero || self.count(cell) > 0);
-        let nulls = Some(NullBuffer::from_iter(has_value)).filter(|nulls| nulls.null_count() > 0);
-        let exact = |summaries: &Summaries| {
-            summaries.sums(cells).ok_or_else(|| internal_datafusion_err!("no sum on codes"))
-        };
-        let doubles = || -> Result<ArrayRef> {
-            let sums = match &self.gathered {
-                Gathered::Exact(summaries) => {
-                    exact(summaries)?.into_iter().map(|sum| sum as f64).collect()
-                }
-                Gathered::Floats(sums) => {
-                    cells.iter().map(|&cell| sums.sum_and_count(cell).0).collect()
-                }
-            };
-            Ok(Arc::new(Float64Array::new(sums, nulls.clone())))
-        };
-        let extreme = |values: ArrayRef| -> Result<ArrayRef> {
-            let Some(nulls) = &nulls else { return Ok(values) };
-            Ok(arrow::compute::nullif(&values, &(!nulls.inner()).into())?)
-        };
-        Ok(match (shortcut.statistic, &self.gathered) {
-            (Statistic::Count, _) => vec![counts(cells, |cell| self.count(cell))],
-            (Statistic::Min, Gathered::Exact(summaries)) => vec![extreme(summaries.mins(cells))?],
-            (Statistic::Max, Gathered::Exact(summaries)) => vec![extreme(summaries.maxes(cells))?],
-            (Statistic::Sum, Gathered::Exact(summaries)) => {
-                exact_sum_state(call.function.field().data_type(), exact(summaries)?, nulls.clone())
+        let found = match (&self.gathered, shortcut.statistic) {
+            (_, Statistic::Count) => Found::Nothing,
+            (Gathered::Exact(summaries), Statistic::Min) => Found::Extremes(summaries.mins(cells)),
+            (Gathered::Exact(summaries), Statistic::Max) => Found::Extremes(summaries.maxes(cells)),
+            (Gathered::Exact(summaries), _) => Found::ExactSums(
+                summaries.sums(cells).ok_or_else(|| internal_datafusion_err!("no sum on codes"))?,
+            ),
+            (Gathered::Floats(sums), _) => {
+                Found::FloatSums(cells.iter().map(|&cell| sums.group(cell).sum).collect())
             }
-            (Statistic::Average, _) => {
-                let counts = cells.iter().map(|&cell| self.count(cell)).collect();
-                vec![Arc::new(UInt64Array::new(counts, nulls.clone())), doubles()?]
+            (Gathered::Spreads(spreads), _) => {
+                let spreads = cells.iter().map(|&cell| spreads.group(cell));
+                let (means, squared_errors) =
+                    spreads.map(|it| (it.mean(), it.squared_error())).unzip();
+                Found::Spreads { means, squared_errors }
             }
-            (_, Gathered::Floats(_)) => vec![doubles()?],
-        })
+        };
+        partial_state(call, shortcut, cells.iter().map(|&cell| self.count(cell)).collect(), found)
     }
 }
 
 impl Gathered {
     fn update(&mut self, rows: &Rows, cells: Option<&[u32]>) {
-        match self {
-            Self::Exact(summaries) => summaries.update(rows, cells),
-            Self::Floats(sums) => sums.update(rows, cells.unwrap_or_default()),
+        match (self, cells) {
+            (Self::Exact(summaries), _) => summaries.update(rows, cells),
+            (Self::Floats(sums), _) => sums.update(rows, cells.unwrap_or_default()),
+            (Self::Spreads(spreads), Some(cells)) => spreads.update(rows, cells),
+            (Self::Spreads(spreads), None) => spreads.update(rows, &vec![0; rows.len()]),
         }
     }
-}
-
-pub(super) fn counts(cells: &[u32], count: impl Fn(u32) -> u64) -> ArrayRef {
-    Arc::new(Int64Array::from_iter_values(cells.iter().map(|&cell| count(cell) as i64)))
 }

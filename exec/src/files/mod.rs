@@ -11,6 +11,7 @@ mod decode;
 mod footer;
 mod metadata;
 mod object;
+mod own;
 mod reader;
 mod selection;
 mod sort;

@@ -1,19 +1,16 @@
 //! The one way into a database's files.
 
 use std::fs::File;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use bytes::Bytes;
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile, Location};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
-use parquet::file::reader::ChunkReader;
 
 use super::assembly::Assembly;
 use super::decode::{Decoded, Decoder, Filter};
@@ -56,37 +53,6 @@ impl FileReader {
     /// The store that is rooted at the database.
     pub fn objects(&self) -> &Arc<dyn ObjectStore> {
         &self.objects
-    }
-
-    /// Some bytes of the file at `path` within the database.
-    pub async fn read_own(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
-        let read = async {
-            let Some(Address::Local(root)) = &self.root else {
-                return Ok(self.objects.get_range(&Path::from(path), range).await?);
-            };
-            let file = File::open(root.join(path))?;
-            let file = LocalFile::new(file.metadata()?.len(), file, None)?;
-            Ok::<_, Failure>(
-                file.get_bytes(range.start, range.end.saturating_sub(range.start) as usize)?,
-            )
-        };
-        read.await.map_err(|failure| failure.naming(path, false))
-    }
-
-    /// Has the operating system fetch, in the background, what lies round an offset of a file within
-    /// the database. It costs the process no memory.
-    pub fn expect_reads_near(&self, path: &str, offset: u64) {
-        #[cfg(target_os = "linux")]
-        if let Some(Address::Local(root)) = &self.root
-            && let Ok(file) = File::open(root.join(path))
-        {
-            const STRETCH_BYTES: u64 = 1 << 20;
-            let (start, advice) = (offset - offset % STRETCH_BYTES, rustix::fs::Advice::WillNeed);
-            // It is only advice.
-            let _ = rustix::fs::fadvise(file, start, STRETCH_BYTES.try_into().ok(), advice);
-        }
-        #[cfg(not(target_os = "linux"))]
-        let _ = (path, offset);
     }
 
     /// The clients through which it reaches registered files.

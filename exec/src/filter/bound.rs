@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
-use fulmar_columns::{CodeSet, Coded, Grid, Selection, Verdict};
+use fulmar_columns::{Arithmetic, CodeSet, Coded, Grid, Selection, Verdict};
 use roaring::RoaringBitmap;
 
 use super::memo::Memo;
+use super::sieve::Sieve;
 use super::{Leaf, Test, Tree};
 use crate::formula::Tabulator;
 use crate::piece::Piece;
@@ -17,16 +18,21 @@ use crate::scan::Run;
 const LOOK_UP_COST: f32 = 12.0;
 const EVALUATION_COST: f32 = 40.0;
 
+/// With no more cells than this, a table of verdicts beats even plain arithmetic.
+const SMALL_TABLE_CELLS: usize = 1 << 16;
+
 #[derive(Debug)]
 pub(super) enum Bound {
     Codes(OnCodes),
     Cells(Grid, CodeSet),
+    Computed(Box<Arithmetic>, CodeSet),
     Indexed(Arc<RoaringBitmap>),
     /// Becomes one of the first two once its tabulator says so.
     Evaluated {
         test: Arc<Test>,
         tabulator: Tabulator,
         memo: Option<Memo>,
+        sieve: Option<Sieve>,
     },
 }
 
@@ -49,12 +55,20 @@ impl Bound {
                 test,
                 tabulator: Tabulator::default(),
                 memo: None,
+                sieve: None,
             });
         }
         let coded = test.values.as_ref().and_then(|(at, set)| Some((*at, piece.coded(*at)?, set)));
         let Some((position, column, values)) = coded else {
             let tabulator = Tabulator::new(&test.formula, piece);
-            return Tree::Leaf(Self::Evaluated { test, tabulator, memo: Some(Memo::default()) });
+            if tabulator.grid().is_none_or(|grid| grid.cells() > SMALL_TABLE_CELLS)
+                && let Some((arithmetic, set)) =
+                    test.comparison.as_ref().and_then(|it| it.bind(piece))
+            {
+                return Tree::Leaf(Self::Computed(Box::new(arithmetic), set));
+            }
+            let (memo, sieve) = (Some(Memo::default()), Some(Sieve::default()));
+            return Tree::Leaf(Self::Evaluated { test, tabulator, memo, sieve });
         };
         let set = column.codes_of(values);
         match column.judge(&set) {
@@ -72,7 +86,7 @@ impl Bound {
         &mut self,
         piece: &Piece,
         selection: &mut Selection,
-        selected: usize,
+        mut selected: usize,
         run: &Run,
     ) -> Result<()> {
         if let Self::Evaluated { test, tabulator, .. } = self
@@ -89,7 +103,19 @@ impl Bound {
             Self::Codes(test) => test.column.keep(&test.set, selection, run.zone_maps),
             Self::Cells(grid, set) => grid.keep(set, selection),
             Self::Indexed(rows) => selection.keep_in(rows),
-            Self::Evaluated { test, tabulator, memo } => {
+            Self::Computed(arithmetic, set) => {
+                run.metrics.rows_computed.add(selected);
+                arithmetic.keep(set, selection);
+            }
+            Self::Evaluated { test, tabulator, memo, sieve } => {
+                if let Some((sieve, needle)) = sieve.as_mut().zip(test.needle.as_ref()) {
+                    let dropped = sieve.sift(needle, piece, selection, selected);
+                    run.metrics.rows_skipped_by_substrings.add(dropped);
+                    selected -= dropped;
+                    if selected == 0 {
+                        return Ok(());
+                    }
+                }
                 memo.take_if(|memo| !memo.pays());
                 if let Some((memo, grid)) = memo.as_mut().zip(tabulator.grid()) {
                     let (verdicts, evaluated) =
@@ -110,7 +136,7 @@ impl Bound {
     pub(super) fn cost(&self) -> f32 {
         match self {
             Self::Codes(test) => test.column.bytes_per_row(),
-            Self::Cells(..) | Self::Indexed(_) => LOOK_UP_COST,
+            Self::Cells(..) | Self::Computed(..) | Self::Indexed(_) => LOOK_UP_COST,
             Self::Evaluated { test, .. } if test.values.is_some() => EVALUATION_COST,
             Self::Evaluated { .. } => f32::INFINITY,
         }

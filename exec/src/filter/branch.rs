@@ -5,12 +5,12 @@
 //! that none meets a row that its guard excludes.
 
 use datafusion::common::Result;
-use fulmar_columns::{Intervals, Selection};
+use fulmar_columns::{Intervals, Rows, Selection};
 
 use super::bound::{Bound, OnCodes};
 use super::{Connective, Filter, Tree};
 use crate::piece::Piece;
-use crate::scan::Run;
+use crate::scan::{Cursor, Run};
 
 #[derive(Debug)]
 pub(crate) struct Branch {
@@ -126,6 +126,13 @@ impl Branch {
         self.rows_seen += seen;
         self.rows_kept += selection.count();
         Ok(())
+    }
+
+    /// Those of the cursor's rows for which the filter is true.
+    pub(crate) fn among(&mut self, rows: &Rows, cursor: &Cursor) -> Result<Rows> {
+        let mut selection = rows.to_selection();
+        self.keep(&cursor.piece, &mut selection, &cursor.run)?;
+        Ok(Rows::marked(selection))
     }
 
     /// The cost of each row that it settles. Infinite, and so left in order, if it can fail.

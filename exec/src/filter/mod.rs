@@ -5,10 +5,12 @@
 
 mod bound;
 mod branch;
+mod comparison;
 mod dynamic;
 mod membership;
 mod memo;
 mod parse;
+mod sieve;
 mod simplify;
 mod tree;
 mod values;
@@ -20,10 +22,12 @@ use fulmar_columns::ValueSet;
 use roaring::RoaringBitmap;
 
 pub(crate) use self::branch::Branch;
+use self::comparison::Comparison;
 pub(crate) use self::dynamic::{DynamicFilter, Generation};
 pub(crate) use self::membership::Membership;
 pub use self::membership::tests_membership;
 pub(crate) use self::parse::parse;
+use self::sieve::Needle;
 pub(crate) use self::simplify::simplify;
 pub(crate) use self::tree::{Connective, Tree};
 pub(crate) use self::values::{column_under, is_wider_integer, literal};
@@ -46,6 +50,9 @@ pub(crate) struct Test {
     values: Option<(usize, ValueSet)>,
     /// The same test, where an inverted index can answer it.
     membership: Option<Membership>,
+    /// The same test, where it compares arithmetic.
+    comparison: Option<Comparison>,
+    needle: Option<Needle>,
 }
 
 impl Leaf {

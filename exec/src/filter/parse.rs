@@ -11,7 +11,9 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use fulmar_columns::ValueSet;
 
-use super::{Connective, Filter, Leaf, Membership, Test, Tree, literal, values};
+use super::{
+    Comparison, Connective, Filter, Leaf, Membership, Needle, Test, Tree, literal, values,
+};
 use crate::formula::Formulas;
 
 /// A `CASE` with more branches than this is cheaper to evaluate whole.
@@ -44,23 +46,26 @@ impl Parser<'_> {
     }
 
     fn test(&self, expr: &PhysicalExprRef, negated: bool) -> Result<Filter> {
-        let membership = Membership::of(expr, negated, self.schema);
         let values = values::of(expr, self.schema);
-        if !negated {
-            return self.leaf(expr.clone(), values, membership);
-        }
-        let values = values.map(|(position, set)| (position, set.negate()));
-        self.leaf(Arc::new(NotExpr::new(expr.clone())), values, membership)
+        let test = match negated {
+            false => self.plain(expr.clone(), values)?,
+            true => {
+                let values = values.map(|(position, set)| (position, set.negate()));
+                self.plain(Arc::new(NotExpr::new(expr.clone())), values)?
+            }
+        };
+        let comparison = test.values.is_none().then(|| Comparison::of(expr, negated, self.schema));
+        Ok(leaf(Test {
+            membership: Membership::of(expr, negated, self.schema),
+            comparison: comparison.flatten(),
+            needle: Needle::of(expr, negated),
+            ..test
+        }))
     }
 
-    fn leaf(
-        &self,
-        expr: PhysicalExprRef,
-        values: Option<(usize, ValueSet)>,
-        membership: Option<Membership>,
-    ) -> Result<Filter> {
+    fn plain(&self, expr: PhysicalExprRef, values: Option<(usize, ValueSet)>) -> Result<Test> {
         let formula = Formulas::new(std::slice::from_ref(&expr), self.schema, |position| position)?;
-        Ok(Tree::Leaf(Leaf::Test(Arc::new(Test { expr, formula, values, membership }))))
+        Ok(Test { expr, formula, values, membership: None, comparison: None, needle: None })
     }
 
     /// Comparisons of one column with literals merge into a single test.
@@ -80,7 +85,7 @@ impl Parser<'_> {
                 [only] => Tree::Leaf(Leaf::Test(only.clone())),
                 several => {
                     let (expr, values) = merge(several, and);
-                    self.leaf(expr, values, None)?
+                    leaf(self.plain(expr, values)?)
                 }
             });
         }
@@ -130,6 +135,10 @@ impl Parser<'_> {
         });
         split.map(Some)
     }
+}
+
+fn leaf(test: Test) -> Filter {
+    Tree::Leaf(Leaf::Test(Arc::new(test)))
 }
 
 /// Halves the tests at each step, which keeps a long chain shallow and quick to merge.

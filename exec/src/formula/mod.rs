@@ -4,6 +4,7 @@
 //! each cell of a [`Grid`].
 
 mod granule;
+mod operand;
 mod table;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use fulmar_columns::{Axis, Grid, Rows, ValueSet};
 
 use self::granule::Granule;
+pub(crate) use self::operand::Operand;
 pub(crate) use self::table::Tabulator;
 use crate::batch::batch_of;
 use crate::piece::Piece;

@@ -7,7 +7,6 @@
 mod stored;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
@@ -17,14 +16,14 @@ use roaring::{MultiOps, RoaringBitmap};
 
 use self::stored::index_path;
 pub use self::stored::{INDEX_FOLDER, indexes_of};
-pub(crate) use self::stored::{count_in_file, look_up_in_file};
+pub(crate) use self::stored::{count_in_file, expect_look_up, look_up_in_file};
 use crate::ColumnCache;
 use crate::cache::{ColumnKey, Item, Weigh};
 use crate::files::FileReader;
 use crate::filter::{Connective, Membership};
 
-/// A read that takes longer than this has probably waited for the disk.
-const FROM_MEMORY_MAX: Duration = Duration::from_micros(50);
+/// Called when a posting list has to come from the disk.
+pub(crate) type BeforeWaiting<'a> = &'a (dyn Fn() + Sync);
 
 /// Where an index's bytes are.
 enum Index<'a> {
@@ -37,17 +36,22 @@ pub(crate) async fn look_up_in_memory(
     test: &Membership,
     rows: u32,
 ) -> Result<Arc<RoaringBitmap>> {
-    let found = Index::Memory(index).look_up(test, rows).await;
+    let found = Index::Memory(index).look_up(test, rows, &|| ()).await;
     found.map_err(|damaged| exec_datafusion_err!("{damaged}"))
 }
 
 impl Index<'_> {
     /// The rows, of all `rows`, for which the test is true.
-    async fn look_up(&self, test: &Membership, rows: u32) -> Result<Arc<RoaringBitmap>, Damaged> {
+    async fn look_up(
+        &self,
+        test: &Membership,
+        rows: u32,
+        waits: BeforeWaiting<'_>,
+    ) -> Result<Arc<RoaringBitmap>, Damaged> {
         let root = self.root().await?;
         let mut lists = Vec::with_capacity(test.elements.len());
         for element in &test.elements {
-            lists.push(self.posting_list(&root, Some(element)).await?);
+            lists.push(self.posting_list(&root, Some(element), waits).await?);
         }
         let each = lists.iter().map(Arc::as_ref);
         let found = match (&lists[..], test.connective) {
@@ -60,29 +64,21 @@ impl Index<'_> {
         }
         let mut others = RoaringBitmap::new();
         others.insert_range(0..rows);
-        Ok(Arc::new(others - &*found - &*self.posting_list(&root, None).await?))
+        Ok(Arc::new(others - &*found - &*self.posting_list(&root, None, waits).await?))
     }
 
     async fn posting_list(
         &self,
         root: &Directory,
         key: Option<&Value>,
+        waits: BeforeWaiting<'_>,
     ) -> Result<Arc<RoaringBitmap>, Damaged> {
         let Some(list) = self.locate(root, key).await? else { return Ok(Arc::default()) };
-        let started = Instant::now();
-        let rows =
-            self.part(list.offset, list.length.into(), |bytes| list.posting_list(bytes)).await?;
-        // Neighbouring elements, such as the other arms of an experiment, tend to be asked for next.
-        if let Self::Stored { files, key, .. } = self
-            && started.elapsed() > FROM_MEMORY_MAX
-        {
-            files.expect_reads_near(&index_path(key.file, key.column, key.first_row), list.offset);
-        }
-        Ok(rows)
+        self.part(list.offset, list.length.into(), waits, |bytes| list.posting_list(bytes)).await
     }
 
     async fn root(&self) -> Result<Arc<Directory>, Damaged> {
-        self.directory(*self.part(0, HEADER_BYTES, Extent::of_root).await?).await
+        self.directory(*self.part(0, HEADER_BYTES, &|| (), Extent::of_root).await?).await
     }
 
     async fn locate(
@@ -95,13 +91,14 @@ impl Index<'_> {
     }
 
     async fn directory(&self, at: Extent) -> Result<Arc<Directory>, Damaged> {
-        self.part(at.offset, at.length.into(), |bytes| at.directory(bytes)).await
+        self.part(at.offset, at.length.into(), &|| (), |bytes| at.directory(bytes)).await
     }
 
     async fn part<T: Weigh>(
         &self,
         offset: u64,
         length: u64,
+        waits: BeforeWaiting<'_>,
         parse: impl FnOnce(&[u8]) -> Result<T, Damaged>,
     ) -> Result<Arc<T>, Damaged> {
         let range = offset..offset.checked_add(length).ok_or(Damaged)?;
@@ -115,9 +112,11 @@ impl Index<'_> {
                 if let Some(known) = cache.get(key, item) {
                     return Ok(known);
                 }
-                let bytes = Box::pin(
-                    files.read_own(&index_path(key.file, key.column, key.first_row), range),
-                )
+                let bytes = Box::pin(files.read_own(
+                    &index_path(key.file, key.column, key.first_row),
+                    range,
+                    waits,
+                ))
                 .await;
                 Ok(cache.insert(key, item, Arc::new(parse(&bytes.map_err(|_| Damaged)?)?)))
             }

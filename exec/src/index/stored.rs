@@ -6,11 +6,11 @@ use arrow::array::ArrayRef;
 use bytes::Bytes;
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnId, FileId};
-use fulmar_columns::inverted;
+use fulmar_columns::inverted::{self, Extent};
 use object_store::ObjectStoreExt;
 use roaring::RoaringBitmap;
 
-use super::{Index, look_up_in_memory};
+use super::{BeforeWaiting, Index, look_up_in_memory};
 use crate::Storage;
 use crate::cache::{ColumnKey, Item};
 use crate::filter::Membership;
@@ -46,16 +46,32 @@ pub(crate) async fn count_in_file(
     Some(list.map_or(0, |list| list.rows))
 }
 
+/// Has the posting lists that a test will need of one part of a local file fetched meanwhile.
+pub(crate) async fn expect_look_up(storage: &Storage, key: ColumnKey, test: &Membership) {
+    let Storage { files, cache, .. } = storage;
+    let index = Index::Stored { files, cache, key };
+    let Ok(root) = index.root().await else { return };
+    for element in &test.elements {
+        if let Ok(Some(Extent { offset, length, .. })) = index.locate(&root, Some(element)).await
+            && !cache.holds(key, Item::IndexPart { offset, length: length.into() })
+        {
+            let path = index_path(key.file, key.column, key.first_row);
+            files.expect_read(&path, offset..offset + u64::from(length));
+        }
+    }
+}
+
 /// The rows of one part of a file for which the test is true. `read` gives the part's lists.
 pub(crate) async fn look_up_in_file(
     storage: &Storage,
     key: ColumnKey,
     test: &Membership,
     rows: u32,
+    waits: BeforeWaiting<'_>,
     read: impl Future<Output = Result<ArrayRef>>,
 ) -> Result<Arc<RoaringBitmap>> {
     let Storage { files, cache, .. } = storage;
-    if let Ok(found) = (Index::Stored { files, cache, key }).look_up(test, rows).await {
+    if let Ok(found) = (Index::Stored { files, cache, key }).look_up(test, rows, waits).await {
         return Ok(found);
     }
     // The header has no checksum of its own, so it may be what was damaged.

@@ -37,8 +37,8 @@ pub struct Crew {
 }
 
 impl Crew {
-    pub(super) fn count(&self, batch: &RecordBatch) {
-        self.rows.fetch_add(batch.num_rows(), Relaxed);
+    pub(super) fn count(&self, rows: usize) {
+        self.rows.fetch_add(rows, Relaxed);
     }
 }
 

@@ -53,13 +53,19 @@ counters! {
     rows_skipped_by_indexes,
     rows_skipped_by_cracking,
     rows_skipped_by_dynamic_filters,
+    /// For lacking the plain text of a `LIKE` pattern.
+    rows_skipped_by_substrings,
     chunks_cracked,
     /// Times that a filter's expression was evaluated for a row.
     rows_evaluated,
+    /// Times that a comparison of arithmetic was made on a row's codes.
+    rows_computed,
     /// Times that an expression was evaluated for a code or a combination of codes.
     cells_evaluated,
     /// Times that a filter was evaluated for a combination of codes when a row first had it.
     cells_memoised,
     rows_aggregated,
+    /// Those of them that went into one set of arrays for the whole scan.
+    rows_aggregated_wide,
     blocks_summarised,
 }

@@ -9,6 +9,7 @@ mod cold;
 mod cracking;
 mod crew;
 mod cursor;
+mod indexes;
 mod metrics;
 mod open;
 mod run;
@@ -48,6 +49,7 @@ use self::batches::Output;
 pub use self::crew::Crew;
 pub(crate) use self::crew::{Batches, Cursors};
 pub(crate) use self::cursor::{Cursor, WINDOW_ROWS};
+pub(crate) use self::open::Held;
 pub(crate) use self::run::Run;
 pub use self::spec::{ScanSpec, Shard};
 pub(crate) use self::tasks::parts;
@@ -202,6 +204,17 @@ impl ScanExec {
         Self { run: Arc::default(), metrics: ExecutionPlanMetricsSet::new(), ..self.clone() }
     }
 
+    /// A run that leaves the scan free to run in the ordinary way after all.
+    pub(crate) async fn trial(&self, settings: Settings) -> Result<Arc<Run>> {
+        Run::start(self, settings).await.map(Arc::new)
+    }
+
+    /// Takes a trial, which gave this many rows, as its own run.
+    pub(crate) fn adopt(&self, trial: Arc<Run>, rows: usize) {
+        self.crew.count(rows);
+        drop(self.run.set(trial));
+    }
+
     /// What `work` makes of a cursor over each piece of one partition, as batches of `schema`.
     pub(crate) fn work_through(
         &self,
@@ -216,7 +229,7 @@ impl ScanExec {
             let run = scan.run.get_or_try_init(start).await?.clone();
             let work = move |cursors| paced(work(paced(cursors).boxed())).boxed();
             let batches = crew::work_through(run, partition, schema, work);
-            Ok(batches.inspect_ok(move |batch| scan.crew.count(batch)))
+            Ok(batches.inspect_ok(move |batch| scan.crew.count(batch.num_rows())))
         };
         batches.try_flatten_stream().boxed()
     }

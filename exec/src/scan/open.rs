@@ -12,13 +12,13 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::tasks::Task;
+use super::tasks::TaskId;
 use super::{Cursor, Cursors, Run};
 use crate::cache::{ColumnKey, Item};
 use crate::files::Address;
-use crate::filter::{Filter, Leaf, Membership, Tree};
+use crate::filter::{Filter, Leaf, Tree};
 use crate::piece::Piece;
-use crate::{Segment, index, pruning};
+use crate::{Segment, pruning};
 
 /// How many files are opened ahead, to hide the latency of a bucket.
 const OPEN_AHEAD: usize = 4;
@@ -27,6 +27,23 @@ const OPEN_AHEAD: usize = 4;
 const HELD_PART_BYTES_MAX: u64 = 1 << 30;
 
 pub(super) type Pieces = BoxStream<'static, Result<Piece>>;
+
+/// From this many tasks on, encoding one to see what it holds adds little to a scan.
+const TASKS_TO_SAMPLE_MIN: usize = 8;
+
+enum Opened {
+    Nothing,
+    InMemory(Piece),
+    /// With what is left to test, and the rows that indexes allow.
+    InParquet(Arc<DataFile>, Filter, Option<Arc<RoaringBitmap>>),
+}
+
+/// A task's rows, if they can be kept at hand.
+pub(crate) enum Held {
+    Nothing,
+    Piece(Box<Cursor>),
+    NotInMemory,
+}
 
 impl Run {
     /// A cursor over each piece of these tasks of one partition.
@@ -41,7 +58,16 @@ impl Run {
             async move {
                 // Cached pieces never wait, and a query must still be cancellable.
                 tokio::task::coop::consume_budget().await;
-                let pieces = stream::iter(run.open(&run.tasks[partition][index]).await?).flatten();
+                let at = TaskId { partition, index };
+                let pieces = match run.open(at, false).await? {
+                    Opened::Nothing => stream::iter(None).left_stream(),
+                    Opened::InMemory(piece) => stream::iter(Some(Ok(piece))).left_stream(),
+                    Opened::InParquet(file, filter, allowed) => {
+                        Box::pin(run.stream(&file, run.task(at), filter, allowed))
+                            .await?
+                            .right_stream()
+                    }
+                };
                 Result::<_>::Ok(pieces.map_ok(move |piece| Cursor::new(run.clone(), piece)))
             }
         };
@@ -54,6 +80,20 @@ impl Run {
         }
     }
 
+    /// Opens one of all the partitions' tasks without streaming it. A large scan's columns enter the
+    /// cache even on their first use, if they fit in its free room.
+    pub(crate) async fn hold(self: &Arc<Self>, number: usize) -> Result<Held> {
+        let mut all = self.tasks.iter().enumerate().flat_map(|(partition, tasks)| {
+            (0..tasks.len()).map(move |index| TaskId { partition, index })
+        });
+        let Some(at) = all.nth(number) else { return Ok(Held::Nothing) };
+        Ok(match self.open(at, self.task_count() >= TASKS_TO_SAMPLE_MIN).await? {
+            Opened::Nothing => Held::Nothing,
+            Opened::InMemory(piece) => Held::Piece(Box::new(Cursor::new(self.clone(), piece))),
+            Opened::InParquet(..) => Held::NotInMemory,
+        })
+    }
+
     pub(super) fn column(&self, position: usize) -> &ColumnDefinition {
         &self.spec.definition.columns[position]
     }
@@ -64,7 +104,8 @@ impl Run {
         all.sorted_unstable().dedup().collect()
     }
 
-    async fn open(self: &Arc<Self>, task: &Task) -> Result<Option<Pieces>> {
+    async fn open(&self, at: TaskId, is_eager: bool) -> Result<Opened> {
+        let task = self.task(at);
         let mut unindexed = self.filter.clone();
         if let Segment::File(file) = &task.segment {
             if self.zone_maps {
@@ -74,17 +115,17 @@ impl Run {
                 && !pruning::may_match(&dynamic.current()?.1, &self.spec.definition, file)
             {
                 self.metrics.rows_skipped_by_dynamic_filters.add(task.slice.len());
-                return Ok(None);
+                return Ok(Opened::Nothing);
             }
             self.storage.files.check_unchanged(file).await?;
         }
         if let Some(count) = self.count_from_index(&unindexed, task).await {
             self.metrics.rows_skipped_by_indexes.add(task.slice.len() - count);
             let piece = Piece::new(&[], [], 0..count, Arc::new(Tree::EVERYTHING));
-            return Ok(Some(stream::iter([Ok(piece)]).boxed()));
+            return Ok(Opened::InMemory(piece));
         }
         let (allowed, filter) = match self.use_indexes {
-            true => Box::pin(self.ask_indexes(&unindexed, task)).await?.split_off_rows(),
+            true => Box::pin(self.ask_indexes(&unindexed, at)).await?.split_off_rows(),
             false => (None, unindexed.clone()),
         };
         if let Some(allowed) = &allowed {
@@ -92,7 +133,7 @@ impl Run {
             let count = allowed.range_cardinality(slice) as usize;
             self.metrics.rows_skipped_by_indexes.add(task.slice.len() - count);
             if count == 0 {
-                return Ok(None);
+                return Ok(Opened::Nothing);
             }
         }
         let positions = self.positions(&filter);
@@ -100,64 +141,21 @@ impl Run {
             Segment::Memory(segment) => {
                 (positions.iter().map(|&at| segment.column(self.column(at))).collect(), None)
             }
-            Segment::File(file) => match self.cached(file, &task.part, &positions).await? {
+            Segment::File(file) => match self.cached(file, &task.part, &positions, is_eager).await?
+            {
                 Some(columns) => (columns, Some((file.id, task.part.start))),
                 None => {
                     // Streamed rows lose their numbers, so only the reader can apply an index.
                     let by_number = filter.leaves().iter().any(|one| matches!(one, Leaf::Rows(_)));
                     let filter = if by_number { unindexed } else { filter };
-                    return Box::pin(self.stream(file, task, filter, allowed)).await.map(Some);
+                    return Ok(Opened::InParquet(file.clone(), filter, allowed));
                 }
             },
         };
         self.metrics.rows_in_memory.add(task.slice.len());
         let mut piece = Piece::new(&positions, columns, task.slice.clone(), Arc::new(filter));
         (piece.allowed, piece.origin) = (allowed, origin);
-        Ok(Some(stream::iter([Ok(piece)]).boxed()))
-    }
-
-    /// How many of the task's rows pass, if that is all that is wanted and an index has it noted.
-    async fn count_from_index(&self, filter: &Filter, task: &Task) -> Option<usize> {
-        let (Tree::Leaf(leaf), Segment::File(file)) = (filter, &task.segment) else { return None };
-        let is_whole = task.slice.len() as u64 == task.part.end - task.part.start;
-        let test = leaf
-            .membership()
-            .filter(|_| self.use_indexes && is_whole && self.spec.projection.is_empty())?;
-        let key = key(file, &task.part, self.column(test.position));
-        Box::pin(index::count_in_file(&self.storage, key, test)).await.map(|count| count as usize)
-    }
-
-    /// The filter, with the rows that pass in the place of each test that an index answers.
-    async fn ask_indexes(&self, filter: &Filter, task: &Task) -> Result<Filter> {
-        let mut answers = Vec::new();
-        for test in filter.leaves().into_iter().filter_map(Leaf::membership) {
-            answers.extend(self.ask_index(test, task).await?.map(|rows| (test, rows)));
-        }
-        Ok(filter.map(&mut |leaf| {
-            let asked = |test| leaf.membership().is_some_and(|own| std::ptr::eq(own, test));
-            let answer = answers.iter().find(|(test, _)| asked(*test));
-            Tree::Leaf(answer.map_or_else(|| leaf.clone(), |(_, rows)| Leaf::Rows(rows.clone())))
-        }))
-    }
-
-    async fn ask_index(
-        &self,
-        test: &Membership,
-        task: &Task,
-    ) -> Result<Option<Arc<RoaringBitmap>>> {
-        let (column, rows) = (self.column(test.position), (task.part.end - task.part.start) as u32);
-        match &task.segment {
-            Segment::Memory(segment) => match segment.index(column.id) {
-                Some(bytes) => index::look_up_in_memory(bytes, test, rows).await.map(Some),
-                None => Ok(None),
-            },
-            Segment::File(file) if can_hold(file, &task.part, column) => {
-                let (key, read) =
-                    (key(file, &task.part, column), self.read_whole(file, &task.part, column));
-                index::look_up_in_file(&self.storage, key, test, rows, read).await.map(Some)
-            }
-            Segment::File(_) => Ok(None),
-        }
+        Ok(Opened::InMemory(piece))
     }
 
     /// The part's columns, if they are in the cache or deserve to be.
@@ -166,6 +164,7 @@ impl Run {
         file: &Arc<DataFile>,
         part: &Range<u64>,
         positions: &[usize],
+        is_eager: bool,
     ) -> Result<Option<Vec<Arc<Column>>>> {
         if !self.settings.column_cache && !positions.is_empty() {
             return Ok(None);
@@ -176,16 +175,15 @@ impl Run {
             wanted.map(|one| (one, cache.get(key(file, part, one), Item::Column))).collect();
         let missing = || held.iter().filter(|(_, held)| held.is_none()).map(|(column, _)| *column);
         if missing().next().is_some() {
-            let deserves = |column| {
-                can_hold(file, part, column)
-                    && cache.was_read_by_another(&key(file, part, column), self.id)
-            };
+            let is_reread = |column| cache.was_read_by_another(&key(file, part, column), self.id);
             let row_bytes =
                 |column: &ColumnDefinition| cache.bytes_per_row(self.spec.table, column.id);
             let bytes = (part.end - part.start) * missing().map(row_bytes).sum::<u64>();
             let scan_bytes =
                 self.file_rows * held.iter().map(|(one, _)| row_bytes(one)).sum::<u64>();
-            if !missing().all(deserves) || !cache.has_room(bytes, scan_bytes) {
+            let deserves = missing().all(is_reread) && cache.has_room(bytes, scan_bytes)
+                || is_eager && cache.has_free(scan_bytes);
+            if !deserves || !missing().all(|column| can_hold(file, part, column)) {
                 return Ok(None);
             }
         }
@@ -205,7 +203,7 @@ impl Run {
     }
 }
 
-fn can_hold(file: &DataFile, part: &Range<u64>, column: &ColumnDefinition) -> bool {
+pub(super) fn can_hold(file: &DataFile, part: &Range<u64>, column: &ColumnDefinition) -> bool {
     column.field.data_type().is_primitive()
         || (part.end - part.start) * (file.decoded_bytes / file.rows) < HELD_PART_BYTES_MAX
 }

@@ -1,13 +1,13 @@
 //! One execution of a scan: its snapshot, what pruning left of it, and what its partitions share.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use datafusion::common::{Result, exec_datafusion_err};
 
 use super::cold::EarlyFilters;
 use super::metrics::ScanMetrics;
-use super::tasks::{self, Task};
+use super::tasks::{self, Task, TaskId};
 use super::{Crew, ScanExec, ScanSpec, Shard};
 use crate::cache::RunId;
 use crate::filter::{DynamicFilter, Filter, parse};
@@ -26,6 +26,8 @@ pub(crate) struct Run {
     pub(super) use_indexes: bool,
     /// For each partition.
     pub(super) tasks: Vec<Vec<Task>>,
+    /// For each partition, up to which task posting lists have been asked for.
+    pub(super) postings_expected: Vec<AtomicUsize>,
     /// In all the files that it reads.
     pub(super) file_rows: u64,
     /// How many more chunks it may index.
@@ -68,6 +70,7 @@ impl Run {
             // Files that are queried without a table have no cache, and no place for an index.
             use_indexes: spec.use_indexes && scan.storage.cache.has_capacity(),
             cracks_left: (file_rows / settings.rows_per_crack.max(1)).into(),
+            postings_expected: tasks.iter().map(|_| AtomicUsize::new(0)).collect(),
             spec,
             settings,
             filter,
@@ -76,6 +79,15 @@ impl Run {
             file_rows,
             metrics,
         })
+    }
+
+    pub(super) fn task(&self, at: TaskId) -> &Task {
+        &self.tasks[at.partition][at.index]
+    }
+
+    /// Of all the partitions.
+    pub(crate) fn task_count(&self) -> usize {
+        self.tasks.iter().map(Vec::len).sum()
     }
 }
 

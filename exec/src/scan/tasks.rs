@@ -25,6 +25,13 @@ pub(super) struct Task {
     pub(super) slice: Range<usize>,
 }
 
+/// Where a task stands among its partition's.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TaskId {
+    pub(super) partition: usize,
+    pub(super) index: usize,
+}
+
 /// Gives each partition about as many rows, in the order of the segments.
 pub(super) fn divide(segments: Vec<Segment>, partitions: usize, helpers: usize) -> Vec<Vec<Task>> {
     let threads = (partitions + helpers) as u64;

@@ -3,6 +3,7 @@
 mod aggregation;
 mod one_snapshot;
 mod skipping;
+mod wide;
 
 use std::sync::Arc;
 
@@ -19,7 +20,11 @@ pub fn scan_rules() -> Vec<Rule> {
 /// The rules for whole plans, which run just before DataFusion's `SanityCheckPlan`.
 pub fn plan_rules() -> Vec<Rule> {
     // Scans are replaced first, while they are still cheap to replace.
-    vec![Arc::new(one_snapshot::OneSnapshot), Arc::new(aggregation::AggregateInScan)]
+    vec![
+        Arc::new(one_snapshot::OneSnapshot),
+        Arc::new(aggregation::AggregateInScan),
+        Arc::new(wide::AggregateWide),
+    ]
 }
 
 /// Implements a rule that keeps the schema, given a function from a plan and the settings to a plan.

@@ -1,4 +1,4 @@
-//! Recognises the arguments that are arithmetic on integers and decimals.
+//! Recognises the expressions that are arithmetic on integers and decimals.
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::logical_expr::Operator;
@@ -12,7 +12,7 @@ use crate::piece::Piece;
 
 /// An exact number, computed from a row.
 #[derive(Debug)]
-pub(super) struct Operand {
+pub(crate) struct Operand {
     node: Node,
     /// Digits after the point.
     scale: u32,
@@ -29,14 +29,14 @@ enum Node {
 }
 
 impl Operand {
-    pub(super) const ONE: Self = Self::constant(1);
+    pub(crate) const ONE: Self = Self::constant(1);
 
     const fn constant(value: i128) -> Self {
         Self { node: Node::Constant(value), scale: 0, limits: [i128::MIN, i128::MAX] }
     }
 
     /// `expr` refers to `schema`, which is the table's.
-    pub(super) fn of(expr: &PhysicalExprRef, schema: &Schema) -> Option<Self> {
+    pub(crate) fn of(expr: &PhysicalExprRef, schema: &Schema) -> Option<Self> {
         let (scale, limits) = exact_type(&expr.data_type(schema).ok()?)?;
         let node = if let Some(column) = expr.downcast_ref::<Column>() {
             Node::Column(column.index())
@@ -64,6 +64,16 @@ impl Operand {
         Some(Self { node, scale, limits })
     }
 
+    /// The difference of two numbers of one scale.
+    pub(crate) fn less(self, other: Self) -> Option<Self> {
+        let scale = Some(self.scale).filter(|&scale| scale == other.scale)?;
+        Some(Self {
+            node: Node::Apply(Operation::Subtract, Box::new([self, other])),
+            scale,
+            ..Self::ONE
+        })
+    }
+
     /// `None` if digits would be lost.
     fn rescaled(self, scale: u32) -> Option<Self> {
         let factor = Self::constant(10i128.checked_pow(scale.checked_sub(self.scale)?)?);
@@ -75,7 +85,7 @@ impl Operand {
     }
 
     /// `None` if a column has no suitable codes in this piece, or a row might overflow.
-    pub(super) fn bind(&self, piece: &Piece) -> Option<Arithmetic> {
+    pub(crate) fn bind(&self, piece: &Piece) -> Option<Arithmetic> {
         let bound = match &self.node {
             Node::Constant(value) => Arithmetic::constant(*value)?,
             Node::Column(position) => return Arithmetic::column(piece.coded(*position)?),

@@ -1,0 +1,123 @@
+//! Finds the rows whose text holds some bytes, without decoding any.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, BooleanBufferBuilder};
+use memchr::memmem::Finder;
+
+use crate::coded::Meaning;
+use crate::encodings::fsst::Fsst;
+use crate::kernels::gather::prefetch;
+use crate::lanes::{Lane, with_lanes};
+use crate::strings::with_bytes;
+use crate::{Coded, Column, Rows, Selection};
+
+/// Only this much of the bytes is looked for, which keeps an automaton in the first-level cache.
+const NEEDLE_BYTES_MAX: usize = 24;
+
+/// Entries are fetched this many at a time, and stay in the cache until they are searched.
+const FETCHED_ROWS: usize = 256;
+
+#[derive(Debug)]
+pub struct Substring {
+    column: Arc<Column>,
+    finder: Finder<'static>,
+    /// For a column that is compressed.
+    automaton: Option<Automaton>,
+}
+
+impl Substring {
+    /// `None` if the column is not encoded text, or there is nothing to look for.
+    pub fn new(column: &Arc<Column>, needle: &[u8]) -> Option<Self> {
+        let needle =
+            Some(&needle[..needle.len().min(NEEDLE_BYTES_MAX)]).filter(|it| !it.is_empty())?;
+        let automaton = match &**column {
+            Column::Fsst(fsst) => Some(Automaton::new(fsst, needle)),
+            Column::Coded(_) => None,
+            Column::Plain(_) | Column::List(_) => return None,
+        };
+        Some(Self { column: column.clone(), finder: Finder::new(needle).into_owned(), automaton })
+    }
+
+    /// Drops rows that lack the bytes. Some that lack them may stay.
+    pub fn keep(&self, selection: &mut Selection) {
+        let rows = Rows::marked(selection.clone());
+        let mut found = BooleanBufferBuilder::new(rows.len());
+        match (&*self.column, &self.automaton) {
+            (Column::Fsst(fsst), Some(automaton)) => {
+                rows.for_each(&mut |row| found.append(automaton.accepts(fsst.symbols_of(row))));
+            }
+            (Column::Coded(coded), _) => self.search_entries(coded, &rows, &mut found),
+            _ => return,
+        }
+        selection.keep(&found.finish().into());
+    }
+
+    fn search_entries(&self, coded: &Coded, rows: &Rows, found: &mut BooleanBufferBuilder) {
+        let Meaning::Dictionary(dictionary) = &coded.meaning else {
+            return found.append_n(rows.len(), true);
+        };
+        let (entries, first) = (&dictionary.entries, u64::from(coded.has_nulls()));
+        // Each row that is not null: its place among the rows, and its code.
+        let (mut present, mut count) = (vec![(0, 0); rows.len()], 0);
+        with_lanes!(&coded.codes.read(rows), codes => for (at, code) in codes.iter().enumerate() {
+            present[count] = (at as u32, code.code() as u32);
+            count += usize::from(code.code() >= first);
+        });
+        found.append_n(rows.len(), !entries.data_type().is_string());
+        let mut texts = Vec::with_capacity(FETCHED_ROWS);
+        for some in present[..count].chunks(FETCHED_ROWS) {
+            with_bytes!(entries, at => texts.extend(some.iter().map(|&(_, code)| at(code as usize))), _ => ());
+            for text in &texts {
+                prefetch(text.as_ptr());
+                prefetch(text.as_ptr_range().end.wrapping_sub(1));
+            }
+            for (&(at, _), text) in some.iter().zip(texts.drain(..)) {
+                if self.finder.find(text).is_some() {
+                    found.set_bit(at as usize, true);
+                }
+            }
+        }
+    }
+}
+
+/// Knuth, Morris and Pratt's automaton, stepping by a whole symbol at a time.
+///
+/// A state below `matched` is how much of the needle has just been seen. The state `matched` is
+/// never left. Those above it are the same again after an escape, where a plain byte comes next.
+#[derive(Debug)]
+struct Automaton {
+    next: Vec<[u8; 256]>,
+    matched: u8,
+}
+
+impl Automaton {
+    fn new(fsst: &Fsst, needle: &[u8]) -> Self {
+        let matched = needle.len() as u8;
+        let mut by_byte = vec![[0; 256]; needle.len()];
+        let mut restart = 0;
+        for (state, &byte) in needle.iter().enumerate() {
+            by_byte[state] = by_byte[restart];
+            restart = by_byte[restart][usize::from(byte)].into();
+            by_byte[state][usize::from(byte)] = state as u8 + 1;
+        }
+        by_byte.push([matched; 256]);
+
+        let step = |state: u8, &byte: &u8| by_byte[usize::from(state)][usize::from(byte)];
+        let mut next = vec![[matched; 256]; by_byte.len()];
+        for (state, next) in (0..matched).zip(&mut next) {
+            for (next, (bytes, length)) in next.iter_mut().zip(fsst.symbols()) {
+                *next = bytes[..length].iter().fold(state, step);
+            }
+            next[usize::from(fsst::ESCAPE_CODE)] = matched + 1 + state;
+        }
+        next.extend(by_byte);
+        Self { next, matched }
+    }
+
+    #[inline(always)]
+    fn accepts(&self, symbols: &[u8]) -> bool {
+        let step = |state: u8, &symbol: &u8| self.next[usize::from(state)][usize::from(symbol)];
+        symbols.iter().fold(0, step) == self.matched
+    }
+}
