@@ -40,8 +40,8 @@ pub fn distribute(
 ) -> Result<SessionStateBuilder> {
     let options = builder.config().get_or_insert_default().options_mut();
     let (mut settings, zone) = (Settings::of(options), options.execution.time_zone.clone());
-    // It needs all of a scan's rows in one process.
-    settings.wide_aggregation = false;
+    // These need all of a scan's rows in one process.
+    (settings.wide_aggregation, settings.lookup_joins) = (false, false);
     options.extensions.insert(settings.clone());
     let mut headers = HeaderMap::new();
     if let Some(zone) = &zone {

@@ -4,6 +4,7 @@
 //! column. Zone maps, seeks, filters, grouping and extremes then never see a value.
 
 use arrow::array::ArrayRef;
+use itertools::Either;
 
 use crate::codes::{Codes, lay_out};
 use crate::cracking::Cracks;
@@ -101,7 +102,15 @@ impl Coded {
     pub fn codes_of(&self, set: &ValueSet) -> CodeSet {
         let first = u64::from(self.has_nulls());
         let null = 0..if set.holds_null() { first } else { 0 };
-        let ranges = set.values.bounds().map(|(start, end)| {
+        let bounds = match &self.meaning {
+            Meaning::Frame(frame) => {
+                let [min, max] =
+                    [first, self.code_count - 1].map(|code| Value::Ordinal(frame.ordinal(code)));
+                Either::Left(set.values.bounds_near(&min, &max))
+            }
+            Meaning::Dictionary(_) => Either::Right(set.values.bounds()),
+        };
+        let ranges = bounds.map(|(start, end)| {
             start.map_or(first, |value| self.first_at_least(value))
                 ..end.map_or(self.code_count, |value| self.first_at_least(value))
         });

@@ -2,7 +2,7 @@
 //!
 //! `x < 3 OR (x >= 7 AND x < 9)` starts inside, and has the edges `[3, 7, 9]`.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 /// How many of some rows match, as far as is known without reading them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,26 @@ impl<T: Ord + Clone> Intervals<T> {
 
     /// Each interval's start and end, in order. `None` is no bound.
     pub fn bounds(&self) -> impl Iterator<Item = (Option<&T>, Option<&T>)> {
-        let ends = (usize::from(!self.starts_inside)..=self.edges.len()).step_by(2);
+        self.bounds_ending(0..=self.edges.len())
+    }
+
+    /// The same, less intervals that lie wholly outside two inclusive bounds.
+    pub fn bounds_near(
+        &self,
+        min: &T,
+        max: &T,
+    ) -> impl Iterator<Item = (Option<&T>, Option<&T>)> + use<'_, T> {
+        let passed = |item: &T| self.edges.partition_point(|edge| edge <= item);
+        self.bounds_ending(passed(min)..=passed(max))
+    }
+
+    /// The intervals that end at the edges with these numbers. The one past the last is no bound.
+    fn bounds_ending(
+        &self,
+        ends: RangeInclusive<usize>,
+    ) -> impl Iterator<Item = (Option<&T>, Option<&T>)> {
+        let first = ends.start() + usize::from(!self.inside_after(*ends.start()));
+        let ends = (first..=*ends.end()).step_by(2);
         ends.map(|end| (end.checked_sub(1).map(|start| &self.edges[start]), self.edges.get(end)))
     }
 

@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use crate::intervals::partition_point;
+use crate::kernels::filter::COMPARED_RANGES_MAX;
 use crate::kernels::summary::Summary;
 use crate::{CodeSet, Coded, Intervals, Verdict};
 
@@ -16,6 +17,9 @@ pub const BLOCK_ROWS: usize = 8192;
 
 /// Two binary searches miss the cache about as often as a scan of this many rows.
 const SEEK_COST_ROWS: usize = 1024;
+
+/// The same where a scan has to look each code up in a table, and searches share their first steps.
+const LOOK_UP_SEEK_COST_ROWS: usize = 128;
 
 /// Descents are noted only if there is at most one for this many rows.
 const ROWS_PER_DESCENT_MIN: usize = 64;
@@ -87,11 +91,13 @@ impl Coded {
     pub fn seek(&self, set: &CodeSet, candidates: &Intervals<usize>) -> Intervals<usize> {
         let Some(descents) = &self.landmarks.descents else { return candidates.clone() };
         let mut found = Vec::new();
+        let is_compared = set.codes.ranges().len() <= COMPARED_RANGES_MAX;
+        let cost_rows = if is_compared { SEEK_COST_ROWS } else { LOOK_UP_SEEK_COST_ROWS };
         for rows in candidates.ranges() {
             let inside = descents.partition_point(|&row| row as usize <= rows.start)
                 ..descents.partition_point(|&row| (row as usize) < rows.end);
             let searches = (inside.len() + 1) * set.codes.ranges().len();
-            if searches.saturating_sub(1) * SEEK_COST_ROWS > rows.len() {
+            if searches.saturating_sub(1) * cost_rows > rows.len() {
                 found.push(rows);
                 continue;
             }

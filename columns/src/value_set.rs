@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::array::Array;
 use arrow::datatypes::DataType;
 
-use crate::ordinal::Ordinal;
+use crate::ordinal::{Ordinal, natives, with_native};
 use crate::{Intervals, Value, Verdict, Zone};
 
 /// The values for which a condition is true, and what it gives for a null. For any other value it
@@ -20,6 +20,32 @@ impl ValueSet {
     /// A comparison, which is null for a null.
     pub fn of(values: Intervals<Value>) -> Self {
         Self { values, for_null: None }
+    }
+
+    /// The values in these arrays. `None` for floats, whose NaNs a join may hold equal, and for
+    /// types without an order.
+    pub fn of_arrays<'a>(arrays: impl Iterator<Item = &'a dyn Array>) -> Option<Self> {
+        let (mut ordinals, mut ranges) = (Vec::new(), Vec::new());
+        for array in arrays {
+            let valid = (0..array.len()).filter(|&row| array.is_valid(row));
+            with_native!(
+                Some(array.data_type()).filter(|of| !of.is_floating())?,
+                N => {
+                    let values = natives::<N>(array);
+                    ordinals.extend(valid.map(|row| values[row].ordinal()));
+                },
+                _ => for row in valid {
+                    ranges.push(Self::equals_of(array, row)?);
+                }
+            );
+        }
+        ordinals.sort_unstable();
+        ordinals.dedup();
+        ranges.sort_unstable_by(|a, b| a.start.cmp(&b.start));
+        for ordinal in ordinals {
+            ranges.push(Value::Ordinal(ordinal)..Value::Ordinal(ordinal.checked_add(1)?));
+        }
+        Some(Self::of(Intervals::of_sorted(ranges)))
     }
 
     /// The values that SQL holds equal to the one in `row`. Zero has two.

@@ -29,6 +29,8 @@ extensions_options! {
         pub rows_per_crack: u64, default = 8_000_000
         /// Apply a top-N's threshold and a join's keys in the scan.
         pub dynamic_filters: bool, default = true
+        /// Look the keys of a join's small side up in the table on the other.
+        pub lookup_joins: bool, default = true
         /// Plan a query once for all the values that it is run with.
         pub plan_cache: bool, default = true
         /// Keep the columns that queries use in memory, encoded.

@@ -24,7 +24,7 @@ use crate::text::{TextRows, rows_as_text, sorted};
 
 const QUERIES_PER_TABLE: usize = 16;
 
-const SWITCHES: [&str; 11] = [
+const SWITCHES: [&str; 12] = [
     "zone_maps",
     "seeks",
     "encoded_filters",
@@ -35,6 +35,7 @@ const SWITCHES: [&str; 11] = [
     "inverted_indexes",
     "cracking",
     "dynamic_filters",
+    "lookup_joins",
     "plan_cache",
 ];
 

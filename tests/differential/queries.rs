@@ -47,7 +47,25 @@ impl Generator<'_> {
             Vec::from_iter(exprs.iter().zip(0..).map(|(expr, n)| format!("{expr} AS {prefix}{n}")))
         };
         let calls = named(self.several(4, Self::aggregate), "a").join(", ");
-        match self.random.random_range(0..9) {
+        match self.random.random_range(0..13) {
+            9 | 10 => self.join(&filter),
+            11 => {
+                let ((index, c, _), operator) =
+                    (self.ordered_column(), self.pick(&["=", "<", ">="]));
+                let (inner, value) = (self.pick(&["min", "max"]), self.literal(index));
+                let and = self.pick(&["AND", "AND", "OR"]);
+                format!(
+                    "SELECT {calls} FROM t WHERE {c} {operator} (SELECT {inner}({c}) FROM t {filter}) {and} {c} <> {value}"
+                )
+            }
+            12 => {
+                let [a, b, d] = [(); 3].map(|()| self.literals.random_range(0..5));
+                format!(
+                    "SELECT c1, count(*) * {a}, CASE WHEN c1 > {} THEN {b} END AS k FROM t {filter}
+                     GROUP BY c1 HAVING count(*) > {d} + 1",
+                    self.literal(1)
+                )
+            }
             0 => format!(
                 "SELECT {} FROM t {filter}",
                 named(self.several(2, Self::key), "k").join(", ")
@@ -78,6 +96,28 @@ impl Generator<'_> {
                 )
             }
         }
+    }
+
+    /// Neither floats nor lists.
+    fn ordered_column(&mut self) -> (usize, String, Kind) {
+        let mut columns = std::iter::repeat_with(|| self.column());
+        columns.find(|(_, _, kind)| !matches!(kind, Kind::Float | Kind::List)).unwrap()
+    }
+
+    fn join(&mut self, filter: &str) -> String {
+        let ((_, c, _), limit) = (self.ordered_column(), self.pick(&[3, 40, 400]));
+        let few = format!(
+            "(SELECT DISTINCT {c} AS k, c0 AS o FROM t {filter} ORDER BY 1, 2 LIMIT {limit})"
+        );
+        let on = format!("k = {c}{}", self.pick(&["", "", " AND o = c0"]));
+        let kind = self.pick(&["", "", "LEFT", "RIGHT", "FULL"]);
+        let calls = "count(*), count(k), count(c1), min(c2)";
+        self.pick(&[
+            format!("SELECT {calls} FROM {few} f {kind} JOIN t ON {on}"),
+            format!("SELECT {calls} FROM t {kind} JOIN {few} f ON {on}"),
+            format!("SELECT k, o FROM {few} f LEFT ANTI JOIN t ON {on} AND c2 IS NULL"),
+            format!("SELECT count(*) FROM t LEFT ANTI JOIN {few} f ON {on}"),
+        ])
     }
 
     /// A literal of the column's own type, which one of its rows holds unless all are null.

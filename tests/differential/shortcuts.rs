@@ -19,7 +19,7 @@ const ROWS: &str = "
     FROM range(40000)";
 
 /// A setting, the counter of `EXPLAIN ANALYZE` that shows it at work, and a query.
-const CASES: [(&str, &str, &str); 22] = [
+const CASES: [(&str, &str, &str); 26] = [
     ("zone_maps", "files_pruned", "SELECT count(*) FROM t WHERE n > 50000"),
     ("zone_maps", "blocks_skipped", "SELECT sum(scattered) FROM t WHERE n BETWEEN 9000 AND 9500"),
     ("seeks", "rows_skipped_by_seeks", "SELECT n FROM t WHERE hundred = 123"),
@@ -64,6 +64,26 @@ const CASES: [(&str, &str, &str); 22] = [
         "wide_aggregation",
         "rows_aggregated_wide",
         "SELECT scattered, sum(n) AS s FROM t GROUP BY 1 ORDER BY s DESC LIMIT 5",
+    ),
+    (
+        "lookup_joins",
+        "lookups",
+        "SELECT a.n, b.city FROM t a JOIN t b ON a.member = b.n WHERE a.scattered < 900",
+    ),
+    (
+        "lookup_joins",
+        "lookups",
+        "SELECT a.n, b.n FROM t a LEFT JOIN t b ON a.site = b.site AND a.city = b.city WHERE a.n < 9",
+    ),
+    (
+        "lookup_joins",
+        "lookups",
+        "SELECT count(*) FROM t WHERE n < 300 AND NOT EXISTS (FROM t b WHERE b.member = t.n)",
+    ),
+    (
+        "dynamic_filters",
+        "rows_skipped_by_dynamic_filters",
+        "SELECT n FROM t WHERE hundred > (SELECT max(hundred) FROM t) - 2",
     ),
     (
         "block_summaries",
@@ -112,6 +132,9 @@ async fn each_one_runs_and_changes_nothing() {
         for on in [true, false] {
             let session = database.session();
             run(&session, "SET fulmar.rows_per_crack = 1000").await;
+            // It would take the keys of a join first.
+            run(&session, &format!("SET fulmar.lookup_joins = {}", setting != "dynamic_filters"))
+                .await;
             run(&session, "SET fulmar.wide_groups_min = 1000").await;
             run(&session, "SET datafusion.execution.target_partitions = 2").await;
             run(&session, &format!("SET fulmar.{setting} = {on}")).await;

@@ -11,7 +11,7 @@ use crate::selection::{WORD_ROWS, count, retain};
 use crate::{CodeSet, Rows, Selection};
 
 /// Up to this many ranges, comparing with each beats looking every code up.
-const COMPARED_RANGES_MAX: usize = 6;
+pub(crate) const COMPARED_RANGES_MAX: usize = 6;
 
 /// The codes of the rows of one word.
 pub(crate) type Word<L> = [L; WORD_ROWS];

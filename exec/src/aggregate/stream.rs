@@ -1,25 +1,22 @@
 //! Routes each piece of a partition to the grid, or to DataFusion's partial aggregate.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput, Time};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan};
 use futures::channel::mpsc;
 use futures::stream;
 use futures::{SinkExt, StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 
 use super::plan::Aggregation;
 use super::{dense, over};
+use crate::replay::ReplayExec;
 use crate::scan::{Batches, Cursor, Cursors};
 
 pub(super) fn states(
@@ -73,15 +70,13 @@ impl Router {
 
     fn fall_back(self, first: Box<Cursor>) -> Result<Batches> {
         let (aggregate, context) = (self.aggregate.clone(), self.context.clone());
-        let schema = aggregate.input().schema();
         let (sender, from_grids) = mpsc::channel(1);
         let rows =
             stream::try_unfold(Leftovers { router: self, current: first, sender }, Leftovers::next);
-        let input =
-            Arc::new(Input { schema: schema.clone(), rows: Mutex::new(Some(rows.boxed())) });
-        let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
-        let from_rows = over(&aggregate, vec![Arc::new(input)], ChildrenPropertiesMode::Recompute)?
-            .execute(0, context)?;
+        let rows = RecordBatchStreamAdapter::new(aggregate.input().schema(), rows.boxed());
+        let input = ReplayExec::of(aggregate.input().as_ref(), [cooperative(rows).boxed()]);
+        let from_rows =
+            over(&aggregate, vec![input], ChildrenPropertiesMode::Keep)?.execute(0, context)?;
         Ok(stream::select(from_grids.map(Ok), from_rows).boxed())
     }
 }
@@ -108,28 +103,5 @@ impl Leftovers {
                 Some(Routed::States(states)) => drop(self.sender.send(states).await),
             }
         }
-    }
-}
-
-/// A stream as the input of a plan that runs once.
-struct Input {
-    schema: SchemaRef,
-    rows: Mutex<Option<Batches>>,
-}
-
-impl PartitionStream for Input {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = stream::iter(self.rows.lock().take()).flatten();
-        Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema.clone(), rows)))
-    }
-}
-
-impl fmt::Debug for Input {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Input").finish_non_exhaustive()
     }
 }

@@ -17,13 +17,15 @@ mod values;
 
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{Column, is_not_null};
 use fulmar_columns::ValueSet;
 use roaring::RoaringBitmap;
 
 pub(crate) use self::branch::Branch;
 use self::comparison::Comparison;
-pub(crate) use self::dynamic::{DynamicFilter, Generation};
+pub(crate) use self::dynamic::{DynamicFilter, Generation, has_subquery};
 pub(crate) use self::membership::Membership;
 pub use self::membership::tests_membership;
 pub(crate) use self::parse::parse;
@@ -31,6 +33,7 @@ use self::sieve::Needle;
 pub(crate) use self::simplify::simplify;
 pub(crate) use self::tree::{Connective, Tree};
 pub(crate) use self::values::{column_under, is_wider_integer, literal};
+use crate::ScanSpec;
 use crate::formula::Formulas;
 
 pub(crate) type Filter = Tree<Leaf>;
@@ -55,6 +58,18 @@ pub(crate) struct Test {
     needle: Option<Needle>,
 }
 
+impl Test {
+    fn plain(expr: PhysicalExprRef, formula: Formulas, values: Option<(usize, ValueSet)>) -> Self {
+        Self { expr, formula, values, membership: None, comparison: None, needle: None }
+    }
+}
+
+impl From<Test> for Filter {
+    fn from(test: Test) -> Self {
+        Self::Leaf(Leaf::Test(Arc::new(test)))
+    }
+}
+
 impl Leaf {
     fn test(&self) -> Option<&Test> {
         if let Self::Test(test) = self { Some(test) } else { None }
@@ -70,6 +85,20 @@ impl Leaf {
 }
 
 impl Filter {
+    /// Keeps the rows whose column has one of the values. Where that column is not held as codes,
+    /// it keeps others too.
+    pub(crate) fn at_least_keeping(
+        spec: &ScanSpec,
+        position: usize,
+        set: ValueSet,
+    ) -> Option<Self> {
+        let field = &spec.definition.columns[position].field;
+        let expr = is_not_null(Arc::new(Column::new(field.name(), 0))).ok()?;
+        let schema = Schema::new([field.clone()]);
+        let formula = Formulas::new(std::slice::from_ref(&expr), &schema, |_| position).ok()?;
+        Some(Test::plain(expr, formula, Some((position, set))).into())
+    }
+
     /// Where its columns stand in the table, with repeats.
     pub(crate) fn positions(&self) -> impl Iterator<Item = usize> {
         self.leaves().into_iter().filter_map(Leaf::test).flat_map(|test| test.formula.positions())

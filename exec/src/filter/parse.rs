@@ -55,7 +55,7 @@ impl Parser<'_> {
             }
         };
         let comparison = test.values.is_none().then(|| Comparison::of(expr, negated, self.schema));
-        Ok(leaf(Test {
+        Ok(Filter::from(Test {
             membership: Membership::of(expr, negated, self.schema),
             comparison: comparison.flatten(),
             needle: Needle::of(expr, negated),
@@ -65,7 +65,7 @@ impl Parser<'_> {
 
     fn plain(&self, expr: PhysicalExprRef, values: Option<(usize, ValueSet)>) -> Result<Test> {
         let formula = Formulas::new(std::slice::from_ref(&expr), self.schema, |position| position)?;
-        Ok(Test { expr, formula, values, membership: None, comparison: None, needle: None })
+        Ok(Test::plain(expr, formula, values))
     }
 
     /// Comparisons of one column with literals merge into a single test.
@@ -85,7 +85,7 @@ impl Parser<'_> {
                 [only] => Tree::Leaf(Leaf::Test(only.clone())),
                 several => {
                     let (expr, values) = merge(several, and);
-                    leaf(self.plain(expr, values)?)
+                    self.plain(expr, values)?.into()
                 }
             });
         }
@@ -135,10 +135,6 @@ impl Parser<'_> {
         });
         split.map(Some)
     }
-}
-
-fn leaf(test: Test) -> Filter {
-    Tree::Leaf(Leaf::Test(Arc::new(test)))
 }
 
 /// Halves the tests at each step, which keeps a long chain shallow and quick to merge.

@@ -10,6 +10,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, InListExpr, lit};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use fulmar_columns::{Value, ValueSet};
@@ -25,13 +26,30 @@ pub(crate) fn simplify(
     schema: &Schema,
     parameters: &[ScalarValue],
 ) -> Result<PhysicalExprRef> {
+    rewrite(predicate, schema, parameters, !parameters.is_empty())
+}
+
+/// The same for a query that is running, whose subqueries have their values.
+pub(super) fn simplify_now(
+    predicate: &PhysicalExprRef,
+    schema: &Schema,
+) -> Result<PhysicalExprRef> {
+    rewrite(predicate, schema, &[], true)
+}
+
+fn rewrite(
+    predicate: &PhysicalExprRef,
+    schema: &Schema,
+    parameters: &[ScalarValue],
+    folds: bool,
+) -> Result<PhysicalExprRef> {
     let simplified = predicate.clone().transform_up(|node| {
         let simpler = if let Some(column) = node.downcast_ref::<Column>() {
             let parameter = column.index().checked_sub(schema.fields().len());
             parameter.and_then(|index| parameters.get(index)).cloned().map(lit)
         } else if let Some(list) = node.downcast_ref::<InListExpr>() {
-            in_list(list, schema, !parameters.is_empty())?
-        } else if !parameters.is_empty() && is_foldable(&node) {
+            in_list(list, schema, folds)?
+        } else if folds && is_foldable(&node) {
             Some(lit(fold(&node)?))
         } else if let Some(call) = node.downcast_ref::<ScalarFunctionExpr>() {
             // It was there only to keep DataFusion's simplifier away.
@@ -46,7 +64,9 @@ pub(crate) fn simplify(
 
 fn is_foldable(node: &PhysicalExprRef) -> bool {
     let children = node.children();
-    !children.is_empty()
+    let is_value = node.downcast_ref::<ScalarSubqueryExpr>().is_some()
+        || node.downcast_ref::<ScalarFunctionExpr>().is_some();
+    (is_value || !children.is_empty())
         && children.into_iter().all(|one| literal(one).is_some())
         && !is_volatile(node)
 }

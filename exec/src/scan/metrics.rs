@@ -41,6 +41,8 @@ macro_rules! counters {
 }
 
 counters! {
+    /// One if a join's keys were looked up in it.
+    lookups,
     files_scanned,
     files_pruned,
     /// In memtables and in the column cache.

@@ -53,7 +53,7 @@ pub(crate) use self::open::Held;
 pub(crate) use self::run::Run;
 pub use self::spec::{ScanSpec, Shard};
 pub(crate) use self::tasks::parts;
-use crate::filter::simplify;
+use crate::filter::{Filter, has_subquery, simplify};
 use crate::formula::renumber;
 use crate::{Segment, Settings, Storage, TableSnapshots, paced};
 
@@ -84,6 +84,8 @@ pub struct ScanExec {
     spec: Arc<ScanSpec>,
     /// From operators above, over the table's whole schema. It need not be applied.
     dynamic: Option<PhysicalExprRef>,
+    /// From a look-up join. It need not be applied either.
+    keys: Option<Arc<Filter>>,
     snapshot: SharedSnapshot,
     crew: Crew,
     properties: Arc<PlanProperties>,
@@ -146,6 +148,7 @@ impl ScanExec {
             storage,
             spec: Arc::new(spec),
             dynamic: None,
+            keys: None,
             snapshot: SharedSnapshot::default(),
             crew: Crew::default(),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
@@ -175,6 +178,11 @@ impl ScanExec {
     #[must_use]
     pub fn sharing(&self, snapshot: SharedSnapshot) -> Self {
         Self { snapshot, ..self.fresh() }
+    }
+
+    /// What runs in this scan's place, and reports its metrics, once a join's keys are known.
+    pub(crate) fn with_keys(&self, keys: Filter) -> Self {
+        Self { keys: Some(Arc::new(keys)), ..self.clone() }
     }
 
     /// This scan, ready to run once.
@@ -290,12 +298,16 @@ impl ExecutionPlan for ScanExec {
         offered: ChildPushdownResult,
         options: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
-        let wanted = phase == FilterPushdownPhase::Post
-            && self.spec.limit.is_none()
-            && Settings::of(options).dynamic_filters;
+        let wanted = self.spec.limit.is_none() && Settings::of(options).dynamic_filters;
         let filters = offered.parent_filters.iter().map(|offer| &offer.filter);
         let filters = filters.filter(|filter| {
-            wanted && filter.downcast_ref::<DynamicFilterPhysicalExpr>().is_some()
+            wanted
+                && match phase {
+                    FilterPushdownPhase::Pre => has_subquery(filter),
+                    FilterPushdownPhase::Post => {
+                        filter.downcast_ref::<DynamicFilterPhysicalExpr>().is_some()
+                    }
+                }
         });
         let in_table =
             |filter: &PhysicalExprRef| renumber(filter, |at| self.spec.projection.get(at).copied());

@@ -10,7 +10,7 @@ use super::metrics::ScanMetrics;
 use super::tasks::{self, Task, TaskId};
 use super::{Crew, ScanExec, ScanSpec, Shard};
 use crate::cache::RunId;
-use crate::filter::{DynamicFilter, Filter, parse};
+use crate::filter::{Connective, DynamicFilter, Filter, parse};
 use crate::{Segment, Settings, Storage, pruning};
 
 #[derive(Debug)]
@@ -46,8 +46,13 @@ impl Run {
         let schema = spec.definition.schema();
         let filter = spec.predicate.as_ref().map(|predicate| parse(predicate, &schema));
         let filter = filter.transpose()?.unwrap_or(Filter::EVERYTHING);
+        let filter = match &scan.keys {
+            Some(keys) => Filter::join(Connective::And, [Filter::clone(keys), filter]),
+            None => filter,
+        };
         let zone_maps = spec.prune && settings.zone_maps;
         let metrics = ScanMetrics::default();
+        metrics.lookups.add(scan.keys.is_some().into());
 
         let segments = snapshot.segments(spec.table).ok_or_else(|| {
             exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)

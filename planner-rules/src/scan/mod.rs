@@ -1,6 +1,7 @@
 //! Rules that attach work to the scan node.
 
 mod aggregation;
+mod lookup;
 mod one_snapshot;
 mod skipping;
 mod wide;
@@ -24,6 +25,7 @@ pub fn plan_rules() -> Vec<Rule> {
         Arc::new(one_snapshot::OneSnapshot),
         Arc::new(aggregation::AggregateInScan),
         Arc::new(wide::AggregateWide),
+        Arc::new(lookup::LookUpJoinKeys),
     ]
 }
 

@@ -5,17 +5,16 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::EmitTo;
 use fulmar_columns::{Numbering, Rows, SharedMarks};
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use super::total::{Subjects, Total};
 use crate::aggregate::plan::Aggregation;
 use crate::batch::batch_of;
+use crate::parallel::in_parallel;
 use crate::scan::{Cursor, Held, Run, WINDOW_ROWS};
 use crate::{ScanExec, Settings};
 
@@ -218,14 +217,4 @@ fn is_promising(
     let bits_per_cell = 1 + u64::from(u64::BITS) * aggregation.calls.len() as u64;
     let cells_max = rows * tasks as u64 * BYTES_PER_ROW_MAX * 8 / bits_per_cell;
     cells.is_some_and(|cells| (cursor.run.settings.wide_groups_min..=cells_max).contains(&cells))
-}
-
-/// Dropping the stream stops the work.
-fn in_parallel<T: Send + 'static>(
-    work: Vec<impl Future<Output = Result<T>> + Send + 'static>,
-    threads: usize,
-) -> impl Stream<Item = Result<T>> + Unpin {
-    let joined =
-        |one: Result<_, _>| one.map_err(|it| DataFusionError::ExecutionJoin(Box::new(it)))?;
-    stream::iter(work).map(SpawnedTask::spawn).buffer_unordered(threads).map(joined)
 }
