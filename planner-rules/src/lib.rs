@@ -8,8 +8,8 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::OptimizerRule;
 
-pub use corrections::correct;
 use corrections::{BothZeros, CarefulPushDown, Corrections};
+pub use corrections::{correct, rewrite_expressions};
 pub use scan::{plan_rules, scan_rules};
 
 /// Adds every rule, and the functions that their rewrites call. [`scan_rules`] are not among them:

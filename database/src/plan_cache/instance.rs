@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
@@ -15,8 +16,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 use fulmar_exec::{Binding, Crew, ScanExec, SharedSnapshot};
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 
 use crate::guard::execute_stream;
+use super::slots::Slots;
 use crate::planning::Planner;
 use crate::settings::Context;
 use crate::stack::poll_with_room;
@@ -25,30 +28,39 @@ use crate::{Error, Result};
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Operators that keep nothing of a run once they have been reset.
-const REUSABLE: [&str; 23] = [
+const REUSABLE: [&str; 32] = [
     "AggregateExec",
     "BoundedWindowAggExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
     "CrossJoinExec",
+    "DataSourceExec",
     "EmptyExec",
     "FilterExec",
     "GlobalLimitExec",
     "HashJoinExec",
     "InterleaveExec",
+    "LazyMemoryExec",
     "LocalLimitExec",
+    "LookupJoinExec",
+    "NestedLoopJoinExec",
+    "PartialSortExec",
     "PlaceholderRowExec",
     "ProjectionExec",
+    "RecursiveQueryExec",
     "RepartitionExec",
+    "ScalarSubqueryExec",
     "ScanAggregateExec",
     "ScanExec",
     "SortExec",
     "SortExec(TopK)",
+    "SortMergeJoinExec",
     "SortPreservingMergeExec",
     "UnionExec",
     "UnnestExec",
     "WideAggregateExec",
     "WindowAggExec",
+    "WorkTableExec",
 ];
 
 /// A deeper plan could need more stack than the caller has.
@@ -65,7 +77,7 @@ const LONG: Duration = Duration::from_micros(400);
 
 /// How a template's recent runs went. It decides only how the next one is run.
 #[derive(Debug)]
-pub(super) struct History {
+struct History {
     /// Out of the scans. It falls slowly, since it is worse to guess too low.
     rows: AtomicUsize,
     was_long: AtomicBool,
@@ -74,7 +86,7 @@ pub(super) struct History {
 impl History {
     const UNKNOWN: usize = usize::MAX;
 
-    pub fn passes_many_rows(&self) -> bool {
+    fn passes_many_rows(&self) -> bool {
         self.rows.load(Relaxed) >= MANY_ROWS
     }
 
@@ -91,19 +103,101 @@ impl Default for History {
     }
 }
 
-pub(super) struct Physical {
+/// How many copies are kept of a plan that serves one run at a time.
+const COPIES_MAX: usize = 8;
+
+/// Runs one optimized logical plan.
+pub(super) struct Runner {
+    logical: LogicalPlan,
+    /// The plans for few rows above the scans, and those for many.
+    idle: [Mutex<Vec<Arc<Physical>>>; 2],
+    history: History,
+}
+
+impl Runner {
+    pub async fn new(
+        logical: LogicalPlan,
+        planner: &Planner<'_>,
+        parameters: &[ScalarValue],
+    ) -> Result<Arc<Self>> {
+        let runner = Self { logical, idle: Default::default(), history: History::default() };
+        runner.keep(Physical::plan(&runner.logical, &planner.context, parameters, true).await?);
+        Ok(Arc::new(runner))
+    }
+
+    pub async fn start(
+        self: &Arc<Self>,
+        planner: &Planner<'_>,
+        parameters: &[ScalarValue],
+    ) -> Result<SendableRecordBatchStream> {
+        let parallel = self.history.passes_many_rows();
+        let idle = {
+            let mut idle = self.idle[usize::from(parallel)].lock();
+            idle.pop_if(|it| it.is_exclusive).or_else(|| idle.last().cloned())
+        };
+        let physical = match idle {
+            Some(physical) => physical,
+            None => {
+                let plan = Physical::plan(&self.logical, &planner.context, parameters, parallel);
+                let physical = Box::pin(plan).await?;
+                if !physical.is_exclusive {
+                    self.keep(physical.clone());
+                }
+                physical
+            }
+        };
+        let (started, rows) = (Instant::now(), Arc::new(AtomicUsize::new(0)));
+        let batches = physical.start(planner, parameters, &self.history, rows.clone())?;
+        let (schema, runner) = (batches.schema(), self.clone());
+        // One that fails or is dropped early could still be at work, so it is not used again.
+        let mut borrowed = Some(physical).filter(|it| it.is_exclusive);
+        let mut batches = batches.fuse();
+        let batches = stream::poll_fn(move |context| {
+            let next = std::task::ready!(batches.poll_next_unpin(context));
+            match &next {
+                Some(Ok(_)) => {}
+                Some(Err(_)) => borrowed = None,
+                None => {
+                    runner.history.note(rows.load(Relaxed), started.elapsed());
+                    borrowed.take().into_iter().for_each(|physical| runner.keep(physical));
+                }
+            }
+            Poll::Ready(next)
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+    }
+
+    fn keep(&self, physical: Arc<Physical>) {
+        let mut idle = self.idle[usize::from(physical.is_parallel)].lock();
+        if idle.len() < if physical.is_exclusive { COPIES_MAX } else { 1 } {
+            idle.push(physical);
+        }
+    }
+}
+
+struct Physical {
     /// It has no dynamic filters, which belong to one run.
     plan: Plan,
     /// For connecting those of each run.
     options: ConfigOptions,
+    slots: Slots,
+    /// Whether it holds values of the run that is using it.
+    is_exclusive: bool,
+    is_parallel: bool,
     has_join: bool,
-    has_top_n: bool,
+    /// A top-N or a look-up join, whose filters pay only where there are many rows.
+    may_filter: bool,
     /// For each scan, where the plan itself runs on one thread.
     helpers: usize,
 }
 
 impl Physical {
-    pub async fn plan(logical: &LogicalPlan, context: &Context, parallel: bool) -> Result<Self> {
+    async fn plan(
+        logical: &LogicalPlan,
+        context: &Context,
+        parameters: &[ScalarValue],
+        parallel: bool,
+    ) -> Result<Arc<Self>> {
         let mut options = ConfigOptions::clone(context.options());
         // An aggregate's copies would share its filter.
         options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
@@ -112,45 +206,57 @@ impl Physical {
         planning.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
         let cores = planning.execution.target_partitions;
         planning.execution.target_partitions = if parallel { cores } else { 1 };
-        let plan =
-            poll_with_room(state.query_planner().create_physical_plan(logical, &state)).await?;
-        if !is_reusable(&plan, DEPTH_MAX) {
+        let (plan, slots) = poll_with_room(async {
+            let (logical, slots) = Slots::make(logical.clone(), parameters, &state)?;
+            Result::<_>::Ok((
+                state.query_planner().create_physical_plan(&logical, &state).await?,
+                slots,
+            ))
+        })
+        .await?;
+        if !is_reusable(&plan, DEPTH_MAX) || has_random_values(logical)? {
             return Err(Error::unsupported("keeping this plan", "plan it each time"));
         }
-        Ok(Self {
+        Ok(Arc::new(Self {
+            is_exclusive: !slots.is_empty() || has(&plan, "ScalarSubqueryExec"),
+            is_parallel: parallel,
+            slots,
             has_join: has(&plan, "HashJoinExec"),
-            has_top_n: has(&plan, "SortExec(TopK)"),
+            may_filter: has(&plan, "SortExec(TopK)") || has(&plan, "LookupJoinExec"),
             helpers: if parallel { 0 } else { cores - 1 },
             plan,
             options,
-        })
+        }))
     }
 
-    pub fn start(
+    fn start(
         &self,
         planner: &Planner,
         parameters: &[ScalarValue],
-        history: &Arc<History>,
+        history: &History,
+        rows: Arc<AtomicUsize>,
     ) -> Result<SendableRecordBatchStream> {
-        let (started, rows) = (Instant::now(), Arc::new(AtomicUsize::new(0)));
-        let crew = Crew {
-            helpers: self.helpers,
-            eager: history.was_long.load(Relaxed),
-            rows: rows.clone(),
-        };
+        self.slots.fill(parameters)?;
+        let crew = Crew { helpers: self.helpers, eager: history.was_long.load(Relaxed), rows };
         let snapshot = SharedSnapshot::of(planner.snapshot().clone());
         let mut plan = instance(&self.plan, &Binding { parameters, snapshot, crew })?;
-        if self.has_join || self.has_top_n && history.rows.load(Relaxed) >= FEW_ROWS {
+        if self.has_join || self.may_filter && history.rows.load(Relaxed) >= FEW_ROWS {
             plan = FilterPushdown::new_post_optimization().optimize(plan, &self.options)?;
         }
-        let (schema, history) = (plan.schema(), history.clone());
-        let at_the_end = stream::poll_fn(move |_| {
-            history.note(rows.load(Relaxed), started.elapsed());
-            Poll::Ready(None)
-        });
-        let batches = execute_stream(plan, planner.context.task.clone())?.chain(at_the_end);
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+        Ok(execute_stream(plan, planner.context.task.clone())?)
     }
+}
+
+/// The rows of `VALUES` are computed while a plan is made.
+fn has_random_values(plan: &LogicalPlan) -> Result<bool> {
+    let mut found = false;
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::Values(rows) = node {
+            found |= rows.values.iter().flatten().any(|value| value.is_volatile());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
 }
 
 fn has(plan: &Plan, name: &str) -> bool {

@@ -5,14 +5,19 @@
 //! SELECT sum(plays) FROM daily WHERE video = $1 AND day > $2 LIMIT 5
 //! ```
 //!
-//! A literal is lifted into a parameter only if it ends up in a scan's predicate, where its value
-//! can decide neither a type nor the plan. Every other literal is part of what the plan is kept
-//! under, with the session's settings. A plan is made the second time that it is needed, and
-//! whatever goes wrong on the way sends the query down the ordinary path, which reports it.
+//! A literal is lifted into a parameter only where its value can decide neither a type nor the
+//! plan (`places`). Every other literal is part of what the plan is kept under, with the session's
+//! settings. A plan is made the second time that it is needed, and whatever goes wrong on the way
+//! sends the query down the ordinary path, which reports it.
 
+mod clock;
+mod headings;
 mod instance;
-mod lift;
+mod lifts;
+mod places;
 mod shape;
+mod slots;
+mod sources;
 mod template;
 
 use std::fmt;
@@ -24,6 +29,7 @@ use fulmar_exec::CacheStatistics;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use self::lifts::Lifts;
 use self::shape::{Key, Shape};
 use self::template::{Refusal, Template};
 use crate::planning::Planner;
@@ -44,10 +50,10 @@ pub(crate) struct PlanCache {
 
 #[derive(Clone)]
 enum Entry {
+    /// For a shape.
+    Lifts(Arc<Lifts>),
+    /// This and the rest are for a shape and the literals that it does not lift.
     SeenOnce,
-    /// For a shape: which of its literals are lifted.
-    Lifts(Arc<[bool]>),
-    /// For a shape and its other literals.
     Planned(Arc<Template>),
     Unfit,
 }
@@ -98,22 +104,28 @@ impl PlanCache {
             Ok(Statement::Query(query)) => Some(query),
             _ => None,
         };
-        let lifts = match self.entries.get(&shape.key) {
-            Some(Entry::Lifts(lifts)) => lifts,
-            Some(Entry::SeenOnce) => {
-                let lifts = query().map(|mut query| lift::liftable(&mut query, &shape));
-                let lifts: Arc<[bool]> = lifts?.into();
-                self.entries.insert(shape.key.clone(), Entry::Lifts(lifts.clone()));
-                self.entries.insert(shape.key_with(&lifts), Entry::SeenOnce);
-                lifts
+        let Some(Entry::Lifts(mut lifts)) = self.entries.get(&shape.key) else {
+            if shape.literals.is_empty() {
+                self.entries.insert(shape.key_with(&[]), Entry::SeenOnce);
             }
-            _ => return self.note(shape.key, Entry::SeenOnce),
+            let lifts = Arc::new(Lifts::on_first_sight(&shape));
+            return self.note(shape.key, Entry::Lifts(lifts));
         };
-        let key = shape.key_with(&lifts);
-        let template = match self.entries.get(&key) {
-            Some(Entry::Planned(template)) if template.is_current(planner) => template,
+        if lifts.each.len() < shape.literals.len() {
+            lifts = self.learn(&shape, lifts.with(places::liftable(&mut query()?, &shape)));
+        }
+        let mut key = shape.key_with(&lifts.each);
+        let mut entry = self.entries.get(&key);
+        if !matches!(entry, Some(Entry::Planned(_)))
+            && let Some(more) = lifts.after_seeing(&shape)
+        {
+            lifts = self.learn(&shape, more);
+            (key, entry) = (shape.key_with(&lifts.each), Some(Entry::SeenOnce));
+        }
+        let template = match entry {
+            Some(Entry::Planned(template)) if template.sources.are_current(planner) => template,
             Some(Entry::Planned(_) | Entry::SeenOnce) => {
-                match Box::pin(Template::plan(planner, query()?, &shape, &lifts)).await {
+                match Box::pin(Template::plan(planner, &query, &shape, &lifts)).await {
                     Ok(template) => {
                         let template = Arc::new(template);
                         self.entries.insert(key, Entry::Planned(template.clone()));
@@ -122,19 +134,27 @@ impl PlanCache {
                     Err(Refusal::Unfit) => return self.note(key, Entry::Unfit),
                     Err(Refusal::Failed) => return None,
                     Err(Refusal::Lifts(fewer)) => {
-                        return self.note(shape.key, Entry::Lifts(fewer.into()));
+                        self.learn(&shape, lifts.with(fewer));
+                        return None;
                     }
                 }
             }
             Some(Entry::Unfit) => return None,
             Some(Entry::Lifts(_)) | None => return self.note(key, Entry::SeenOnce),
         };
-        if !planner.may_read(&template.reads) {
+        if !planner.may_read(&template.sources.reads) {
             return None;
         }
-        let rows = template.start(planner, &shape.values(&lifts)).await.ok()?;
+        let rows = template.start(planner, shape.values(&lifts.each, planner)).await?;
         self.hits.fetch_add(1, Relaxed);
         Some(rows)
+    }
+
+    fn learn(&self, shape: &Shape, lifts: Lifts) -> Arc<Lifts> {
+        let lifts = Arc::new(lifts);
+        self.entries.insert(shape.key.clone(), Entry::Lifts(lifts.clone()));
+        self.entries.insert(shape.key_with(&lifts.each), Entry::SeenOnce);
+        lifts
     }
 
     fn note<T>(&self, key: Key, entry: Entry) -> Option<T> {

@@ -6,6 +6,7 @@ use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
+use super::lifts::Lift;
 use crate::planning::Planner;
 use crate::syntax::Tokens;
 
@@ -33,7 +34,8 @@ pub(super) struct Literal {
     pub location: Location,
     /// As the planner would read it.
     pub value: ScalarValue,
-    pub is_parameter: bool,
+    /// Which of the statement's own parameters it is, counting from zero.
+    pub parameter: Option<usize>,
     /// As it was written, if that can matter beyond its value.
     spelling: Option<String>,
 }
@@ -61,13 +63,24 @@ impl Shape {
             };
             match (value, &token.token) {
                 (Some(value), kind) => {
-                    let is_parameter = matches!(kind, Token::Placeholder(_));
-                    key.push(if is_parameter { b'$' } else { b'?' });
-                    push(&mut key, |key| write!(key, "{}", value.data_type()));
+                    let parameter = match kind {
+                        Token::Placeholder(name) => Some(name[1..].parse::<usize>().ok()? - 1),
+                        _ => None,
+                    };
+                    key.extend([b'?', value.is_null().into()]);
+                    key.extend(parameter.map_or(0, |index| index as u32 + 1).to_le_bytes());
+                    match value {
+                        ScalarValue::Int64(_) => key.push(b'i'),
+                        ScalarValue::Utf8(_) => key.push(b's'),
+                        _ => {
+                            key.push(b't');
+                            push(&mut key, |key| write!(key, "{}", value.data_type()));
+                        }
+                    }
                     literals.push(Literal {
                         location: token.span.start,
                         value,
-                        is_parameter,
+                        parameter,
                         spelling: spelling.cloned(),
                     });
                 }
@@ -76,6 +89,10 @@ impl Shape {
                     push(&mut key, |key| key.write_all(word.value.as_bytes()));
                 }
                 (None, Token::Comma) => key.push(b','),
+                (None, Token::Eq) => key.push(b'e'),
+                (None, Token::Period) => key.push(b'.'),
+                (None, Token::Mul) => key.push(b'*'),
+                (None, Token::SemiColon) => key.push(b';'),
                 (None, Token::LParen) => key.push(b'('),
                 (None, Token::RParen) => key.push(b')'),
                 (None, other) => {
@@ -88,11 +105,11 @@ impl Shape {
     }
 
     /// The key of the plan in which only some literals are lifted.
-    pub fn key_with(&self, lifts: &[bool]) -> Key {
+    pub fn key_with(&self, lifts: &[Lift]) -> Key {
         let (mut text, mut values) = ([&self.key.text[..], b"="].concat(), Vec::new());
-        for (literal, &lifted) in self.literals.iter().zip(lifts) {
-            text.push(lifted.into());
-            if !lifted {
+        for (literal, lift) in self.literals.iter().zip(lifts) {
+            text.push(lift.is_lifted().into());
+            if !lift.is_lifted() {
                 let spelling = literal.spelling.as_deref().unwrap_or_default();
                 push(&mut text, |text| text.write_all(spelling.as_bytes()));
                 values.push(literal.value.clone());
@@ -101,9 +118,16 @@ impl Shape {
         Key { text, values }
     }
 
-    pub fn values(self, lifts: &[bool]) -> Vec<ScalarValue> {
-        let lifted = self.literals.into_iter().zip(lifts).filter(|(_, lifted)| **lifted);
-        lifted.map(|(literal, _)| literal.value).collect()
+    /// The indexes of the lifted literals that were not parameters already.
+    pub fn lifted(&self, lifts: &[Lift]) -> impl Iterator<Item = usize> {
+        let all = 0..self.literals.len();
+        all.filter(|&index| lifts[index].is_lifted() && self.literals[index].parameter.is_none())
+    }
+
+    /// The statement's own parameters, and then those literals.
+    pub fn values(&self, lifts: &[Lift], planner: &Planner) -> Vec<ScalarValue> {
+        let lifted = self.lifted(lifts).map(|index| &self.literals[index].value);
+        planner.parameters().iter().chain(lifted).cloned().collect()
     }
 }
 

@@ -3,207 +3,140 @@
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
-use fulmar_catalog::{Catalog, Definition, TableId, Version};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use fulmar_planner_rules::rewrite_expressions;
 use fulmar_provider::parameter_index;
-use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
-use super::instance::{History, Physical};
-use super::lift::lift;
+use super::clock::Clock;
+use super::instance::Runner;
+use super::lifts::{Lift, Lifts};
 use super::shape::Shape;
-use crate::planning::{Planner, Source};
+use super::sources::Sources;
+use super::{headings, places};
+use crate::Result;
+use crate::planning::Planner;
 use crate::stack::{SHALLOW_DEPTH, poll_with_room};
 use crate::syntax::Query;
-use crate::{Error, ErrorKind, Result};
 
-/// A table may grow or shrink by this factor before its joins are planned again.
-const SIZE_DRIFT_MAX: u64 = 4;
-
-/// Below this many rows, a table's size makes no difference to a plan.
-const SMALL_TABLE_ROWS: u64 = 1 << 16;
-
+/// Its parameters are the statement's own, then its lifted literals, then readings of the clock.
 pub(super) struct Template {
-    /// Optimized.
-    logical: LogicalPlan,
-    /// The plan for few rows above the scans, and the plan for many.
-    physical: [OnceCell<Physical>; 2],
-    history: Arc<History>,
-    sources: Vec<Planned>,
-    /// What its user must be allowed to read.
-    pub reads: Vec<Source>,
-    /// The version of the catalog at which the sources were last found unchanged.
-    checked: Mutex<Version>,
-}
-
-/// What a name stood for.
-enum Planned {
-    Table {
-        name: String,
-        id: TableId,
-        definition: Arc<Definition>,
-        rows: u64,
-    },
-    View {
-        name: String,
-        query: String,
-    },
-    /// Nothing in the catalog, so one of the query's own `WITH` queries.
-    Local,
+    pub sources: Sources,
+    clock: Clock,
+    /// Whether some column is named after a lifted literal.
+    has_headings: bool,
+    runner: Arc<Runner>,
 }
 
 /// Why a query has no template.
 pub(super) enum Refusal {
-    /// It would have one with only these literals lifted.
-    Lifts(Vec<bool>),
-    /// It depends on the time, or on something other than tables.
+    /// It may have one with these.
+    Lifts(Vec<Lift>),
+    /// It depends on something other than tables and the time.
     Unfit,
-    /// Perhaps only for now.
+    /// Perhaps only for now, or for this user.
     Failed,
 }
 
 impl Template {
     pub async fn plan(
         planner: &Planner<'_>,
-        mut query: Query,
+        parse: &(dyn Fn() -> Option<Query> + Sync),
         shape: &Shape,
-        lifts: &[bool],
+        lifts: &Lifts,
     ) -> Result<Self, Refusal> {
+        let query = parse().ok_or(Refusal::Failed)?;
         if query.depth > SHALLOW_DEPTH {
             return Err(Refusal::Unfit);
         }
-        let lifted =
-            || shape.literals.iter().zip(lifts).map(|(literal, &lifted)| (literal, lifted));
-        if lifted().any(|(literal, lifted)| literal.is_parameter && !lifted) {
-            return Err(Refusal::Unfit);
-        }
-        lift(&mut query, shape, lifts);
-        let values =
-            lifted().filter(|(_, lifted)| *lifted).map(|(literal, _)| literal.value.clone());
-        let planner = planner.again(values.collect());
-        let logical = async {
-            let plan = planner.plan_unbound(query).await?;
-            let is_timeless = !reads_the_clock(&plan)?;
-            is_timeless.then(|| planner.optimize(plan)).transpose()
-        };
-        let none_lifted = || match lifts.contains(&true) {
-            true => Refusal::Lifts(vec![false; lifts.len()]),
-            false => Refusal::Failed,
-        };
-        let logical = poll_with_room(logical).await;
-        // One user's lack of rights must not spoil the plan for others.
-        let refusal = |error: Error| match error.kind() {
-            ErrorKind::Forbidden | ErrorKind::Unavailable => Refusal::Failed,
-            _ => none_lifted(),
-        };
-        let logical = logical.map_err(refusal)?.ok_or(Refusal::Unfit)?;
+        // If this fails, the lifts are not to blame.
+        let ordinary = planner.again(planner.parameters().to_vec());
+        let as_written = poll_with_room(ordinary.plan_unbound(query)).await;
+        let as_written = as_written.map_err(|_| Refusal::Failed)?;
+        let sources = Sources::of(&ordinary).ok_or(Refusal::Unfit)?;
 
-        let strays = strays(&logical);
-        if !strays.is_empty() {
-            let mut numbers = 0..;
-            let stays =
-                |&lifted: &bool| lifted && numbers.next().is_some_and(|n| !strays.contains(&n));
-            return Err(Refusal::Lifts(lifts.iter().map(stays).collect()));
+        let fewer = || lifts.fewer().map_or(Refusal::Unfit, Refusal::Lifts);
+        let (mut query, own) = (parse().ok_or(Refusal::Failed)?, planner.parameters().len());
+        places::lift(&mut query, shape, &lifts.each, own);
+        let mut values = shape.values(&lifts.each, planner);
+        let (planner, mut clock) = (planner.again(values.clone()), Clock::default());
+        let logical = poll_with_room(async {
+            let plan = bind_unlifted(planner.plan_unbound(query).await?, shape, &lifts.each)?;
+            planner.optimize(clock.lift(plan, values.len(), &planner)?)
+        });
+        let logical = logical.await.map_err(|_| fewer())?;
+        if let Some(lifts) = without_strays(&logical, shape, &lifts.each, own) {
+            return Err(Refusal::Lifts(lifts));
         }
-        let sources =
-            planner.sources().into_iter().map(|source| Planned::of(source, planner.catalog()));
-        let template = Self {
-            logical,
-            physical: Default::default(),
-            history: Arc::default(),
-            reads: planner.sources(),
-            sources: sources.collect::<Option<_>>().ok_or(Refusal::Unfit)?,
-            checked: Mutex::new(planner.snapshot().catalog_version),
-        };
-        template.physical(&planner).await.map_err(|_| Refusal::Unfit)?;
-        Ok(template)
-    }
 
-    /// Whether every name still stands for what it did.
-    pub fn is_current(&self, planner: &Planner) -> bool {
-        let (version, mut checked) = (planner.snapshot().catalog_version, self.checked.lock());
-        if *checked != version && self.sources.iter().all(|one| one.holds_in(planner.catalog())) {
-            *checked = version;
+        let (ours, theirs) = (logical.schema().fields(), as_written.schema().fields());
+        let has_headings =
+            ours.iter().zip(theirs).any(|(ours, theirs)| ours.name() != theirs.name());
+        let is_named_alike = ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(|(ours, theirs)| {
+                !has_headings || headings::spell(ours.name(), own, &values) == *theirs.name()
+            });
+        if !is_named_alike {
+            return Err(fewer());
         }
-        *checked == version
+        values.extend(clock.values(&planner).flatten());
+        let runner = Runner::new(logical, &planner, &values).await.map_err(|_| fewer())?;
+        Ok(Self { sources, clock, has_headings, runner })
     }
 
     pub async fn start(
         &self,
         planner: &Planner<'_>,
-        parameters: &[ScalarValue],
-    ) -> Result<SendableRecordBatchStream> {
-        self.physical(planner).await?.start(planner, parameters, &self.history)
-    }
-
-    async fn physical(&self, planner: &Planner<'_>) -> Result<&Physical> {
-        let parallel = self.history.passes_many_rows();
-        let plan = || Box::pin(Physical::plan(&self.logical, &planner.context, parallel));
-        self.physical[usize::from(parallel)].get_or_try_init(plan).await
-    }
-}
-
-impl Planned {
-    fn of(source: Source, catalog: &Catalog) -> Option<Self> {
-        let Source::Named(name) = source else { return None };
-        Some(match catalog.table_named(&name) {
-            Some(table) => {
-                let rows = table.files.values().map(|file| file.rows).sum::<u64>();
-                let (id, definition) = (table.id, table.definition.clone());
-                Self::Table { name, id, definition, rows: rows.max(SMALL_TABLE_ROWS) }
-            }
-            None => match catalog.view(&name) {
-                Some(query) => Self::View { query: query.to_owned(), name },
-                None => Self::Local,
-            },
-        })
-    }
-
-    fn holds_in(&self, catalog: &Catalog) -> bool {
-        let (Self::Table { name, .. } | Self::View { name, .. }) = self else { return true };
-        match (self, Self::of(Source::Named(name.clone()), catalog)) {
-            (Self::View { query, .. }, Some(Self::View { query: now, .. })) => *query == now,
-            (
-                Self::Table { id, definition, rows, .. },
-                Some(Self::Table { id: same, definition: now, rows: grown, .. }),
-            ) => {
-                *id == same
-                    && *definition == now
-                    && grown.max(*rows) <= SIZE_DRIFT_MAX * grown.min(*rows)
-            }
-            _ => false,
+        mut values: Vec<ScalarValue>,
+    ) -> Option<SendableRecordBatchStream> {
+        let written = values.len();
+        for reading in self.clock.values(planner) {
+            values.push(reading.ok()?);
+        }
+        let batches = self.runner.start(planner, &values).await.ok()?;
+        match self.has_headings {
+            true => headings::rename(batches, planner.parameters().len(), &values[..written]),
+            false => Some(batches),
         }
     }
 }
 
-fn for_each_expr(plan: &LogicalPlan, mut visit: impl FnMut(&LogicalPlan, &Expr)) -> Result<()> {
-    plan.apply_with_subqueries(|node| {
-        node.apply_expressions(|expr| {
-            expr.apply(|part| {
-                visit(node, part);
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
-    })?;
-    Ok(())
-}
-
-/// Whether it calls a function such as `now`, which the optimizer would fold into the plan.
-fn reads_the_clock(plan: &LogicalPlan) -> Result<bool> {
-    let mut found = false;
-    for_each_expr(plan, |_, expr| {
-        found |= matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable);
-    })?;
-    Ok(found)
-}
-
-/// The indexes of the parameters that appear outside the filters of scans.
-fn strays(plan: &LogicalPlan) -> Vec<usize> {
-    let mut strays = Vec::new();
-    let walked = for_each_expr(plan, |node, expr| {
-        strays.extend(parameter_index(expr).filter(|_| !matches!(node, LogicalPlan::TableScan(_))));
+/// A parameter that stands where no literal is lifted, as in `LIMIT $1`, is part of the key.
+fn bind_unlifted(plan: LogicalPlan, shape: &Shape, lifts: &[Lift]) -> Result<LogicalPlan> {
+    let unlifted = shape.literals.iter().zip(lifts).filter(|(_, lift)| !lift.is_lifted());
+    let unlifted: Vec<_> =
+        unlifted.filter_map(|(it, _)| Some((it.parameter?, &it.value))).collect();
+    let bind = |expr: Expr| {
+        let found = unlifted.iter().find(|(index, _)| parameter_index(&expr) == Some(*index));
+        Ok(found
+            .map_or(Transformed::no(expr), |(_, value)| Transformed::yes(lit((*value).clone()))))
+    };
+    let bound = plan.transform_up_with_subqueries(|node| {
+        let bound = rewrite_expressions(node, |expr| expr.transform_up(bind))?;
+        if unlifted.is_empty() { Ok(bound) } else { bound.map_data(LogicalPlan::recompute_schema) }
     });
-    walked.map_or(Vec::new(), |()| strays)
+    Ok(bound?.data)
+}
+
+/// `None` if each literal that was lifted for a scan's sake has ended up only in scans.
+fn without_strays(
+    plan: &LogicalPlan,
+    shape: &Shape,
+    lifts: &[Lift],
+    own: usize,
+) -> Option<Vec<Lift>> {
+    let (lifted, mut fewer) = (Vec::from_iter(shape.lifted(lifts)), lifts.to_vec());
+    let mut note = |part: &Expr| {
+        let index = parameter_index(part).and_then(|index| lifted.get(index.checked_sub(own)?));
+        if let Some(&index) = index.filter(|&&index| lifts[index] == Lift::IntoScans) {
+            fewer[index] = Lift::IfItVaries;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    let walked = plan.apply_with_subqueries(|node| match node {
+        LogicalPlan::TableScan(_) => Ok(TreeNodeRecursion::Continue),
+        _ => node.apply_expressions(|expr| expr.apply(&mut note)),
+    });
+    (walked.is_ok() && fewer != lifts).then_some(fewer)
 }

@@ -71,7 +71,7 @@ pub(crate) struct Planner<'a> {
 pub(crate) enum Source {
     /// A table or a view.
     Named(String),
-    /// Files, or a table of the system.
+    /// Files, a table of the system, or a function whose value was taken while planning.
     Other,
 }
 
@@ -117,6 +117,10 @@ impl<'a> Planner<'a> {
             sources: Mutex::default(),
             ..*self
         }
+    }
+
+    pub fn parameters(&self) -> &[ScalarValue] {
+        &self.parameters
     }
 
     /// The value of `$1`, `$2`, …
@@ -225,7 +229,13 @@ impl<'a> Planner<'a> {
     }
 
     fn names(&self, sources: Sources) -> Names<'_> {
-        Names { context: &self.context, sources, parameters: &self.parameters, now: self.started }
+        Names {
+            context: &self.context,
+            sources,
+            parameters: &self.parameters,
+            now: self.started,
+            reads: Some(&self.sources),
+        }
     }
 
     async fn resolve(

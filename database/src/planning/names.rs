@@ -13,13 +13,15 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, lit,
+    AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, Volatility, WindowUDF, lit,
 };
 use datafusion::sql::planner::PlannerContext;
+use parking_lot::Mutex;
 
-use super::no_such_table;
 use super::types::MoreTypes;
+use super::{Source, no_such_table};
 use crate::settings::Context;
 
 pub(super) type Sources = HashMap<TableReference, crate::Result<Arc<dyn TableSource>>>;
@@ -29,11 +31,13 @@ pub(super) struct Names<'a> {
     pub sources: Sources,
     pub parameters: &'a [ScalarValue],
     pub now: DateTime<Utc>,
+    /// Where to note what the plan depends on.
+    pub reads: Option<&'a Mutex<Vec<Source>>>,
 }
 
 impl<'a> Names<'a> {
     pub fn without_tables(context: &'a Arc<Context>) -> Self {
-        Self { context, sources: HashMap::new(), parameters: &[], now: Utc::now() }
+        Self { context, sources: HashMap::new(), parameters: &[], now: Utc::now(), reads: None }
     }
 
     /// Gives each parameter the type of its value. A bare NULL takes one from where it stands.
@@ -63,6 +67,16 @@ impl ContextProvider for Names<'_> {
                 "there is no table function `{name}`; to read files, write FROM 'path'"
             );
         };
+        let changes = |part: &Expr| {
+            Ok(
+                matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
+            )
+        };
+        if let Some(reads) =
+            self.reads.filter(|_| args.iter().any(|arg| arg.exists(changes).unwrap_or(true)))
+        {
+            reads.lock().push(Source::Other);
+        }
         let args: Vec<_> =
             args.into_iter().map(|arg| self.evaluate(arg).map(lit)).collect::<Result<_>>()?;
         let args = TableFunctionArgs::new(&args, state);

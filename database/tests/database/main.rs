@@ -9,6 +9,7 @@ mod ingest;
 mod limits;
 mod memory;
 mod parameters;
+mod plan_cache;
 mod scripts;
 mod sums;
 

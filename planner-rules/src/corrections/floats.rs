@@ -168,13 +168,14 @@ impl OptimizerRule for BothZeros {
         if found != TreeNodeRecursion::Stop {
             return Ok(Transformed::no(node));
         }
-        rewrite_expressions(node, |mut expr| match (missing_zero(&expr), &mut expr) {
+        let add_zero = |mut expr| match (missing_zero(&expr), &mut expr) {
             (Some(zero), Expr::InList(list)) => {
                 list.list.push(lit(zero));
                 Ok(Transformed::yes(expr))
             }
             _ => Ok(Transformed::no(expr)),
-        })
+        };
+        rewrite_expressions(node, |expr| expr.transform_up(add_zero))
     }
 }
 

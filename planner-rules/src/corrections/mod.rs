@@ -69,7 +69,7 @@ fn correct_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         (_, [input]) => input.schema().clone(),
         (_, inputs) => merge_schema(inputs).into(),
     };
-    rewrite_expressions(node, |expr| correct_root(expr, &schema))
+    rewrite_expressions(node, |expr| expr.transform_up(|expr| correct_root(expr, &schema)))
 }
 
 /// Corrects an expression that is outside any plan. Its types must have been coerced.
@@ -83,8 +83,8 @@ fn correct_root(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     })
 }
 
-/// Rewrites a node's expressions from the leaves up. Its columns keep their names.
-fn rewrite_expressions(
+/// Rewrites each of a node's expressions. Its columns keep their names.
+pub fn rewrite_expressions(
     node: LogicalPlan,
     mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
@@ -92,10 +92,10 @@ fn rewrite_expressions(
     let is_values = matches!(node, LogicalPlan::Values(_));
     let mut rewrite_named = |expr: Expr| {
         if is_values || matches!(expr, Expr::Column(_)) {
-            return expr.transform_up(&mut rewrite);
+            return rewrite(expr);
         }
         let name = names.save(&expr);
-        let expr = expr.transform_up(&mut rewrite)?;
+        let expr = rewrite(expr)?;
         Ok(if expr.transformed { expr.update_data(|expr| name.restore(expr)) } else { expr })
     };
     node.map_expressions(|expr| match expr {
