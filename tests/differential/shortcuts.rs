@@ -38,11 +38,15 @@ const CASES: [(&str, &str, &str); 26] = [
     ("encoded_filters", "cells_memoised", "SELECT count(*) FROM t WHERE city || code LIKE '%1c%3'"),
     ("scan_aggregation", "rows_aggregated", "SELECT city, sum(n), var(hundred) FROM t GROUP BY 1"),
     ("encoded_filters", "rows_computed", "SELECT n FROM t WHERE NOT scattered * hundred > member"),
-    ("encoded_filters", "rows_skipped_by_substrings", "SELECT n FROM t WHERE note LIKE '%1 aab%'"),
     (
         "encoded_filters",
         "rows_skipped_by_substrings",
-        "SELECT n FROM t WHERE note LIKE '%aab 12_1'",
+        "SELECT n FROM t WHERE scattered < 9000 AND note LIKE '%1 aaa%'",
+    ),
+    (
+        "encoded_filters",
+        "rows_skipped_by_substrings",
+        "SELECT n FROM t WHERE scattered < 9000 AND note LIKE '%aab 12_1'",
     ),
     (
         "encoded_filters",
@@ -78,7 +82,7 @@ const CASES: [(&str, &str, &str); 26] = [
     (
         "lookup_joins",
         "lookups",
-        "SELECT count(*) FROM t WHERE n < 300 AND NOT EXISTS (FROM t b WHERE b.member = t.n)",
+        "SELECT count(*) FROM t WHERE n < 300 AND NOT EXISTS (SELECT 1 FROM t b WHERE b.member = t.n)",
     ),
     (
         "dynamic_filters",

@@ -1,6 +1,7 @@
 //! Every encoding and kernel against the plain path, on seeded awkward input.
 
 mod samples;
+mod shortcuts;
 
 use std::sync::Arc;
 

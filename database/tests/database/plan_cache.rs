@@ -30,7 +30,7 @@ const SHAPES: [&str; 27] = [
     "SELECT count(*) FROM t JOIN u ON t.k < u.k WHERE n > #",
     "SELECT n FROM t WHERE k = (SELECT max(k) FROM t WHERE n < #) ORDER BY n",
     "SELECT (SELECT name FROM u WHERE k = #) AS a, (SELECT count(*) FROM t WHERE n > #) AS b",
-    "SELECT n FROM t WHERE EXISTS (FROM u WHERE u.k = t.k AND u.k < #) ORDER BY n",
+    "SELECT n FROM t WHERE EXISTS (SELECT 1 FROM u WHERE u.k = t.k AND u.k < #) ORDER BY n",
     "SELECT n FROM t WHERE k NOT IN (SELECT k FROM u WHERE k < #) ORDER BY n",
     "SELECT n FROM (SELECT n, rank() OVER (PARTITION BY k ORDER BY n) AS r FROM t) WHERE r = # ORDER BY n",
     "SELECT n FROM (SELECT n, zero FROM t LIMIT 99) WHERE zero IN (# - 7.0, 20.5, 21.5, 22.5) ORDER BY n",
