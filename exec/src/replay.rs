@@ -3,27 +3,29 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::stream::BoxStream;
 use parking_lot::Mutex;
 
 use crate::scan::Batches;
 
 /// Each partition runs once.
-pub(crate) struct ReplayExec {
+pub struct ReplayExec {
     properties: Arc<PlanProperties>,
     partitions: Mutex<Vec<Option<Batches>>>,
 }
 
 impl ReplayExec {
     /// Stands in for the plan that the streams come from.
-    pub(crate) fn of(
+    pub fn of(
         plan: &dyn ExecutionPlan,
-        partitions: impl IntoIterator<Item = Batches>,
+        partitions: impl IntoIterator<Item = BoxStream<'static, Result<RecordBatch>>>,
     ) -> Arc<dyn ExecutionPlan> {
         let partitions = Mutex::new(partitions.into_iter().map(Some).collect());
         Arc::new(Self { properties: plan.properties().clone(), partitions })

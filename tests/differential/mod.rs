@@ -92,8 +92,8 @@ async fn check(seed: u64) -> Vec<String> {
             run(&session, "SET fulmar.wide_groups_min = 2").await;
         }
         // The first run streams from Parquet; the second fills the caches of columns and of plans.
-        for round in 0..4 {
-            if round == 3 && random.random() {
+        for round in 0..5 {
+            if round == 4 && random.random() {
                 run(&session, &format!("SET fulmar.{} = false", SWITCHES.choose(random).unwrap()))
                     .await;
             }

@@ -14,11 +14,12 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
-use fulmar_exec::{Binding, Crew, ScanExec, SharedSnapshot};
+use fulmar_exec::{Binding, Crew, ScanAggregateExec, ScanExec, SharedSnapshot};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::guard::execute_stream;
+use super::finish::Finish;
 use super::slots::Slots;
 use crate::planning::Planner;
 use crate::settings::Context;
@@ -180,6 +181,7 @@ struct Physical {
     plan: Plan,
     /// For connecting those of each run.
     options: ConfigOptions,
+    finish: Option<Arc<Finish>>,
     slots: Slots,
     /// Whether it holds values of the run that is using it.
     is_exclusive: bool,
@@ -210,7 +212,8 @@ impl Physical {
             let (logical, slots) = Slots::make(logical.clone(), parameters, &state)?;
             Result::<_>::Ok((
                 state.query_planner().create_physical_plan(&logical, &state).await?,
-                slots,
+                finish: Finish::of(&plan).filter(|_| !parallel).map(Arc::new),
+            slots,
             ))
         })
         .await?;
@@ -239,11 +242,18 @@ impl Physical {
         self.slots.fill(parameters)?;
         let crew = Crew { helpers: self.helpers, eager: history.was_long.load(Relaxed), rows };
         let snapshot = SharedSnapshot::of(planner.snapshot().clone());
-        let mut plan = instance(&self.plan, &Binding { parameters, snapshot, crew })?;
-        if self.has_join || self.may_filter && history.rows.load(Relaxed) >= FEW_ROWS {
+        let wants_filters = self.may_filter && history.rows.load(Relaxed) >= FEW_ROWS;
+        let finish = self.finish.as_ref().filter(|_| !wants_filters);
+        let kept = finish.map_or(&self.plan, |finish| &finish.source);
+        let mut plan = instance(kept, &Binding { parameters, snapshot, crew })?;
+        if self.has_join || wants_filters {
             plan = FilterPushdown::new_post_optimization().optimize(plan, &self.options)?;
         }
-        Ok(execute_stream(plan, planner.context.task.clone())?)
+        let (task, rows) = (&planner.context.task, execute_stream(plan, planner.context.task.clone())?);
+        Ok(match finish {
+            Some(finish) => finish.clone().after(rows, task.clone()),
+            None => rows,
+        })
     }
 }
 
@@ -274,6 +284,12 @@ fn instance(plan: &Plan, binding: &Binding) -> Result<Plan> {
         return Ok(Arc::new(scan.bind(binding)?));
     }
     let children = plan.children().into_iter().map(|child| instance(child, binding));
+    Ok(renewed(plan, children.collect::<Result<_>>()?)?)
+}
+
+/// A copy of an operator that shares nothing with other runs.
+pub(super) fn renewed(plan: &Plan, children: Vec<Plan>) -> datafusion::common::Result<Plan> {
     let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep);
-    Ok(plan.clone().replace_children(children.collect::<Result<_>>()?, options)?.reset_state()?)
+    let copy = plan.clone().replace_children(children, options)?;
+    if plan.downcast_ref::<ScanAggregateExec>().is_some() { Ok(copy) } else { copy.reset_state() }
 }

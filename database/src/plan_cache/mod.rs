@@ -11,6 +11,7 @@
 //! sends the query down the ordinary path, which reports it.
 
 mod clock;
+mod finish;
 mod headings;
 mod instance;
 mod lifts;

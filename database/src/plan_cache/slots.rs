@@ -21,6 +21,9 @@ use fulmar_planner_rules::rewrite_expressions;
 use fulmar_provider::parameter_index;
 use parking_lot::RwLock;
 
+/// An operator may copy a value for each row. The guards against that see only literals.
+pub(super) const VALUE_BYTES_MAX: usize = 1024;
+
 pub(super) struct Slots {
     /// A column for each parameter.
     schema: SchemaRef,
@@ -95,8 +98,8 @@ impl Slots {
         let row = RecordBatch::try_new_with_options(self.schema.clone(), columns, &one_row)?;
         for (expr, slot) in &self.slots {
             let value = ScalarValue::try_from_array(&expr.evaluate(&row)?.into_array(1)?, 0)?;
-            if value.is_null() && !slot.field.is_nullable() {
-                return Err(internal_datafusion_err!("an expression that cannot be null is"));
+            if value.is_null() && !slot.field.is_nullable() || value.size() > VALUE_BYTES_MAX {
+                return Err(internal_datafusion_err!("a value does not suit its slot"));
             }
             *slot.value.write() = Some(value);
         }

@@ -123,6 +123,25 @@ async fn values_that_decide_the_plan_each_have_their_own() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_shape_that_has_been_small_may_turn_out_large() {
+    let (fixture, afresh) = with_tables().await;
+    fixture
+        .run("CREATE TABLE many AS SELECT value AS n, value % 9973 AS k FROM range(30000)")
+        .await;
+    let shapes = [
+        "SELECT n + 1 FROM many WHERE n < $1 ORDER BY k DESC, n LIMIT 3 OFFSET 2",
+        "SELECT k, count(*), avg(n) FROM many WHERE n < $1 GROUP BY k ORDER BY 2 DESC, 1 LIMIT 4",
+        "SELECT count(*), min(k), sum(n) FROM many WHERE n < $1",
+    ];
+    for sql in shapes {
+        for value in [4, 5, 6, 7, 0, 1, 29_000, 8] {
+            let kept = outcome(&fixture.session, sql, &[value]).await.unwrap();
+            assert_eq!(kept, outcome(&afresh, sql, &[value]).await.unwrap(), "{sql} with {value}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn nothing_that_changes_is_kept() {
     let fixture = Fixture::new().await;
     let queries = [

@@ -36,7 +36,9 @@ use crate::ScanExec;
 /// Stands in for a partial [`AggregateExec`] whose input is a [`ScanExec`].
 #[derive(Debug)]
 pub struct ScanAggregateExec {
+    /// Where there is an `aggregation`, its input may be another scan of the same columns.
     aggregate: Arc<AggregateExec>,
+    input: Arc<dyn ExecutionPlan>,
     /// `None` if a later rule has put something between the two, which then run as they are.
     aggregation: Option<Arc<Aggregation>>,
     metrics: ExecutionPlanMetricsSet,
@@ -63,12 +65,14 @@ impl ScanAggregateExec {
         });
         let aggregation = scan.map(|scan| Aggregation::new(&aggregate, scan)).transpose()?;
         Ok(Self {
+            input: aggregate.input().clone(),
             aggregate: Arc::new(aggregate),
             aggregation: aggregation.map(Arc::new),
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
 
+    /// What it computes. For its input, see `children`.
     pub fn aggregate(&self) -> &AggregateExec {
         &self.aggregate
     }
@@ -104,7 +108,7 @@ impl ExecutionPlan for ScanAggregateExec {
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.aggregate.children()
+        vec![&self.input]
     }
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
@@ -116,15 +120,20 @@ impl ExecutionPlan for ScanAggregateExec {
         children: Vec<Arc<dyn ExecutionPlan>>,
         options: ReplaceChildrenOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let aggregate = over(&self.aggregate, children, options.children_properties)?;
-        let projection = |of: &AggregateExec| {
-            of.input().downcast_ref::<ScanExec>().map(|scan| scan.spec().projection.clone())
-        };
-        if self.aggregation.is_none() || projection(&aggregate) != projection(&self.aggregate) {
-            return Ok(Arc::new(Self::try_new(aggregate)?));
+        fn projection(plan: &Arc<dyn ExecutionPlan>) -> Option<&[usize]> {
+            plan.downcast_ref::<ScanExec>().map(|scan| &scan.spec().projection[..])
         }
-        let (aggregate, aggregation) = (Arc::new(aggregate), self.aggregation.clone());
-        Ok(Arc::new(Self { aggregate, aggregation, metrics: ExecutionPlanMetricsSet::new() }))
+        let input = children.first().ok_or_else(|| internal_datafusion_err!("no input"))?.clone();
+        let is_alike = self.aggregation.is_some() && projection(&input) == projection(&self.input);
+        let aggregate = match options.children_properties {
+            ChildrenPropertiesMode::Keep if is_alike => self.aggregate.clone(),
+            properties if is_alike => Arc::new(over(&self.aggregate, children, properties)?),
+            properties => {
+                return Ok(Arc::new(Self::try_new(over(&self.aggregate, children, properties)?)?));
+            }
+        };
+        let (aggregation, metrics) = (self.aggregation.clone(), ExecutionPlanMetricsSet::new());
+        Ok(Arc::new(Self { aggregate, input, aggregation, metrics }))
     }
 
     fn with_new_children(
@@ -149,7 +158,7 @@ impl ExecutionPlan for ScanAggregateExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let scan = self.aggregate.input().downcast_ref::<ScanExec>();
+        let scan = self.input.downcast_ref::<ScanExec>();
         let Some((scan, aggregation)) = scan.zip(self.aggregation.clone()) else {
             return self.aggregate.execute(partition, context);
         };

@@ -58,11 +58,10 @@ async fn start(plan: Plan, sides: Sides, context: &Arc<TaskContext>) -> Result<P
     let join = plan.downcast_ref().ok_or_else(|| internal_datafusion_err!("no hash join"))?;
     let (small, large) = sides.inputs(join);
     let peeked = peek::peek(small, sides.rows_max, context).await?;
-    let large = match &peeked.whole {
-        Some(rows) => sides.narrow(join, rows)?,
-        None => large.clone(),
-    };
-    let inputs = sides.in_order(ReplayExec::of(small.as_ref(), peeked.partitions), large);
+    if let Some(rows) = &peeked.whole {
+        sides.narrow(join, rows);
+    }
+    let inputs = sides.in_order(ReplayExec::of(small.as_ref(), peeked.partitions), large.clone());
     plan.replace_children(inputs, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep))
 }
 

@@ -1,16 +1,12 @@
 //! Which side of a join gives the keys, and which scan is filtered by them.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, RecordBatch};
 use datafusion::common::{JoinSide, NullEquality, Result};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{
-    ChildrenPropertiesMode, ExecutionPlan, ExecutionPlanProperties, ReplaceChildrenOptions,
-};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use fulmar_columns::ValueSet;
 
 use super::Plan;
@@ -79,14 +75,16 @@ impl Sides {
         if self.small == JoinSide::Left { (first, second) } else { (second, first) }
     }
 
-    /// The large side, less rows that match none of the small side's `rows`.
-    pub(super) fn narrow(self, join: &HashJoinExec, rows: &[RecordBatch]) -> Result<Plan> {
+    /// Has the large side's scan skip rows that match none of the small side's `rows`.
+    pub(super) fn narrow(self, join: &HashJoinExec, rows: &[RecordBatch]) {
         let (_, large) = self.inputs(join);
         let tests = self.keys(join).filter_map(|(own, other)| {
             let (scan, position) = column_in_scan(large, other)?;
             Filter::at_least_keeping(scan.spec(), position, values_of(own, rows)?)
         });
-        with_keys(large, Tree::join(Connective::And, tests))
+        if let Some(scan) = scan_under(large) {
+            scan.look_up(Tree::join(Connective::And, tests));
+        }
     }
 }
 
@@ -136,15 +134,4 @@ fn values_of(key: &PhysicalExprRef, rows: &[RecordBatch]) -> Option<ValueSet> {
     let arrays = rows.iter().map(|batch| key.evaluate(batch)?.into_array(batch.num_rows()));
     let arrays: Vec<_> = arrays.collect::<Result<_>>().ok()?;
     ValueSet::of_arrays(arrays.iter().map(|array| array.as_ref() as &dyn Array))
-}
-
-fn with_keys(plan: &Plan, keys: Filter) -> Result<Plan> {
-    match (plan.downcast_ref::<ScanExec>(), passes_rows(plan)) {
-        (Some(scan), _) => Ok(Arc::new(scan.with_keys(keys))),
-        (None, Some(input)) => {
-            let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep);
-            plan.clone().replace_children(vec![with_keys(input, keys)?], options)
-        }
-        (None, None) => Ok(plan.clone()),
-    }
 }

@@ -82,10 +82,11 @@ pub struct Binding<'a> {
 pub struct ScanExec {
     storage: Arc<Storage>,
     spec: Arc<ScanSpec>,
+    table_schema: SchemaRef,
     /// From operators above, over the table's whole schema. It need not be applied.
     dynamic: Option<PhysicalExprRef>,
     /// From a look-up join. It need not be applied either.
-    keys: Option<Arc<Filter>>,
+    keys: Arc<OnceLock<Filter>>,
     snapshot: SharedSnapshot,
     crew: Crew,
     properties: Arc<PlanProperties>,
@@ -146,9 +147,10 @@ impl ScanExec {
         );
         Self {
             storage,
+            table_schema: spec.definition.schema(),
             spec: Arc::new(spec),
             dynamic: None,
-            keys: None,
+            keys: Arc::default(),
             snapshot: SharedSnapshot::default(),
             crew: Crew::default(),
             properties: Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative)),
@@ -180,9 +182,9 @@ impl ScanExec {
         Self { snapshot, ..self.fresh() }
     }
 
-    /// What runs in this scan's place, and reports its metrics, once a join's keys are known.
-    pub(crate) fn with_keys(&self, keys: Filter) -> Self {
-        Self { keys: Some(Arc::new(keys)), ..self.clone() }
+    /// Takes a join's keys, before it starts to run.
+    pub(crate) fn look_up(&self, keys: Filter) {
+        drop(self.keys.set(keys));
     }
 
     /// This scan, ready to run once.
@@ -192,8 +194,7 @@ impl ScanExec {
         if let Some(predicate) =
             self.spec.predicate.as_ref().filter(|_| !binding.parameters.is_empty())
         {
-            let predicate =
-                simplify(predicate, &self.spec.definition.schema(), binding.parameters)?;
+            let predicate = simplify(predicate, &self.table_schema, binding.parameters)?;
             Arc::make_mut(&mut bound.spec).predicate = Some(predicate);
         }
         Ok(bound)
@@ -209,7 +210,8 @@ impl ScanExec {
     }
 
     fn fresh(&self) -> Self {
-        Self { run: Arc::default(), metrics: ExecutionPlanMetricsSet::new(), ..self.clone() }
+        let (keys, run, metrics) = Default::default();
+        Self { keys, run, metrics, ..self.clone() }
     }
 
     /// A run that leaves the scan free to run in the ordinary way after all.

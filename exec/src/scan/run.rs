@@ -43,16 +43,16 @@ impl Run {
             Some(version) => scan.storage.snapshots.at(version).await?,
             None => scan.snapshot().clone(),
         };
-        let schema = spec.definition.schema();
+        let schema = scan.table_schema.clone();
         let filter = spec.predicate.as_ref().map(|predicate| parse(predicate, &schema));
         let filter = filter.transpose()?.unwrap_or(Filter::EVERYTHING);
-        let filter = match &scan.keys {
-            Some(keys) => Filter::join(Connective::And, [Filter::clone(keys), filter]),
+        let filter = match scan.keys.get() {
+            Some(keys) => Filter::join(Connective::And, [keys.clone(), filter]),
             None => filter,
         };
         let zone_maps = spec.prune && settings.zone_maps;
         let metrics = ScanMetrics::default();
-        metrics.lookups.add(scan.keys.is_some().into());
+        metrics.lookups.add(scan.keys.get().is_some().into());
 
         let segments = snapshot.segments(spec.table).ok_or_else(|| {
             exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)

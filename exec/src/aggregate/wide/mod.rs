@@ -74,7 +74,7 @@ fn parts(plan: &Plan) -> Option<(&ScanExec, &Arc<Aggregation>, Vec<usize>)> {
     let last = plan.downcast_ref::<AggregateExec>()?;
     let shuffle = last.input().downcast_ref::<RepartitionExec>()?;
     let partial = shuffle.input().downcast_ref::<ScanAggregateExec>()?;
-    let scan = partial.aggregate.input().downcast_ref::<ScanExec>()?;
+    let scan = partial.input.downcast_ref::<ScanExec>()?;
     let position = |(key, _): &(PhysicalExprRef, String)| {
         Some(scan.spec().projection[key.downcast_ref::<Column>()?.index()])
     };
