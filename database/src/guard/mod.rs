@@ -39,9 +39,8 @@ fn guarded(plan: &Plan) -> Result<Option<Plan>> {
     let (of_inputs, of_output) = match name {
         "WindowAggExec" | "BoundedWindowAggExec" => windows::guards(plan),
         "UnnestExec" => (copies::before_unnest(plan), Some(Guard::pauses())),
-        "CrossJoinExec" | "HashJoinExec" | "LookupJoinExec" | "NestedLoopJoinExec" | "SortMergeJoinExec" => {
-            (copies::before_join(plan), Some(Guard::pauses()))
-        }
+        "CrossJoinExec" | "HashJoinExec" | "LookupJoinExec" | "NestedLoopJoinExec"
+        | "SortMergeJoinExec" => (copies::before_join(plan), Some(Guard::pauses())),
         "ProjectionExec" | "FilterExec" | "AggregateExec" => {
             (copies::before_constants(plan)?, None)
         }

@@ -62,7 +62,8 @@ impl Finish {
             plan = input;
         }
         // Beneath those, a limit may spare reading the rest.
-        while steps.pop_if(|(step, _)| !matches!(step, Step::Merge(_) | Step::Sort(..))).is_some() {}
+        while steps.pop_if(|(step, _)| !matches!(step, Step::Merge(_) | Step::Sort(..))).is_some() {
+        }
         steps.reverse();
         let source = steps.first()?.1.children()[0].clone();
         Some(Self { steps, source })
@@ -99,7 +100,8 @@ impl Finish {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let source = ReplayExec::of(self.source.as_ref(), [rows]);
-        let plan = self.steps.iter().try_fold(source, |input, (_, plan)| renewed(plan, vec![input]));
+        let plan =
+            self.steps.iter().try_fold(source, |input, (_, plan)| renewed(plan, vec![input]));
         execute_stream(plan?, context)
     }
 }
@@ -150,7 +152,8 @@ impl Merge {
         aggregate.input().downcast_ref::<ScanAggregateExec>()?;
         let (input, count) = (aggregate.input().schema(), aggregate.group_expr().expr().len());
         let keys = Arc::new(input.project(&Vec::from_iter(0..count)).ok()?);
-        let is_plain = |of: &DataType| of.is_primitive() || of.is_string() || *of == DataType::Boolean;
+        let is_plain =
+            |of: &DataType| of.is_primitive() || of.is_string() || *of == DataType::Boolean;
         let suits = aggregate.mode() == &AggregateMode::Final
             && aggregate.limit_options().is_none()
             && input.fields().iter().all(|field| is_plain(field.data_type()))
@@ -184,7 +187,8 @@ impl Merge {
                 columns.push(accumulator.evaluate(EmitTo::All)?);
             }
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(columns.first().map_or(1, |it| it.len())));
+        let options = RecordBatchOptions::new()
+            .with_row_count(Some(columns.first().map_or(1, |it| it.len())));
         Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
     }
 }

@@ -18,9 +18,9 @@ use fulmar_exec::{Binding, Crew, ScanAggregateExec, ScanExec, SharedSnapshot};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use crate::guard::execute_stream;
 use super::finish::Finish;
 use super::slots::Slots;
+use crate::guard::execute_stream;
 use crate::planning::Planner;
 use crate::settings::Context;
 use crate::stack::poll_with_room;
@@ -212,8 +212,7 @@ impl Physical {
             let (logical, slots) = Slots::make(logical.clone(), parameters, &state)?;
             Result::<_>::Ok((
                 state.query_planner().create_physical_plan(&logical, &state).await?,
-                finish: Finish::of(&plan).filter(|_| !parallel).map(Arc::new),
-            slots,
+                slots,
             ))
         })
         .await?;
@@ -223,6 +222,7 @@ impl Physical {
         Ok(Arc::new(Self {
             is_exclusive: !slots.is_empty() || has(&plan, "ScalarSubqueryExec"),
             is_parallel: parallel,
+            finish: Finish::of(&plan).filter(|_| !parallel).map(Arc::new),
             slots,
             has_join: has(&plan, "HashJoinExec"),
             may_filter: has(&plan, "SortExec(TopK)") || has(&plan, "LookupJoinExec"),
@@ -249,7 +249,8 @@ impl Physical {
         if self.has_join || wants_filters {
             plan = FilterPushdown::new_post_optimization().optimize(plan, &self.options)?;
         }
-        let (task, rows) = (&planner.context.task, execute_stream(plan, planner.context.task.clone())?);
+        let (task, rows) =
+            (&planner.context.task, execute_stream(plan, planner.context.task.clone())?);
         Ok(match finish {
             Some(finish) => finish.clone().after(rows, task.clone()),
             None => rows,
