@@ -34,8 +34,10 @@ impl Fsst {
 
     fn compress_rows<'a>(array: &dyn Array, at: &dyn Fn(usize) -> &'a [u8]) -> Option<Self> {
         let text = |row: usize| if array.is_valid(row) { at(row) } else { &[] };
-        let sample = (0..array.len()).step_by(array.len() / SAMPLE_ROWS + 1).map(text);
-        let compressor = Compressor::train(&sample.filter(|text| !text.is_empty()).collect());
+        // Nulls go first, or a regular step could meet nothing else.
+        let present = (0..array.len()).map(text).filter(|text| !text.is_empty());
+        let step = (array.len() - array.null_count()) / SAMPLE_ROWS + 1;
+        let compressor = Compressor::train(&present.step_by(step).collect());
         let mut bytes: Vec<u8> = Vec::new();
         let mut offsets = Vec::with_capacity(array.len() + 1);
         offsets.push(0);

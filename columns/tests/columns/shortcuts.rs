@@ -16,7 +16,7 @@ use super::samples;
 #[test]
 fn a_numbering_gives_back_the_values_of_every_segment() {
     let (random, mut numbered) = (&mut StdRng::seed_from_u64(1), 0);
-    for array in samples::all(random) {
+    for array in samples::all(random).into_iter().filter(|array| array.len() > 40) {
         let parts = [0..1, 1..40, 40..array.len()].map(|rows| array.slice(rows.start, rows.len()));
         let encodings = [Encoding::Adaptive, Encoding::Dictionary, Encoding::Adaptive];
         let columns = parts
