@@ -73,7 +73,7 @@ impl Database {
     /// Returns their number once they are durable.
     fn insert(&self, py: Python<'_>, table: &str, data: &Bound<'_, PyAny>) -> PyResult<u64> {
         let (producer, batches) = catching_panics(|| import::stream(import::reader(data)?))?;
-        let insert = self.database.insert_stream(table, batches);
+        let insert = self.session.insert_stream(table, futures::TryStreamExt::err_into(batches));
         self.runtime.run(py, async { futures::join!(producer, insert).1 })
     }
 

@@ -220,3 +220,12 @@ def test_a_panic_is_an_ordinary_error(db):
     with pytest.raises(fulmar.Error) as raised:
         db.insert("t", Mismatched())
     assert raised.value.kind == "internal"
+
+
+def test_a_transaction_takes_in_sql_and_insert(people):
+    for end, kept in [("ROLLBACK", []), ("COMMIT", [(1, "a"), (2, "b")])]:
+        people.sql("BEGIN")
+        people.sql("INSERT INTO people VALUES (1, 'a')")
+        people.insert("people", pa.table({"id": [2], "name": ["b"]}))
+        people.sql(end)
+        assert rows_of(people) == kept

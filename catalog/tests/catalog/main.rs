@@ -156,3 +156,29 @@ fn an_abandoned_file_cannot_be_committed() {
     assert!(matches!(add(owned(20)), Err(CatalogError::Abandoned(_))));
     assert_eq!((add(owned(21)), add(registered(19))), (Ok(()), Ok(())));
 }
+
+#[test]
+fn users_come_back_as_they_were() {
+    let (user, limit) = (UserId(u128::MAX), 7.try_into().ok());
+    let password = Some(Verifier {
+        iterations: 4096.try_into().unwrap(),
+        salt: vec![1; 16],
+        stored_key: [2; 32],
+        server_key: [3; 32],
+    });
+    let token =
+        Token { digest: [4; 32], user, name: "ci".into(), created_at: 5, expires_at: Some(6) };
+    let changes = [
+        AccessChange::CreateUser { user, name: "ann".into() },
+        AccessChange::SetPassword { user, password },
+        AccessChange::SetRateLimit { user, queries_per_second_max: limit },
+        AccessChange::Grant { user, scope: Scope::Table(TABLE), rights: Rights::READ },
+        AccessChange::Grant { user, scope: Scope::View("w".into()), rights: Rights::ADMIN },
+        AccessChange::CreateToken(token),
+    ]
+    .map(Change::Access);
+    assert_eq!(decode_changes(&encode_changes(&changes).unwrap()).unwrap(), changes);
+    let mut catalog = catalog();
+    changes.iter().for_each(|change| catalog.apply(change, Version(99)).unwrap());
+    assert_eq!(decode_catalog(&encode_catalog(&catalog).unwrap()).unwrap(), catalog);
+}

@@ -10,7 +10,8 @@ use crate::syntax::{IfTaken, Show, Statement, UserStatement, quote};
 use crate::transaction::conflict;
 use crate::{Cause, Error, ErrorKind, Result, User, Users};
 
-/// The rest of DataFusion's settings decide how much memory and how many threads a query takes.
+/// The engine's other settings decide how much memory and how many threads a query takes, and what
+/// it does to the shared caches.
 const OPEN_SETTINGS: [&str; 5] = [
     "datafusion.execution.time_zone",
     "datafusion.explain.",
@@ -196,8 +197,8 @@ impl Planner<'_> {
 impl Users<'_> {
     pub(crate) fn check_may_set(self, user: &User, name: &str) -> Result<()> {
         let key = name.to_ascii_lowercase();
-        let is_open =
-            !key.starts_with("datafusion.") || OPEN_SETTINGS.iter().any(|it| key.starts_with(it));
+        let is_the_engines = key.starts_with("datafusion.") || key.starts_with("fulmar.");
+        let is_open = !is_the_engines || OPEN_SETTINGS.iter().any(|it| key.starts_with(it));
         match is_open || self.is_superuser(user) {
             true => Ok(()),
             false => Err(only_for_superusers(&format!("change `{key}`"))),

@@ -91,7 +91,8 @@ impl Standing {
         })
     }
 
-    fn has_created(&self, scope: &Scope) -> bool {
+    /// Whether the open transaction made it.
+    pub fn has_created(&self, scope: &Scope) -> bool {
         self.view.iter().flat_map(|view| view.draft.changes()).any(|change| match (change, scope) {
             (Change::CreateTable { table, .. }, Scope::Table(id)) => table == id,
             (Change::CreateView { name, .. }, Scope::View(view)) => name == view,

@@ -102,10 +102,10 @@ impl Session {
     /// Without a value, it resets the setting.
     pub(crate) fn change(&self, name: &str, value: Option<&str>) -> Result<()> {
         let database = self.shared();
-        if let Some(user) = self.user() {
-            self.0.database.users().check_may_set(user, name)?;
-        }
         if !self.0.conduct.lock().change(name, value, &database.conduct)? {
+            if let Some(user) = self.user().filter(|_| value.is_some()) {
+                self.0.database.users().check_may_set(user, name)?;
+            }
             let mut context = self.0.context.lock();
             *context = database.contexts.changed(&context, name, value)?;
         }

@@ -1,9 +1,11 @@
 //! Hands each kind of statement to the code that carries it out.
 
+use fulmar_catalog::Scope;
+
 use super::{export, insert, kill, show, tables, transfer, views};
 use crate::planning::Planner;
 use crate::syntax::Statement;
-use crate::{Result, Rows, Session, access, load};
+use crate::{Error, Result, Rows, Session, access, load};
 
 pub(crate) async fn run(
     session: &Session,
@@ -38,7 +40,13 @@ pub(crate) async fn run(
         ),
         Statement::Checkpoint => Rows::number("version", database.upkeep.checkpoint().await?.0),
         Statement::Optimize(table) => {
-            database.upkeep.optimize(planner.table(&table)?.id).await?;
+            let id = planner.table(&table)?.id;
+            if planner.standing.has_created(&Scope::Table(id)) {
+                return Err(Error::invalid(format!(
+                    "`{table}` is not committed yet; COMMIT first"
+                )));
+            }
+            database.upkeep.optimize(id).await?;
             Ok(Rows::done())
         }
         Statement::Transaction(control) => session.control(control).await,

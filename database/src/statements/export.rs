@@ -57,7 +57,9 @@ fn check_target(planner: &Planner, target: &Address) -> Result<()> {
         )));
     }
     let name = target.to_string();
-    match planner.catalog().tables().find(|table| table.registered.contains_key(&name)) {
+    let newest = planner.database.tables.store.current();
+    let mut tables = planner.catalog().tables().chain(newest.catalog.tables());
+    match tables.find(|table| table.registered.contains_key(&name)) {
         Some(table) => {
             let is_seen = planner.may_see(&table.name);
             let table = if is_seen { format!("`{}`", table.name) } else { "a table".to_owned() };

@@ -84,22 +84,14 @@ impl Open {
     pub(super) async fn save(&self, database: &Shared, name: String) -> Result<()> {
         NAME_BYTES.check(name.len())?;
         self.view(&database.tables.store.latest().await?).await?;
-        let mut staging = self.staging.lock().await;
-        let Some(staged) = staging.as_mut() else { return self.notes.lock().check_is_usable() };
-        let kept_bytes: usize = {
-            let savepoints = &self.notes.lock().savepoints;
-            if savepoints.len() == SAVEPOINTS_MAX {
-                let message =
-                    format!("a transaction may hold {SAVEPOINTS_MAX} savepoints; RELEASE some");
-                return Err(Error::new(ErrorKind::Exhausted, message));
-            }
-            savepoints.iter().map(|(_, earlier)| earlier.draft.bytes()).sum()
-        };
-        // Each savepoint keeps its rows in memory, even after later writes have moved them to files.
-        if staged.draft.bytes() > 0 && kept_bytes > database.tables.write_options.logged_bytes_max {
-            *staged = staged.clone().spilled(&database.tables).await?;
+        let staging = self.staging.lock().await;
+        let savepoints = &mut self.notes.lock().savepoints;
+        if savepoints.len() == SAVEPOINTS_MAX {
+            let message =
+                format!("a transaction may hold {SAVEPOINTS_MAX} savepoints; RELEASE some");
+            return Err(Error::new(ErrorKind::Exhausted, message));
         }
-        self.notes.lock().savepoints.push((name, staged.clone()));
+        savepoints.extend(staging.clone().map(|staged| (name, staged)));
         Ok(())
     }
 

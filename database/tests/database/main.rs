@@ -2,6 +2,7 @@
 
 mod admission;
 mod cancelling;
+mod access;
 mod corrections;
 mod describing;
 mod embedding;

@@ -86,7 +86,7 @@ fn key_of(url: &Url) -> Option<Key> {
 
 fn may_climb(address: &Address) -> bool {
     // Some servers take `\` for `/`, and `..;` for `..`.
-    let climbs = |key: &str| key.split(['/', '\\', ';']).any(|name| name == "..");
+    let climbs = |key: &str| key.split(['/', '\\', ';']).any(|name| matches!(name, "." | ".."));
     match address {
         Address::Local(path) => path.components().any(|part| part == Component::ParentDir),
         Address::Bucket { key, .. } => climbs(key),

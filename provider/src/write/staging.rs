@@ -1,6 +1,7 @@
 //! Where a write goes once it is ready: to the log, or into an open transaction.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::Result;
 use fulmar_catalog::{Change, Version};
@@ -12,6 +13,12 @@ use super::new_files::{Uploads, commit_with_uploads};
 use super::{FileWriter, NewFiles};
 use crate::Tables;
 
+/// A transaction may always keep this much in memory, since a file would cost more.
+const FEW_BYTES: usize = 64 << 10;
+
+/// The rows that all of this process's transactions and savepoints keep in memory.
+static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
+
 /// Holds an open transaction's writes. It is empty before the first statement and after the last.
 pub type Staging = Mutex<Option<Staged>>;
 
@@ -20,16 +27,33 @@ pub type Staging = Mutex<Option<Staged>>;
 pub struct Staged {
     pub draft: Draft,
     uploads: Vec<Arc<Uploads>>,
+    _held: Option<Arc<Held>>,
+}
+
+/// A share of [`HELD_BYTES`].
+#[derive(Debug)]
+struct Held(usize);
+
+impl Held {
+    fn new(bytes: usize) -> Self {
+        HELD_BYTES.fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HELD_BYTES.fetch_sub(self.0, Relaxed);
+    }
 }
 
 impl Staged {
     pub fn on(snapshot: Arc<Snapshot>) -> Self {
-        Self { draft: Draft::on(snapshot), uploads: Vec::new() }
+        Self { draft: Draft::on(snapshot), uploads: Vec::new(), _held: None }
     }
 
     /// Moves the rows that are in memory to files.
-    pub async fn spilled(mut self, tables: &Tables) -> Result<Self> {
-        tables.store.become_leader().await?;
+    async fn spill(&mut self, tables: &Tables) -> Result<()> {
         for (table, rows) in self.draft.take_rows()? {
             let (store, options) = (tables.store.clone(), tables.write_options.clone());
             let writer = FileWriter::new(store, table.id, table.definition, options);
@@ -38,7 +62,7 @@ impl Staged {
             self.uploads.push(uploads);
             self.draft.add(Transaction::change(Change::AddFiles { table: table.id, files }))?;
         }
-        Ok(self)
+        Ok(())
     }
 
     /// Makes it one record in the log.
@@ -74,9 +98,13 @@ impl Tables {
         let mut staged = staging.clone().ok_or_else(ended)?;
         staged.uploads.extend(uploads);
         staged.draft.add(transaction)?;
-        if staged.draft.bytes() > self.write_options.logged_bytes_max {
-            staged = staged.spilled(self).await?;
+        let (bytes, crowded) = (staged.draft.bytes(), self.store.options().memtable_bytes_max / 2);
+        if bytes > self.write_options.logged_bytes_max
+            || bytes > FEW_BYTES && HELD_BYTES.load(Relaxed) > crowded
+        {
+            staged.spill(self).await?;
         }
+        staged._held = Some(Arc::new(Held::new(staged.draft.bytes())));
         *staging = Some(staged);
         Ok(())
     }

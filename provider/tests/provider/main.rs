@@ -1,6 +1,7 @@
 //! Reading, writing and registering files, through a stock DataFusion session.
 
 mod conversion;
+mod fence;
 mod harness;
 mod logical_types;
 mod merging;
