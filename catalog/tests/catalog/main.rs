@@ -157,6 +157,7 @@ fn an_abandoned_file_cannot_be_committed() {
     assert_eq!((add(owned(21)), add(registered(19))), (Ok(()), Ok(())));
 }
 
+/// As with the first format, never write these files again.
 #[test]
 fn users_come_back_as_they_were() {
     let (user, limit) = (UserId(u128::MAX), 7.try_into().ok());
@@ -175,10 +176,17 @@ fn users_come_back_as_they_were() {
         AccessChange::Grant { user, scope: Scope::Table(TABLE), rights: Rights::READ },
         AccessChange::Grant { user, scope: Scope::View("w".into()), rights: Rights::ADMIN },
         AccessChange::CreateToken(token),
+        AccessChange::SetSuperuser { user, is_superuser: true },
+        AccessChange::Revoke { user, scope: Scope::All, rights: Rights::FILES },
+        AccessChange::DropToken { digest: [8; 32] },
+        AccessChange::CreateUser { user: UserId(9), name: "bob".into() },
+        AccessChange::DropUser { user: UserId(9) },
     ]
     .map(Change::Access);
     assert_eq!(decode_changes(&encode_changes(&changes).unwrap()).unwrap(), changes);
     let mut catalog = catalog();
     changes.iter().for_each(|change| catalog.apply(change, Version(99)).unwrap());
     assert_eq!(decode_catalog(&encode_catalog(&catalog).unwrap()).unwrap(), catalog);
+    assert_eq!(decode_changes(include_bytes!("format-2.changes")).unwrap(), changes);
+    assert_eq!(decode_catalog(include_bytes!("format-2.catalog")).unwrap(), catalog);
 }

@@ -150,10 +150,11 @@ impl Tables {
 
     /// A pattern that starts at a place which the requester may reach.
     pub(super) fn pattern(&self, text: &str) -> Result<Pattern> {
+        let Some(fence) = &self.requester.fence else { return Pattern::parse(text) };
+        // Parsing looks at the disk, so how it ends could tell what is there.
+        fence.check(&Address::parse(text)?, text)?;
         let pattern = Pattern::parse(text)?;
-        if let Some(fence) = &self.requester.fence {
-            fence.check(&pattern.base, text)?;
-        }
+        fence.check(&pattern.base, text)?;
         Ok(pattern)
     }
 

@@ -66,6 +66,8 @@ async fn even_a_superuser_stays_under_the_allowed_paths() {
         "in2/b.csv",
         "in2/none.csv",
         "in2",
+        "in2/[",
+        "in/*/../../in2/b.csv",
         "in*/b.csv",
         "in/../in2/b.csv",
         "in/none/../../in2/b.csv",
