@@ -1,7 +1,8 @@
 //! Databases that earlier releases wrote must open in this one.
 //!
 //! Those in `golden/` stand for users' data, so never write them again: add one for each new format.
-//! Each has a compacted file, a checkpoint that holds memtable rows, and a log after it.
+//! Those of format 1 have a compacted file, a checkpoint that holds memtable rows, and a log after
+//! it. That of format 2 is one of them, given a user in a checkpoint and a grant in the log.
 
 use std::fs;
 use std::path::Path;
@@ -52,4 +53,15 @@ async fn a_folder_in_format_1_opens() {
 async fn a_bucket_in_format_1_opens() {
     let copy = copy_of("format-1-bucket");
     check(Place::Bucket(Arc::new(LocalFileSystem::new_with_prefix(copy.path()).unwrap()))).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_folder_in_format_2_opens() {
+    let copy = copy_of("format-2-folder");
+    let database = fulmar::Database::open(copy.path()).await.unwrap();
+    let user = database.users().check_password("ann", "golden").await.unwrap();
+    let session = database.session_for(fulmar::Client { user, protocol: "test", address: None });
+    session.sql("INSERT INTO t SELECT * FROM t WHERE false").await.unwrap();
+    database.close().await.unwrap();
+    check(Place::Folder(copy.path().into())).await;
 }

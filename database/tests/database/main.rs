@@ -1,8 +1,8 @@
 //! What the Rust interface promises. The statements themselves are tested in `tests/slt`.
 
+mod access;
 mod admission;
 mod cancelling;
-mod access;
 mod corrections;
 mod describing;
 mod embedding;

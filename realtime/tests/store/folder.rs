@@ -82,12 +82,12 @@ async fn damage_to_any_acknowledged_byte_is_an_error() {
 #[tokio::test]
 async fn a_log_in_a_newer_format_is_refused() {
     let (place, mut log, _) = two_rows().await;
-    log[4] = 2;
+    log[4] = 99;
     let checksum = crc32fast::hash(&log[..28]);
     log[28..32].copy_from_slice(&checksum.to_le_bytes());
     fs::write(segment(&place, 1), log).unwrap();
     let error = place.try_open().await.unwrap_err().to_string();
-    assert!(error.contains("format 2") && error.contains("upgrade Fulmar"), "{error}");
+    assert!(error.contains("format 99") && error.contains("upgrade Fulmar"), "{error}");
 }
 
 #[tokio::test]

@@ -285,9 +285,9 @@ async fn a_missing_checkpoint_is_an_error(place: Place) {
 
 async fn a_newer_format_is_refused(place: Place) {
     let store = place.create().await;
-    store.objects().put(&"FULMAR".into(), "Fulmar database, format 2\n".into()).await.unwrap();
+    store.objects().put(&"FULMAR".into(), "Fulmar database, format 99\n".into()).await.unwrap();
     let error = place.try_open().await.unwrap_err().to_string();
-    assert!(error.contains("format 2") && error.contains("upgrade Fulmar"), "{error}");
+    assert!(error.contains("format 99") && error.contains("upgrade Fulmar"), "{error}");
 }
 
 async fn a_closed_store_refuses_work(place: Place) {

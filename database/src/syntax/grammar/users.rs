@@ -122,6 +122,10 @@ impl Grammar<'_> {
         self.refuse(&["CONNECT", "USAGE"], "every user may connect, so use DROP USER")?;
         self.refuse(&["TRUNCATE"], "it is part of the right ADMIN")?;
         match RIGHTS.iter().find(|(word, _)| self.words(word)) {
+            Some(_) if *self.peek() == Token::LParen => Err(Error::unsupported(
+                "a right to some columns",
+                "copy them to a table of their own",
+            )),
             Some((_, right)) => Ok(*right),
             None => self.expected("READ, WRITE, ADMIN, CREATE, FILES or ALL"),
         }
