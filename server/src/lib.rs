@@ -14,6 +14,7 @@ mod http;
 mod listener;
 mod metrics;
 mod options;
+mod postgres;
 mod server;
 mod shared;
 mod tls;

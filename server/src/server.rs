@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::flight::Flight;
 use crate::listener::Listener;
 use crate::metrics::Metrics;
+use crate::postgres::Postgres;
 use crate::shared::Shared;
 use crate::tls::Tls;
 use crate::web::Web;
@@ -63,7 +64,9 @@ impl Server {
             match protocol {
                 Protocol::Http => tasks.spawn(listener.run(web(http::routes(shared.clone())))),
                 Protocol::Flight => tasks.spawn(listener.run(web(http::wrong_port()))),
-                Protocol::Postgres => continue,
+                Protocol::Postgres => {
+                    tasks.spawn(listener.run(Arc::new(Postgres::new(shared.clone()))))
+                }
             };
             tracing::info!(protocol = protocol.name(), %address, "listening");
             addresses.push((protocol, address));

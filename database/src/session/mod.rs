@@ -24,6 +24,7 @@ use crate::activity::Caller;
 use crate::database::Shared;
 use crate::planning::Planner;
 use crate::settings::{self, Context};
+use crate::syntax::{TRANSACTION_SETTINGS, transaction_setting};
 use crate::transaction::Transactions;
 use crate::{Canceller, Database, Result, User};
 
@@ -83,6 +84,11 @@ impl Session {
         self.change(name, Some(value))
     }
 
+    /// As `RESET name`.
+    pub fn reset(&self, name: &str) -> Result<()> {
+        self.change(name, None)
+    }
+
     /// Puts every setting back as it was at the start.
     pub fn reset_settings(&self) {
         *self.0.context.lock() = self.shared().context.clone();
@@ -92,6 +98,9 @@ impl Session {
 
     /// As `SHOW name`.
     pub fn setting(&self, name: &str) -> Result<Option<String>> {
+        if TRANSACTION_SETTINGS.contains(&name) {
+            return Ok(Some(self.0.transactions.state().setting(name).to_owned()));
+        }
         Ok(self.find_setting(name)?.value)
     }
 
@@ -101,6 +110,9 @@ impl Session {
 
     /// Without a value, it resets the setting.
     pub(crate) fn change(&self, name: &str, value: Option<&str>) -> Result<()> {
+        if TRANSACTION_SETTINGS.contains(&name) {
+            return self.0.transactions.set(transaction_setting(name, value)?);
+        }
         let database = self.shared();
         if !self.0.conduct.lock().change(name, value, &database.conduct)? {
             if let Some(user) = self.user().filter(|_| value.is_some()) {

@@ -20,6 +20,9 @@ pub(crate) use control::{
     UserStatement,
 };
 pub(crate) use expressions::keep_digits;
+pub(crate) use grammar::transactions::{
+    SETTINGS as TRANSACTION_SETTINGS, setting as transaction_setting,
+};
 pub(crate) use grammar::{parse_expression, parse_list, parse_query, parse_tokens, scan};
 pub use script::{is_complete, split_statements};
 pub(crate) use survey::{Query, Relation};

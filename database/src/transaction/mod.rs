@@ -91,12 +91,20 @@ impl Transactions {
             Control::Savepoint(name) => self.within("SAVEPOINT")?.save(database, name).await,
             Control::Release(name) => self.within("RELEASE")?.release(&name),
             Control::RollbackTo(name) => self.within("ROLLBACK TO")?.roll_back_to(&name).await,
+            Control::Set(_) | Control::SetDefaults(_) => self.set(control),
+        }
+    }
+
+    /// Obeys the controls that only set modes, which never wait.
+    pub fn set(&self, control: Control) -> Result<()> {
+        match control {
             Control::Set(modes) => self.within("SET TRANSACTION")?.set_modes(modes),
             Control::SetDefaults(modes) => {
                 let defaults = &mut self.0.lock().defaults;
                 *defaults = modes.or(*defaults);
                 Ok(())
             }
+            _ => unreachable!("it sets no modes"),
         }
     }
 

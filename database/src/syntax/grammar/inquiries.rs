@@ -89,7 +89,7 @@ impl Grammar<'_> {
 
 fn assignment(name: String, value: Option<String>) -> Result<Statement> {
     match transactions::SETTINGS.contains(&name.as_str()) {
-        true => transactions::setting(&name, value.as_deref()),
+        true => transactions::setting(&name, value.as_deref()).map(Statement::Transaction),
         false => Ok(Statement::Set { name, value }),
     }
 }

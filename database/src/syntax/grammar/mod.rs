@@ -3,7 +3,7 @@
 mod data;
 mod definitions;
 mod inquiries;
-mod transactions;
+pub(super) mod transactions;
 mod users;
 
 use datafusion::sql::parser::{DFParser, DFParserBuilder};

@@ -6,7 +6,7 @@ use super::Grammar;
 use crate::syntax::{Control, Isolation, Modes, Statement};
 use crate::{Error, Result};
 
-pub(super) const SETTINGS: [&str; 4] = [
+pub(crate) const SETTINGS: [&str; 4] = [
     "transaction_isolation",
     "transaction_read_only",
     "default_transaction_isolation",
@@ -79,7 +79,7 @@ impl Grammar<'_> {
 }
 
 /// What `SET name = value` means for one of the [`SETTINGS`]. Without a value, it is reset.
-pub(super) fn setting(name: &str, value: Option<&str>) -> Result<Statement> {
+pub(crate) fn setting(name: &str, value: Option<&str>) -> Result<Control> {
     let value = value.map(str::to_ascii_uppercase);
     let mut modes = Modes::default();
     match (name.ends_with("isolation"), value.as_deref()) {
@@ -96,8 +96,8 @@ pub(super) fn setting(name: &str, value: Option<&str>) -> Result<Statement> {
             "`{name}` cannot have that value; use SET TRANSACTION"
         )));
     }
-    Ok(Statement::Transaction(match name.starts_with("default_") {
+    Ok(match name.starts_with("default_") {
         true => Control::SetDefaults(modes),
         false => Control::Set(modes),
-    }))
+    })
 }

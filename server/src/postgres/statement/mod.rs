@@ -1,0 +1,109 @@
+//! Decides who answers a statement.
+
+mod commands;
+mod facts;
+mod words;
+
+use fulmar_database::{Command as Verb, Prepared};
+
+use super::catalog;
+use super::fault::Result;
+pub(super) use commands::Command;
+pub(super) use facts::{Fact, Template};
+use words::Words;
+
+pub(super) enum Statement {
+    Empty,
+    /// The session runs it as it was written.
+    Plain(Prepared),
+    /// The session runs it, once `current_user` and the like have their values.
+    Template(Template),
+    /// It reads only Postgres's catalog.
+    Catalog(catalog::Query),
+    /// It concerns the connection.
+    Command(Command),
+}
+
+impl Statement {
+    pub fn parse(text: &str) -> Result<Self> {
+        // This also refuses a statement that is too long or too deep to look into.
+        let prepared = Prepared::new(text)?;
+        if is_plain(text) {
+            return Ok(Self::Plain(prepared));
+        }
+        let words = Words::new(text)?;
+        if words.start() == text.len() {
+            return Ok(Self::Empty);
+        }
+        if let Some(command) = Command::parse(words.clone())? {
+            return Ok(Self::Command(command));
+        }
+        // A view or a default would keep the value that the function has now.
+        if !matches!(prepared.command(), Verb::Select | Verb::Insert | Verb::Explain | Verb::Copy) {
+            return Ok(Self::Plain(prepared));
+        }
+        if let Some(query) = catalog::Query::recognise(text, prepared.parameter_count()) {
+            return Ok(Self::Catalog(query));
+        }
+        Ok(Template::find(words, &prepared).map_or(Self::Plain(prepared), Self::Template))
+    }
+
+    /// Whether it is a query, and so changes nothing.
+    pub fn is_query(&self) -> bool {
+        self.verb() == Some(Verb::Select)
+    }
+
+    /// Whether it must be undone if a later statement of its batch fails.
+    pub fn may_write(&self) -> bool {
+        use Verb::*;
+        match self {
+            Self::Command(Command::Execute { .. }) => true,
+            _ => self.verb().is_some_and(|verb| {
+                !matches!(verb, Select | Show | Explain | Begin | Commit | Rollback | Savepoint)
+            }),
+        }
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        match self {
+            Self::Plain(prepared) => prepared.parameter_count(),
+            Self::Template(template) => template.written.parameter_count(),
+            Self::Catalog(query) => query.parameter_count,
+            Self::Command(Command::Declare { query, .. }) => query.parameter_count(),
+            Self::Empty | Self::Command(_) => 0,
+        }
+    }
+
+    fn verb(&self) -> Option<Verb> {
+        match self {
+            Self::Plain(prepared) => Some(prepared.command()),
+            Self::Template(template) => Some(template.written.command()),
+            Self::Catalog(_) => Some(Verb::Select),
+            Self::Empty | Self::Command(_) => None,
+        }
+    }
+}
+
+/// Whether a glance shows that the session can run the text as it is. Every query passes through
+/// here, so it neither tokenises nor allocates; a word within a string only costs a closer look.
+pub(super) fn is_plain(text: &str) -> bool {
+    let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || *byte >= 0x80;
+    let (text, mut end) = (text.trim_ascii_start(), 0);
+    let bytes = text.as_bytes();
+    while let Some(gap) = bytes[end..].iter().position(is_letter) {
+        let start = end + gap;
+        end = bytes[start..].iter().position(|b| !is_letter(b)).map_or(bytes.len(), |n| start + n);
+        let (word, is_first) = (&text[start..end], start == gap);
+        let is_special = if is_first {
+            start > 0 || !["select", "with", "insert"].iter().any(|v| v.eq_ignore_ascii_case(word))
+        } else if bytes[end..].trim_ascii_start().starts_with(b"(") {
+            Fact::is_function(word) || catalog::is_function(word)
+        } else {
+            Fact::is_keyword(word) || catalog::is_name(word)
+        };
+        if is_special {
+            return false;
+        }
+    }
+    end > 0
+}
