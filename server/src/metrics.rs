@@ -74,7 +74,6 @@ impl Metrics {
     }
 
     /// Records a statement that has just ended, well or badly.
-    #[allow(dead_code, reason = "for the Postgres wire")]
     pub fn statement(&self, protocol: Protocol, started: Instant) {
         self.of(protocol).statement_seconds.observe(started.elapsed().as_secs_f64());
     }

@@ -11,7 +11,7 @@ use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use super::backend::{Backend, Reply};
 use super::cursor::{self, Cursor, Formats};
 use super::fault::{Fault, Result, code};
-use super::statement::{Statement, is_plain};
+use super::statement::Statement;
 use super::wire::{MESSAGE_BYTES_MAX, Reader, Wire, without_nul};
 use super::{CancelKey, copy};
 use crate::Protocol;
@@ -105,13 +105,9 @@ impl<'a> Conversation<'a> {
 
     async fn simple_query(&mut self, text: &str) -> Result<()> {
         self.backend.statements.remove("");
+        self.backend.portals.remove("");
         let alone = text.trim_ascii_end().strip_suffix(';').unwrap_or(text);
-        if !alone.contains(';') && is_plain(alone) {
-            self.time_statement();
-            let reply = self.wire.attend(self.backend.start_plain(alone)).await??;
-            return self.deliver(reply, None).await;
-        }
-        let texts = split_statements(text)?;
+        let texts = if alone.contains(';') { split_statements(text)? } else { vec![alone] };
         if texts.is_empty() {
             return self.wire.send(EmptyQueryResponse::new());
         }

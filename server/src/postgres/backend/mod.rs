@@ -136,12 +136,6 @@ impl Backend {
         Ok(())
     }
 
-    /// Starts one statement that [`is_plain`](super::statement::is_plain).
-    pub async fn start_plain(&mut self, text: &str) -> Result<Reply> {
-        let rows = self.session.sql(text).await?;
-        Ok(self.reply(rows))
-    }
-
     pub async fn start(
         &mut self,
         statement: &Statement,

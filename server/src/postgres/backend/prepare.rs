@@ -42,7 +42,8 @@ impl Backend {
         let statement = Statement::parse(text)?;
         let count = statement.parameter_count().max(declared.len());
         let declared = |index: usize| declared.get(index).cloned().flatten();
-        let hints: Vec<_> = (0..count).map(|index| arrow_type(&declared(index)?)).collect();
+        let zone = self.session.time_zone();
+        let hints: Vec<_> = (0..count).map(|index| arrow_type(&declared(index)?, &zone)).collect();
         // An unnamed statement is about to run, which shows its faults without a second plan.
         let mut found = Vec::new();
         if hints.contains(&None) || (!name.is_empty() && statement.is_query()) {

@@ -38,6 +38,11 @@ pub fn is_aggregate(expr: &Expr) -> bool {
         if call.over.is_none() && AGGREGATES.contains(&path(&call.name).as_str()))
 }
 
+/// The catalog's lists of options and of rights are always null.
+fn is_barren(list: &Expr) -> bool {
+    column_name(list).is_some_and(|name| name.ends_with("options") || name.ends_with("acl"))
+}
+
 #[derive(Default)]
 pub struct Emptiness {
     /// The `WITH` queries that are empty.
@@ -61,10 +66,6 @@ impl Emptiness {
     }
 
     fn of_table(&self, table: &TableFactor) -> bool {
-        // Lists of options and of rights are always null.
-        let is_barren = |list: &Expr| {
-            column_name(list).is_some_and(|name| name.ends_with("options") || name.ends_with("acl"))
-        };
         match table {
             TableFactor::Table { name, args: None, .. } => {
                 path(name).starts_with(EMPTY) || self.names.contains(&path(name))
@@ -102,7 +103,10 @@ impl Emptiness {
                 *test = boolean(false);
             }
         }
-        if !select.from.iter().any(|from| self.of_joins(from)) {
+        let mut tests = select.selection.iter().flat_map(syntax::conjuncts);
+        let never_holds =
+            tests.any(|test| matches!(test, Expr::IsNotNull(list) if is_barren(list)));
+        if !never_holds && !select.from.iter().any(|from| self.of_joins(from)) {
             return Ok(());
         }
         let no_groups = GroupByExpr::Expressions(Vec::new(), Vec::new());

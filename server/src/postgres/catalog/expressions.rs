@@ -48,6 +48,13 @@ pub fn translate(expr: &mut Expr) -> Result<Option<Expr>> {
                 };
             }
         }
+        // DataFusion's only escape is the backslash.
+        Expr::Like { pattern, escape_char, .. } | Expr::ILike { pattern, escape_char, .. } => {
+            if let Some(escape) = escape_char.take_if(|escape| is_slash(&escape.value)) {
+                let template = r"regexp_replace(replace($1, '\', '\\'), $2 || '(.)', '\${1}', 'g')";
+                **pattern = build(template, &[*pattern.clone(), Expr::Value(escape)])?;
+            }
+        }
         // Grafana lists the schemas of the search path with a join that DataFusion cannot plan.
         Expr::InSubquery { expr, subquery, negated } => {
             let lists_path = "string_to_array(current_setting('search_path'), ',') s";
@@ -59,6 +66,11 @@ pub fn translate(expr: &mut Expr) -> Result<Option<Expr>> {
         _ => {}
     }
     Ok(None)
+}
+
+/// SQLAlchemy escapes patterns with this.
+fn is_slash(escape: &Value) -> bool {
+    matches!(escape, Value::SingleQuotedString(text) if text == "/")
 }
 
 /// Writes `'{a,b}'` as `ARRAY['a', 'b']`.
@@ -96,7 +108,7 @@ fn cast(operand: &mut Expr, to: &str) -> Result<Option<Expr>> {
         }
         _ => return Ok(None),
     };
-    build(&template, &[operand.clone()]).map(Some)
+    build(&template, std::slice::from_ref(operand)).map(Some)
 }
 
 /// Gives another expression for a subquery whose parts have been rewritten.
@@ -141,10 +153,8 @@ fn aggregate_correlated(query: &mut Box<Query>) -> Result<Option<Expr>> {
         _ => None,
     });
     let own: HashSet<_> = own.map(|alias| folded(&alias.name)).collect();
-    let (mut tests, mut kept, mut is_correlated) = (Vec::new(), boolean(true), false);
-    let mut outside = boolean(true);
-    select.selection.iter().for_each(|test| split_conjunction(test, &mut tests));
-    for mut test in tests {
+    let (mut kept, mut outside, mut is_correlated) = (boolean(true), boolean(true), false);
+    for mut test in select.selection.iter().flat_map(syntax::conjuncts).cloned() {
         let (mut reads_inner, mut reads_outer) = (false, false);
         syntax::each_expr(&mut test, |expr| {
             match expr {
@@ -158,7 +168,8 @@ fn aggregate_correlated(query: &mut Box<Query>) -> Result<Option<Expr>> {
         })?;
         is_correlated |= reads_outer;
         let all = if reads_outer && !reads_inner { &mut outside } else { &mut kept };
-        let (left, right) = (Box::new(std::mem::replace(all, null())), Box::new(test));
+        let (left, right) =
+            (Box::new(std::mem::replace(all, null())), Box::new(Expr::Nested(Box::new(test))));
         *all = Expr::BinaryOp { left, op: BinaryOperator::And, right };
     }
     if !is_correlated || query.order_by.is_some() || has_aggregate(&mut select.projection) {
@@ -168,14 +179,4 @@ fn aggregate_correlated(query: &mut Box<Query>) -> Result<Option<Expr>> {
     *value = build("max($1)", std::slice::from_ref(value))?;
     (select.selection, query.limit_clause) = (Some(kept), None);
     build("CASE WHEN $1 THEN $2 END", &[outside, Expr::Subquery(query.clone())]).map(Some)
-}
-
-fn split_conjunction(test: &Expr, tests: &mut Vec<Expr>) {
-    match bare(test) {
-        Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
-            split_conjunction(left, tests);
-            split_conjunction(right, tests);
-        }
-        _ => tests.push(test.clone()),
-    }
 }

@@ -10,7 +10,9 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Signature, SimpleScalarUDF, Volatility};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast;
-use datafusion_pg_catalog::pg_catalog::quote_ident_udf::create_quote_ident_udf;
+use datafusion_pg_catalog::pg_catalog::quote_ident_udf::{
+    create_parse_ident_udf, create_quote_ident_udf,
+};
 use fulmar_database::{Cause, Error};
 use pgwire::api::Type;
 use postgres_types::Kind;
@@ -226,6 +228,7 @@ pub fn install(context: &SessionContext, Snapshot { tables, settings, .. }: Snap
     add("current_setting", Box::new(setting));
     add("format", Box::new(|template, values| Ok(format(template, values))));
     context.register_udf(create_quote_ident_udf());
+    context.register_udf(create_parse_ident_udf());
 }
 
 /// Takes the first argument, which is not null, and the others.

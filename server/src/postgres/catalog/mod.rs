@@ -115,7 +115,8 @@ pub(super) async fn describe(
         let parameters = (1..=query.parameter_count).map(|number| {
             let name = format!("${number}");
             let cast = findings.parameter_types.remove(&name);
-            let cast = cast.and_then(|sent| Some(Decoder { wanted: arrow_type(&sent)?, sent }));
+            let cast =
+                cast.and_then(|sent| Some(Decoder { wanted: arrow_type(&sent, "UTC")?, sent }));
             let inferred = inferred.get(&name).cloned().flatten();
             cast.unwrap_or_else(|| Decoder::of(&inferred.unwrap_or(DataType::Utf8)))
         });

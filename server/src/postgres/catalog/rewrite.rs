@@ -161,7 +161,7 @@ impl Steps for Rewriter<'_> {
             let alias = Some(alias.clone());
             *table = TableFactor::Derived { lateral: false, subquery, alias, sample: None };
         } else if args.is_some() {
-            *name = ObjectName::from(vec![last]);
+            *name = ObjectName::from(vec![Ident::new(last.value)]);
             if alias.columns.is_empty() {
                 // A function's one column goes by the function's alias.
                 alias

@@ -94,6 +94,20 @@ pub fn arguments(list: &[FunctionArg]) -> Vec<Expr> {
     exprs.collect()
 }
 
+/// The tests that `AND` joins.
+pub fn conjuncts(test: &Expr) -> Vec<&Expr> {
+    let (mut pending, mut tests) = (vec![test], Vec::new());
+    while let Some(test) = pending.pop() {
+        match bare(test) {
+            Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
+                pending.extend([&**right, &**left])
+            }
+            test => tests.push(test),
+        }
+    }
+    tests
+}
+
 pub fn item_expr(item: &mut SelectItem) -> Option<&mut Expr> {
     match item {
         SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),

@@ -28,24 +28,21 @@ impl Statement {
     pub fn parse(text: &str) -> Result<Self> {
         // This also refuses a statement that is too long or too deep to look into.
         let prepared = Prepared::new(text)?;
-        if is_plain(text) {
-            return Ok(Self::Plain(prepared));
+        match prepared.command() {
+            Verb::Select | Verb::Insert | Verb::Explain | Verb::Copy if may_use_postgres(text) => {
+                if let Some(query) = catalog::Query::recognise(text, prepared.parameter_count()) {
+                    return Ok(Self::Catalog(query));
+                }
+                let template = Template::find(Words::new(text)?, &prepared);
+                Ok(template.map_or(Self::Plain(prepared), Self::Template))
+            }
+            Verb::Set | Verb::Reset | Verb::Show | Verb::Unknown => match Words::new(text)? {
+                words if words.start() == text.len() => Ok(Self::Empty),
+                words => Ok(Command::parse(words)?.map_or(Self::Plain(prepared), Self::Command)),
+            },
+            // Among these are views and defaults, which would keep the value that a fact has now.
+            _ => Ok(Self::Plain(prepared)),
         }
-        let words = Words::new(text)?;
-        if words.start() == text.len() {
-            return Ok(Self::Empty);
-        }
-        if let Some(command) = Command::parse(words.clone())? {
-            return Ok(Self::Command(command));
-        }
-        // A view or a default would keep the value that the function has now.
-        if !matches!(prepared.command(), Verb::Select | Verb::Insert | Verb::Explain | Verb::Copy) {
-            return Ok(Self::Plain(prepared));
-        }
-        if let Some(query) = catalog::Query::recognise(text, prepared.parameter_count()) {
-            return Ok(Self::Catalog(query));
-        }
-        Ok(Template::find(words, &prepared).map_or(Self::Plain(prepared), Self::Template))
     }
 
     /// Whether it is a query, and so changes nothing.
@@ -84,26 +81,24 @@ impl Statement {
     }
 }
 
-/// Whether a glance shows that the session can run the text as it is. Every query passes through
-/// here, so it neither tokenises nor allocates; a word within a string only costs a closer look.
-pub(super) fn is_plain(text: &str) -> bool {
+/// Whether the text has a word of the catalog's, or a [`Fact`]. Every query passes through here, so
+/// it neither tokenises nor allocates; a word within a string only costs a closer look.
+fn may_use_postgres(text: &str) -> bool {
     let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || *byte >= 0x80;
-    let (text, mut end) = (text.trim_ascii_start(), 0);
-    let bytes = text.as_bytes();
+    let (bytes, mut end) = (text.as_bytes(), 0);
     while let Some(gap) = bytes[end..].iter().position(is_letter) {
         let start = end + gap;
         end = bytes[start..].iter().position(|b| !is_letter(b)).map_or(bytes.len(), |n| start + n);
-        let (word, is_first) = (&text[start..end], start == gap);
-        let is_special = if is_first {
-            start > 0 || !["select", "with", "insert"].iter().any(|v| v.eq_ignore_ascii_case(word))
-        } else if bytes[end..].trim_ascii_start().starts_with(b"(") {
-            Fact::is_function(word) || catalog::is_function(word)
-        } else {
-            Fact::is_keyword(word) || catalog::is_name(word)
+        let word = &text[start..end];
+        let is_special = match bytes[end..].trim_ascii_start() {
+            // No such word is shorter than `pg_am`.
+            _ if word.len() < 5 => false,
+            [b'(', ..] => Fact::is_function(word) || catalog::is_function(word),
+            _ => Fact::is_keyword(word) || catalog::is_name(word),
         };
         if is_special {
-            return false;
+            return true;
         }
     }
-    end > 0
+    false
 }

@@ -76,13 +76,19 @@ impl Decoder {
     fn text(&self, whole: &str, zone: Tz) -> Result<ScalarValue> {
         use ScalarValue as Value;
         let text = whole.trim_ascii();
+        // A number that is too large for a float must not become infinity.
+        let is_word = || !text.contains(|letter: char| letter.is_ascii_digit());
         let value = match self.sent {
             Type::BOOL => Value::from(text).cast_to(&DataType::Boolean).ok(),
             Type::INT2 => text.parse::<i16>().ok().map(Value::from),
             Type::INT4 => text.parse::<i32>().ok().map(Value::from),
             Type::INT8 | Type::OID => text.parse::<i64>().ok().map(Value::from),
-            Type::FLOAT4 => text.parse::<f32>().ok().map(Value::from),
-            Type::FLOAT8 => text.parse::<f64>().ok().map(Value::from),
+            Type::FLOAT4 => {
+                text.parse::<f32>().ok().filter(|n| n.is_finite() || is_word()).map(Value::from)
+            }
+            Type::FLOAT8 => {
+                text.parse::<f64>().ok().filter(|n| n.is_finite() || is_word()).map(Value::from)
+            }
             Type::NUMERIC => numeric::parse_decimal(text)?,
             Type::BYTEA => literals::bytea(whole).map(|bytes| Value::Binary(Some(bytes))),
             Type::DATE => {

@@ -142,23 +142,37 @@ fn write_two_or_more(number: u64, out: &mut BytesMut) {
 /// Drops the offset from a date or time. Postgres ignores it in types that have no zone, and JDBC
 /// always sends one.
 pub fn without_offset(text: &str) -> &str {
-    let start = text.find([' ', ':']).unwrap_or(text.len());
-    let offset = text[start..].find(['+', '-', 'Z']).map(|offset| start + offset);
-    let is_offset = |at: &usize| text[at + 1..].bytes().all(|b| b.is_ascii_digit() || b == b':');
-    text[..offset.filter(is_offset).unwrap_or(text.len())].trim_end()
+    split_offset(text).0
+}
+
+/// The local time, and the seconds of an offset such as `+01`, `-0930` or `+00:19:32`.
+fn split_offset(text: &str) -> (&str, Option<i32>) {
+    let split = || {
+        let start = text.find([' ', ':'])?;
+        let (local, offset) = text.split_at(start + text[start..].find(['+', '-', 'Z'])?);
+        let digits = offset[1..].replace(':', "");
+        let is_offset =
+            matches!((offset.starts_with('Z'), digits.len()), (true, 0) | (false, 1 | 2 | 4 | 6));
+        let parts = digits.as_bytes().chunks(2).zip([3600, 60, 1]).map(|(part, unit)| {
+            let count =
+                str::from_utf8(part).ok()?.parse::<u8>().ok().filter(|&count| count < 60)?;
+            Some(i32::from(count) * unit)
+        });
+        let seconds = parts.sum::<Option<i32>>().filter(|_| is_offset)?;
+        Some((local.trim_end(), Some(if offset.starts_with('-') { -seconds } else { seconds })))
+    };
+    split().unwrap_or((text, None))
 }
 
 /// Nanoseconds since 1970. With a zone, that is the zone of a text that names none.
 pub fn parse_timestamp(text: &str, zone: Option<&Tz>) -> Option<i128> {
-    let local = without_offset(text);
-    // Arrow wants a time of day before an offset.
-    let midnight = (!local.contains(':') && local.len() < text.len())
-        .then(|| format!("{local} 00:00:00{}", text[local.len()..].trim_start()));
-    let time = match zone {
-        Some(zone) => string_to_datetime(zone, midnight.as_deref().unwrap_or(text)).ok()?.to_utc(),
-        None => string_to_datetime(&Utc, local).ok()?,
+    let (local, offset) = split_offset(text);
+    let time = match (zone, offset) {
+        (Some(zone), None) => string_to_datetime(zone, local).ok()?.to_utc(),
+        _ => string_to_datetime(&Utc, local).ok()?,
     };
-    Some(i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos()))
+    let seconds = time.timestamp() - i64::from(zone.and(offset).unwrap_or(0));
+    Some(i128::from(seconds) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos()))
 }
 
 /// Reads what Arrow does, and also a clock at the end, as in `1 day -04:05:06`.

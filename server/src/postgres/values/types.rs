@@ -62,7 +62,7 @@ pub(super) fn item_type(data_type: &DataType) -> Option<&DataType> {
 }
 
 /// What a client means by declaring a parameter's type. With `None`, the statement decides.
-pub fn arrow_type(declared: &Type) -> Option<DataType> {
+pub fn arrow_type(declared: &Type, zone: &str) -> Option<DataType> {
     Some(match *declared {
         Type::BOOL => DataType::Boolean,
         Type::INT2 => DataType::Int16,
@@ -79,10 +79,10 @@ pub fn arrow_type(declared: &Type) -> Option<DataType> {
         Type::DATE => DataType::Date32,
         Type::TIME => DataType::Time64(TimeUnit::Nanosecond),
         Type::TIMESTAMP => DataType::Timestamp(TimeUnit::Microsecond, None),
-        Type::TIMESTAMPTZ => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        Type::TIMESTAMPTZ => DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())),
         Type::INTERVAL => DataType::Interval(IntervalUnit::MonthDayNano),
         _ => match declared.kind() {
-            Kind::Array(item) => DataType::new_list(arrow_type(item)?, true),
+            Kind::Array(item) => DataType::new_list(arrow_type(item, zone)?, true),
             _ => return None,
         },
     })
