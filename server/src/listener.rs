@@ -75,8 +75,13 @@ impl Connection {
 
     /// A session for a client that has just proved who it is.
     pub fn session(&self, shared: &Shared, user: User) -> Session {
+        self.session_over(self.protocol, shared, user)
+    }
+
+    /// The same, for a client that may speak another protocol than its port's.
+    pub fn session_over(&self, protocol: Protocol, shared: &Shared, user: User) -> Session {
         self.authenticated();
-        let (protocol, address) = (self.protocol.name(), Some(self.peer));
+        let (protocol, address) = (protocol.name(), Some(self.peer));
         shared.database.session_for(Client { user, protocol, address })
     }
 

@@ -128,6 +128,9 @@ fn convert_leaf(array: &ArrayRef, to: &DataType) -> Converted {
             None => cast(array, to),
         };
     }
+    if matches!(from, Float32 | Float64) && to.is_decimal() {
+        return floats_as_decimals(array, to);
+    }
     if let (Date32, Timestamp(unit, _)) = (from, to)
         && *unit != TimeUnit::Second
     {
@@ -154,6 +157,20 @@ fn convert_leaf(array: &ArrayRef, to: &DataType) -> Converted {
     // Some casts turn an overflow into a null even when told not to.
     let is_exact = is_exact && converted.null_count() == array.null_count();
     if is_exact { Ok(converted) } else { Err(refused()) }
+}
+
+/// A float stands for the digits that it prints as. Arrow multiplies it instead, which makes 19.99
+/// into 19.98999999999999737856.
+fn floats_as_decimals(floats: &ArrayRef, to: &DataType) -> Converted {
+    let texts: StringArray = match floats.as_primitive_opt::<Float32Type>() {
+        Some(narrow) => narrow.iter().map(|float| Some(float?.to_string())).collect(),
+        None => {
+            floats.as_primitive::<Float64Type>().iter().map(|it| Some(it?.to_string())).collect()
+        }
+    };
+    let decimals = convert_all(&(Arc::new(texts) as ArrayRef), to)?;
+    let back = cast(&cast(&decimals, &Utf8)?, floats.data_type())?;
+    if same_values(floats, &back)? { Ok(decimals) } else { Err(refused()) }
 }
 
 fn same_values(before: &ArrayRef, after: &ArrayRef) -> Result<bool, ArrowError> {

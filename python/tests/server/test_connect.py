@@ -9,7 +9,7 @@ SCRIPT = """
 SET TIME ZONE 'Asia/Tokyo';
 CREATE TABLE birds (name TEXT, seen TIMESTAMPTZ, tags TEXT[], kg DECIMAL(4, 2));
 BEGIN; INSERT INTO birds VALUES ('auk', NULL, NULL, NULL); ROLLBACK;
-BEGIN; INSERT INTO birds VALUES ('tern', '2026-01-01 09:00', ['a', 'b'], 0.1); COMMIT;
+BEGIN; INSERT INTO birds VALUES ('tern', '2026-01-01 09:00:00', ['a', 'b'], 0.1); COMMIT;
 SELECT *, extract(hour FROM seen) AS hour FROM birds;
 SELECT * FROM birds WHERE false;
 DROP TABLE birds;

@@ -113,7 +113,8 @@ def test_ingest_modes(server, cursor):
     with pytest.raises(adbc.Error, match="temporary"):
         cursor.adbc_ingest("in gest", data, mode="replace", temporary=True)
     assert rows(cursor, 'SELECT * FROM "in gest" ORDER BY n') == [(1, ["a"]), (2, None)]
-    assert cursor.adbc_ingest("ingested_empty", data.slice(0, 0)) == 0
+    empty = pa.RecordBatch.from_pylist([], data.schema)
+    assert cursor.adbc_ingest("ingested_empty", empty) == 0
     assert rows(cursor, "SELECT * FROM ingested_empty") == []
 
 
@@ -136,9 +137,9 @@ def test_a_message_is_limited_after_decompression_too(start_server):
     table, data = server.table("n BIGINT"), pa.table({"n": [0] * 20_000})
     for compression in [None, "zstd"]:
         plain = Plain(server, write_options=pa.ipc.IpcWriteOptions(compression=compression))
-        with pytest.raises(pa.ArrowException, match="too large|more than"):
-            with plain.append(table, data.schema) as writer:
-                writer.write_table(data)
+        refused = pytest.raises(pa.ArrowException, match="too large|more than")
+        with refused, plain.append(table, data.schema) as writer:
+            writer.write_table(data)
     with plain.append(table, data.schema) as writer:
         writer.write_table(data.slice(0, 10))
     assert server.sql(f"SELECT count(*) FROM {table}") == [[10]]
@@ -177,8 +178,7 @@ def test_a_failed_transaction_does_not_seem_to_commit(server):
             cursor.execute(f"INSERT INTO {table} VALUES ('one')")
         with pytest.raises(adbc.Error, match="rolled back"):
             connection.commit()
-        connection.rollback()
-        assert rows(cursor, f"SELECT * FROM {table}") == []
+    assert server.sql(f"SELECT * FROM {table}") == []
 
 
 def test_metadata_shows_only_what_the_user_may_see(server):
@@ -257,8 +257,8 @@ def test_a_query_is_cancelled_by_an_action_or_by_leaving(server):
     reader = plain.client.do_get(info.endpoints[0].ticket, plain.options)
     reader.read_chunk()
     assert plain.act("CancelFlightInfo", field(1, info.serialize())) == [b"\x08\x01"]
-    with pytest.raises(flight.FlightCancelledError):
-        reader.read_all()
+    with pytest.raises(pa.ArrowException, match="cancelled"):
+        list(reader)
 
     query, is_running = server.endless_query()
     with connect(server) as connection, connection.cursor() as cursor:

@@ -9,13 +9,13 @@ use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
 use arrow_flight::{Action, FlightDescriptor, HandshakeRequest};
 use clap::Args;
-use fulmar_database::{ADMIN, Error, ErrorKind};
+use fulmar_database::{ADMIN, Error, ErrorKind, Outcome};
 use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 use prost::Message;
-use tonic::Request;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Request, Response};
 use url::Url;
 
 use super::{Failure, Result};
@@ -119,15 +119,28 @@ impl Remote {
         let mut info = info.into_inner();
         let ticket = info.endpoint.pop().and_then(|endpoint| endpoint.ticket).unwrap_or_default();
         let (outcome, schema) = (outcome_of(&info), info.try_decode_schema()?.into());
-        let messages = client.do_get(self.request(ticket)).await.map_err(error_of)?.into_inner();
-        let batches = FlightRecordBatchStream::new_from_flight_data(messages.err_into());
-        Ok(Answer { outcome, schema, batches: batches.map_err(error_of).boxed() })
+        let messages = client.do_get(self.request(ticket)).await.map(Response::into_inner);
+        let messages = stream::iter([messages]).try_flatten().err_into();
+        let mut batches = FlightRecordBatchStream::new_from_flight_data(messages).map_err(error_of);
+        if outcome != Outcome::Rows {
+            // It is done, whatever happens now. Reading to the end only frees the ticket.
+            while let Some(Ok(_)) = batches.next().await {}
+        }
+        Ok(Answer { outcome, schema, batches: batches.boxed() })
     }
 
-    /// Ends the session now. If that fails, it expires.
+    /// Reaches even a statement whose ticket was still on its way when its future was dropped.
+    pub async fn cancel(&self) {
+        self.tell("CancelStatements").await;
+    }
+
     pub async fn close(&self) {
-        let (mut client, request) =
-            (self.client.clone(), self.request(Action::new("CloseSession", "")));
+        self.tell("CloseSession").await;
+    }
+
+    /// If the server does not hear it, what it is about expires there.
+    async fn tell(&self, action: &str) {
+        let (mut client, request) = (self.client.clone(), self.request(Action::new(action, "")));
         let _ = tokio::time::timeout(FAREWELL, client.do_action(request)).await;
     }
 }

@@ -48,7 +48,7 @@ impl Script {
 }
 
 pub(super) struct Runner<'a> {
-    link: &'a Link,
+    pub link: &'a Link,
     stdout: Stdout,
     pub style: Style,
     pub is_timed: bool,

@@ -85,7 +85,10 @@ pub(super) async fn run(mut runner: Runner<'_>, mut history: Option<&Path>) -> R
         };
         match outcome {
             Ok(()) => {}
-            Err(Failure::Interrupted) => note("Cancelled"),
+            Err(Failure::Interrupted) => {
+                runner.link.cancel().await;
+                note("Cancelled");
+            }
             Err(failure) => failure.report(),
         }
     }

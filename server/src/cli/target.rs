@@ -35,6 +35,13 @@ impl Link {
             Self::Remote(remote) => remote.sql(text).await,
         }
     }
+
+    /// Makes sure that a statement whose future was dropped has stopped.
+    pub async fn cancel(&self) {
+        if let Self::Remote(remote) = self {
+            remote.cancel().await;
+        }
+    }
 }
 
 impl Target {

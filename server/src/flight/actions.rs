@@ -12,13 +12,14 @@ use prost::Message;
 use super::call::Call;
 use super::status::unsupported;
 
-pub(super) const ACTIONS: [(&str, &str); 7] = [
+pub(super) const ACTIONS: [(&str, &str); 8] = [
     ("CreatePreparedStatement", "Prepares a statement, and describes its parameters and result"),
     ("ClosePreparedStatement", "Forgets a prepared statement"),
     ("BeginTransaction", "Begins the session's transaction"),
     ("EndTransaction", "Commits it or rolls it back"),
     ("CancelFlightInfo", "Cancels a query"),
     ("CancelQuery", "Cancels a query, for older clients"),
+    ("CancelStatements", "Cancels all that the session is running, with or without a ticket"),
     ("CloseSession", "Ends the session, and rolls back its transaction"),
 ];
 
@@ -65,6 +66,10 @@ impl Call {
                 // The two actions number their statuses alike.
                 let result = self.cancel(&decode(&request.info)?).into();
                 Some(pack(&ActionCancelQueryResult { result }))
+            }
+            "CancelStatements" => {
+                self.session().canceller().cancel();
+                None
             }
             "CloseSession" => {
                 self.close_session().await?;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::Flight;
 use super::leases::random_name;
+use crate::Protocol;
 use crate::credentials::Credentials;
 use crate::listener::Connection;
 
@@ -86,6 +87,10 @@ impl Call {
 
     /// Another session for the same user.
     pub fn new_session(&self) -> Session {
-        self.connection.session(&self.flight.shared, self.client.user.clone())
+        self.connection.session_over(
+            Protocol::Flight,
+            &self.flight.shared,
+            self.client.user.clone(),
+        )
     }
 }

@@ -74,7 +74,8 @@ impl Channel {
             match known.find(|(theirs, client)| *theirs == credentials && client.user == user) {
                 Some((_, client)) => client.clone(),
                 None => {
-                    let session = self.connection.session(shared, user.clone());
+                    let session =
+                        self.connection.session_over(Protocol::Flight, shared, user.clone());
                     let client = Arc::new(Client::new(user, session));
                     if !is_handshake {
                         sessions.truncate(SESSIONS_MAX - 1);
@@ -107,6 +108,7 @@ impl Call {
     }
 
     pub(super) async fn close_session(&self) -> Result<()> {
+        self.session().canceller().cancel();
         if let Some(name) = session_name(&self.credentials) {
             self.flight.sessions.take(name, self.owner());
         } else {

@@ -136,7 +136,9 @@ impl FlightService for Call {
         let mut rest = request.into_inner();
         let first = rest.message().await?.unwrap_or_default();
         let descriptor = first.flight_descriptor.as_ref();
-        let descriptor = descriptor.ok_or_else(|| Error::invalid("the upload has no descriptor"));
+        let descriptor = descriptor.ok_or_else(|| {
+            Error::invalid("the upload names no command; ADBC sends none unless there is a batch")
+        });
         let command = descriptor.and_then(command).map_err(status_of)?;
         let result = self.put(command, replies([first]).chain(rest).boxed()).await;
         reply(result.map(|result| replies([PutResult { app_metadata: result.into() }])))
