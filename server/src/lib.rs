@@ -18,6 +18,7 @@ mod postgres;
 mod server;
 mod shared;
 mod tls;
+mod wakes;
 mod web;
 
 pub use options::{Protocol, ServerOptions, TlsFiles};

@@ -73,6 +73,13 @@ impl Connection {
         self.stranger.lock().take();
     }
 
+    /// Seats a client that has proved who it is. One that is refused stays a stranger.
+    pub fn admit(&self) -> Result<(), Error> {
+        self.refusal().map_or(Ok(()), Err)?;
+        self.authenticated();
+        Ok(())
+    }
+
     /// A session for a client that has just proved who it is.
     pub fn session(&self, shared: &Shared, user: User) -> Session {
         self.session_over(self.protocol, shared, user)

@@ -24,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::flight::{Channel, Flight};
 use crate::listener::{Connection, Service};
 use crate::shared::Shared;
+use crate::wakes::without_self_wakes;
 
 /// A connection without a request for this long, or up to twice as long, is closed. Longer than
 /// proxies keep theirs, so that they are the ones to close.
@@ -82,7 +83,7 @@ impl Web {
         let mut serving = pin!(self.builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             biased;
-            _ = &mut serving => return,
+            _ = without_self_wakes(&mut serving) => return,
             () = connection.stopping() => {}
             () = idle => {}
         }

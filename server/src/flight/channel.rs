@@ -66,9 +66,11 @@ impl Channel {
                 Error::new(ErrorKind::Unauthenticated, "the session has ended; connect again")
             })?;
             shared.database.users().check(&client.user).await?;
+            self.connection.admit()?;
             client
         } else {
             let user = credentials.check(shared, Protocol::Flight, &self.connection).await?;
+            self.connection.admit()?;
             let mut sessions = self.sessions.lock();
             let mut known = sessions.iter();
             match known.find(|(theirs, client)| *theirs == credentials && client.user == user) {
@@ -85,8 +87,6 @@ impl Channel {
                 }
             }
         };
-        self.connection.refusal().map_or(Ok(()), Err)?;
-        self.connection.authenticated();
         let (flight, connection) = (self.flight.clone(), self.connection.clone());
         Ok(Call { flight, connection, credentials, client })
     }

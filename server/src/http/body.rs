@@ -62,6 +62,10 @@ pub(super) fn chunks(
     }
     limit.check(body.size_hint().lower())?;
     let sent = limit.on(stream::try_unfold(body.into_data_stream(), async |mut body| {
+        // Waiting to be told so would set a timer for every request.
+        if body.is_end_stream() {
+            return Ok(None);
+        }
         let chunk = timeout(SILENCE_MAX, body.try_next()).await.map_err(unreadable)?;
         Ok(chunk.map_err(unreadable)?.map(|chunk| (chunk, body)))
     }));

@@ -31,10 +31,8 @@ impl FromRequestParts<Arc<Shared>> for Caller {
             return Err(Problem::new(StatusCode::FORBIDDEN, message));
         }
         let user = credentials?.check(shared, Protocol::Http, connection).await?;
-        match connection.refusal() {
-            Some(refusal) => Err(refusal.into()),
-            None => Ok(Self(connection.session(shared, user))),
-        }
+        connection.admit()?;
+        Ok(Self(connection.session(shared, user)))
     }
 }
 
