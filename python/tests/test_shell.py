@@ -15,11 +15,11 @@ CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
 
 
 class Shell:
-    def __init__(self, command, folder):
+    def __init__(self, command, folder, target=None, prompt="fulmar> "):
         self.terminal, inside = pty.openpty()
         fcntl.ioctl(inside, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
         self.process = subprocess.Popen(
-            [command, "sql", "--db", folder / "db"],
+            [command, "sql", *(target or ["--db", folder / "db"])],
             stdin=inside,
             stdout=inside,
             stderr=inside,
@@ -29,7 +29,7 @@ class Shell:
         )
         os.close(inside)
         self.unread = b""
-        self.read_until("fulmar> ")
+        self.read_until(prompt)
 
     def read_until(self, text):
         while text.encode() not in self.unread:
@@ -52,7 +52,7 @@ class Shell:
 @pytest.fixture
 def open_shell(command, tmp_path):
     shells = []
-    yield lambda: shells.append(Shell(command, tmp_path)) or shells[-1]
+    yield lambda **options: shells.append(Shell(command, tmp_path, **options)) or shells[-1]
     for shell in shells:
         shell.process.kill()
         shell.process.wait()

@@ -2,8 +2,10 @@
 
 import signal
 import subprocess
+import termios
 
 import pytest
+from test_shell import CTRL_C, open_shell  # noqa: F401
 
 SCRIPT = """
 SET TIME ZONE 'Asia/Tokyo';
@@ -78,3 +80,18 @@ def test_ctrl_c_cancels_the_query_on_the_server(command, server):
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
     server.wait_until(lambda: not is_running())
+
+
+def test_the_shell_asks_for_the_password_and_keeps_its_session(open_shell, server, tmp_path):  # noqa: F811
+    shell = open_shell(target=["--connect", server.urls["flight"]], prompt="Password for admin: ")
+    server.wait_until(lambda: not termios.tcgetattr(shell.terminal)[3] & termios.ECHO)
+    assert server.password not in shell.answer(server.password + "\r", "Type .help")
+    shell.answer("SET TIME ZONE '+05:00';\r", "Done in ")
+    query, is_running = server.endless_query()
+    shell.press(query + ";\r")
+    server.wait_until(is_running)
+    shell.answer(CTRL_C, "Cancelled")
+    server.wait_until(lambda: not is_running())
+    assert "+05:00" in shell.answer("SHOW TIME ZONE;\r", "1 row in ")
+    shell.answer("CREATE USER typed_in PASSWORD 'not for the history';\r", "Done in ")
+    assert "not for the history" not in (tmp_path / ".fulmar_history").read_text()

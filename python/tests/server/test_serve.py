@@ -2,12 +2,14 @@
 
 import http.client
 import json
+import os
 import signal
 import socket
 import subprocess
 
 import adbc_driver_flightsql.dbapi as adbc
 import pytest
+from test_s3 import bucket  # noqa: F401
 
 NO_PASSWORD = {"FULMAR_ADMIN_PASSWORD": None}
 
@@ -43,6 +45,21 @@ def test_the_first_start_makes_a_password_that_only_its_owner_can_read(start_ser
     third = start_server("--admin-password-file", tmp_path / "secret", db=first.db, env=NO_PASSWORD)
     for third.password, status in [(first.password, 401), ("another", 200)]:
         assert ask(third, "SELECT 1").getresponse().status == status
+
+
+def test_the_password_for_a_bucket_stays_on_this_machine(start_server, bucket):  # noqa: F811
+    client, name = bucket
+    env = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    server = start_server(db=f"s3://{name}/db", env=env | NO_PASSWORD)
+    server.password = (server.log.parent / f"{name}-db.admin-password").read_text().strip()
+    assert server.sql(f"INSERT INTO {server.table('n INT')} VALUES (1)") == [[1]]
+    with pytest.raises(ChildProcessError, match=str(server.process.pid)):
+        start_server(db=server.db, env=env)
+    assert server.stop() == 0
+    assert not any(
+        "password" in it["Key"] for it in client.list_objects_v2(Bucket=name)["Contents"]
+    )
+    assert health(start_server(db=server.db, env=env)) == 200
 
 
 def test_a_start_that_would_be_unsafe_or_incomplete_fails(start_server, server, certificates):

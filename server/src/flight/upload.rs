@@ -1,11 +1,10 @@
 //! The batches that a DoPut sends.
 
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::root_as_message;
 use arrow_flight::FlightData;
 use arrow_flight::decode::{DecodedPayload, FlightDataDecoder, FlightRecordBatchStream};
 use bytesize::ByteSize;
-use fulmar_database::{Cause, Error, Result};
+use fulmar_database::{Cause, Error, Result, unpacked_bytes};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future};
 use tonic::Status;
@@ -22,8 +21,10 @@ pub(super) async fn decode(
 ) -> Result<Option<(SchemaRef, Batches)>> {
     // A message may carry nothing but the command.
     let messages = messages.try_filter(|message| future::ready(!message.data_header.is_empty()));
+    // The decoder allocates whatever a compressed message asks for.
     let messages = messages.and_then(move |message| {
-        let checked = check_size(decompressed_bytes(&message), bytes_max);
+        let checked =
+            check_size(unpacked_bytes(&message.data_header, &message.data_body), bytes_max);
         future::ready(checked.map(|()| message).map_err(status_of))
     });
     let mut decoder = FlightDataDecoder::new(messages.err_into());
@@ -44,17 +45,4 @@ pub(super) fn check_size(bytes: u64, bytes_max: usize) -> Result<()> {
     let message =
         format!("the rows take more than {most}; send fewer at once, or raise --max-body");
     Err(Error::invalid(message).because(Cause::TooLarge))
-}
-
-/// What a compressed message says that its buffers hold. The decoder allocates it unchecked.
-fn decompressed_bytes(message: &FlightData) -> u64 {
-    let Ok(header) = root_as_message(&message.data_header) else { return 0 };
-    let batch =
-        header.header_as_record_batch().or_else(|| header.header_as_dictionary_batch()?.data());
-    let buffers = batch.filter(|batch| batch.compression().is_some()).and_then(|it| it.buffers());
-    let sizes = buffers.into_iter().flatten().filter(|it| it.length() != 0).filter_map(|buffer| {
-        let start = message.data_body.get(usize::try_from(buffer.offset()).ok()?..)?;
-        u64::try_from(i64::from_le_bytes(*start.first_chunk()?)).ok()
-    });
-    sizes.fold(0, u64::saturating_add)
 }
