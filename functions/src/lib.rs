@@ -4,6 +4,7 @@
 mod arithmetic;
 mod as_written;
 mod bounded;
+mod float_digits;
 mod one_nan;
 mod size;
 mod sliding;
@@ -16,6 +17,7 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 
 pub use arithmetic::Checked;
 pub use as_written::{as_written, keeps_instant};
+pub use float_digits::{FLOAT_PLACES_MAX, digits_of_floats, float_digits};
 pub use one_nan::{one_nan, with_one_nan};
 pub use size::{array_bytes, batch_bytes};
 pub use sliding::sliding_avg;
@@ -24,7 +26,7 @@ pub use sum::{ExactSum, exact_sum, exact_sum_state};
 /// Every scalar function. A session that decodes our plans must have them too.
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let checked = Checked::ALL.map(Checked::function).into_iter();
-    let ours = checked.chain([as_written(), one_nan()]);
+    let ours = checked.chain([as_written(), float_digits(), one_nan()]);
     ours.chain(to_timestamp::functions()).chain(bounded::functions()).collect()
 }
 

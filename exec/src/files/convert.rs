@@ -20,6 +20,7 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
+use fulmar_functions::digits_of_floats;
 
 use super::types::{Unpaired, digits, interval_fields, item_of, pair_fields, widens};
 
@@ -159,16 +160,9 @@ fn convert_leaf(array: &ArrayRef, to: &DataType) -> Converted {
     if is_exact { Ok(converted) } else { Err(refused()) }
 }
 
-/// A float stands for the digits that it prints as. Arrow multiplies it instead, which makes 19.99
-/// into 19.98999999999999737856.
+/// A float stands for the digits that it prints as.
 fn floats_as_decimals(floats: &ArrayRef, to: &DataType) -> Converted {
-    let texts: StringArray = match floats.as_primitive_opt::<Float32Type>() {
-        Some(narrow) => narrow.iter().map(|float| Some(float?.to_string())).collect(),
-        None => {
-            floats.as_primitive::<Float64Type>().iter().map(|it| Some(it?.to_string())).collect()
-        }
-    };
-    let decimals = convert_all(&(Arc::new(texts) as ArrayRef), to)?;
+    let decimals = convert_all(&digits_of_floats(floats), to)?;
     let back = cast(&cast(&decimals, &Utf8)?, floats.data_type())?;
     if same_values(floats, &back)? { Ok(decimals) } else { Err(refused()) }
 }

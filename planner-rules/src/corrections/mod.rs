@@ -5,6 +5,7 @@
 mod aggregated_nans;
 mod arithmetic;
 mod casts;
+mod decimals;
 mod floats;
 mod guards;
 mod lists;
@@ -27,8 +28,9 @@ pub(crate) use push_down::CarefulPushDown;
 type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// One that wraps an expression hides it from those that follow.
-const CORRECTIONS: [Correction; 9] = [
+const CORRECTIONS: [Correction; 10] = [
     arithmetic::check,
+    decimals::keep_digits,
     casts::keep,
     floats::equate_zeros,
     floats::equate_zeros_in_arrays,

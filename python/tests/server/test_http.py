@@ -140,7 +140,7 @@ def test_parameters_fit_the_columns_that_they_meet(server):
     insert = {"sql": f"INSERT INTO {table} VALUES (?, ?)", "params": values}
     assert curl(server, "/v1/sql", insert).json() == {"columns": ["count"], "rows": [[1]]}
     select = {
-        "sql": f"SELECT price FROM {table} WHERE price < $1 + 1 AND at = $2",
+        "sql": f"SELECT price FROM {table} WHERE price = $1 AND at = $2",
         "params": values,
     }
     assert curl(server, "/v1/sql", select).json()["rows"] == [[Decimal("19.99")]]
