@@ -271,6 +271,8 @@ def test_facts_of_the_connection_work_beside_data(server, pg):
         ("public", "admin", "fulmar", True, "UTC", 1),
         ("public", "version()", "fulmar", True, "UTC", 2),
     ]
+    two = "SELECT current_setting('transaction_isolation'), current_setting('nothing', true)"
+    assert pg.execute(two).fetchall() == [("repeatable read", None)]
     assert one(pg, "SELECT pg_backend_pid()") == pg.info.backend_pid
     pg.execute("SET application_name = 'it''s \\'")
     assert one(pg, "SELECT current_setting('application_name')") == "it's \\"

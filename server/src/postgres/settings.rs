@@ -154,7 +154,10 @@ impl Settings {
 
     pub fn get(&self, session: &Session, name: &str) -> Result<Option<String>> {
         match find(name) {
-            None | Some((.., Rule::Session)) => Ok(session.setting(name)?),
+            // Pools ask with every reset, and this is much the quicker way.
+            Some(("TimeZone", ..)) => Ok(Some(session.time_zone().to_string())),
+            Some((name, _, Rule::Session)) => Ok(session.setting(name)?),
+            None => Ok(session.setting(name)?),
             Some((name, first, _)) => {
                 Ok(Some(self.values.get(name).map_or(*first, String::as_str).to_owned()))
             }
@@ -162,10 +165,10 @@ impl Settings {
     }
 
     /// The names and values of the settings that Postgres has.
-    pub fn all(&self, session: &Session) -> Vec<(&'static str, String)> {
+    pub fn all(&self, session: &Session) -> impl Iterator<Item = (&'static str, String)> {
         let value =
-            |name, first: &str| self.get(session, name).ok().flatten().unwrap_or(first.into());
-        SETTINGS.iter().map(|&(name, first, _)| (name, value(name, first))).collect()
+            move |name, first: &str| self.get(session, name).ok().flatten().unwrap_or(first.into());
+        SETTINGS.iter().map(move |&(name, first, _)| (name, value(name, first)))
     }
 
     /// Without a value, resets it. A local change lasts until the transaction ends.
@@ -251,8 +254,8 @@ impl Settings {
         if !std::mem::take(&mut self.may_have_news) {
             return Vec::new();
         }
-        let settings = self.all(session).into_iter().zip(&mut self.told);
-        let news = settings.filter_map(|((name, value), told)| {
+        let settings: Vec<_> = self.all(session).take(REPORTED).collect();
+        let news = settings.into_iter().zip(&mut self.told).filter_map(|((name, value), told)| {
             (told.replace(value.clone()).as_ref() != Some(&value)).then_some((name, value))
         });
         news.collect()

@@ -100,6 +100,7 @@ impl Backend {
             Fact::Database => DATABASE.into(),
             Fact::Schema => SCHEMA.into(),
             Fact::Version => format!("PostgreSQL {SERVER_VERSION}").into(),
+            Fact::Nothing => ScalarValue::Utf8(None),
             Fact::ProcessId => self.process_id().into(),
             Fact::Setting { name, may_be_missing: false } => ScalarValue::Utf8(setting(name)?),
             Fact::Setting { name, .. } => ScalarValue::Utf8(setting(name).ok().flatten()),

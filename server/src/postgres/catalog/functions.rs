@@ -64,7 +64,6 @@ const MARKING: [(&[&str], &str); 19] = [
             "pg_get_indexdef",
             "pg_get_serial_sequence",
             "pg_tablespace_location",
-            "pg_advisory_unlock_all",
         ],
         "CAST(NULL AS TEXT)",
     ),

@@ -66,7 +66,8 @@ FROM pg_roles;
 CREATE VIEW pg_settings AS
 SELECT name, setting, NULL::TEXT AS unit, NULL::TEXT AS category, NULL::TEXT AS short_desc,
   NULL::TEXT AS extra_desc, 'user' AS context, 'string' AS vartype, 'session' AS source,
-  NULL::TEXT AS min_val, NULL::TEXT AS max_val, NULL::TEXT[] AS enumvals, false AS pending_restart
+  NULL::TEXT AS min_val, NULL::TEXT AS max_val, NULL::TEXT[] AS enumvals,
+  NULL::TEXT AS boot_val, NULL::TEXT AS reset_val, false AS pending_restart
 FROM fulmar_settings;
 
 CREATE VIEW pg_tables AS

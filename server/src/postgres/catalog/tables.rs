@@ -71,7 +71,12 @@ impl Snapshot {
         }
         let facts = Fact::all().map(|(name, fact)| Ok((name, backend.fact(&fact)?)));
         let facts = facts.collect::<Result<_>>()?;
-        Ok(Self { tables, users, settings: backend.settings.all(&backend.session), facts })
+        Ok(Self {
+            tables,
+            users,
+            settings: backend.settings.all(&backend.session).collect(),
+            facts,
+        })
     }
 
     pub fn table(&self, name: &str) -> Result<Arc<dyn TableProvider>> {

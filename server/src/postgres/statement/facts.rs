@@ -3,6 +3,7 @@
 //! Sessions share their functions and their plans, so each call is replaced by its value before the
 //! session sees the statement. Nothing else in the text is touched.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::ops::Range;
 
@@ -20,11 +21,16 @@ pub enum Fact {
     Schema,
     Version,
     ProcessId,
-    Setting { name: String, may_be_missing: bool },
+    /// Pools release all locks whenever a connection comes back, and there are none.
+    Nothing,
+    Setting {
+        name: String,
+        may_be_missing: bool,
+    },
 }
 
 /// Each name, and whether it may go without brackets.
-const FACTS: [(&str, bool, Fact); 8] = [
+const FACTS: [(&str, bool, Fact); 9] = [
     ("current_user", true, Fact::User),
     ("session_user", true, Fact::User),
     ("current_role", true, Fact::User),
@@ -33,6 +39,7 @@ const FACTS: [(&str, bool, Fact); 8] = [
     ("current_schema", true, Fact::Schema),
     ("version", false, Fact::Version),
     ("pg_backend_pid", false, Fact::ProcessId),
+    ("pg_advisory_unlock_all", false, Fact::Nothing),
 ];
 const CURRENT_SETTING: &str = "current_setting";
 
@@ -89,6 +96,7 @@ impl Template {
         let (mut calls, mut before) = (Vec::new(), Token::EOF);
         // For each open bracket, whether a list of columns is being read within it.
         let mut in_columns = vec![false];
+        let mut uses = HashMap::new();
         while *words.peek() != Token::EOF {
             let (start, mut ahead) = (words.start(), words.clone());
             let is_name = before == Token::Period || keyword(&before) == Keyword::AS;
@@ -98,11 +106,14 @@ impl Template {
                 let ends = matches!(ahead.peek(), Token::Comma | Token::RParen | Token::EOF)
                     || ends_columns(ahead.peek());
                 let is_column = starts && ends && in_columns.last() == Some(&true);
-                calls.push(Call {
-                    bytes: start..ahead.end(),
-                    fact,
-                    alias: is_column.then_some(name),
+                // No two columns may have one name.
+                let alias = is_column.then(|| {
+                    match *uses.entry(name.clone()).and_modify(|n| *n += 1).or_insert(1) {
+                        1 => name,
+                        count => format!("{name}_{count}"),
+                    }
                 });
+                calls.push(Call { bytes: start..ahead.end(), fact, alias });
                 (words, before) = (ahead, Token::RParen);
                 continue;
             }
