@@ -38,6 +38,13 @@ pub(crate) const RETRIED_DEPTH: Limit = Limit {
     remedy: IN_STEPS,
 };
 
+/// Planning takes time with the square of their number, and cannot be interrupted.
+pub(crate) const LISTED_COLUMNS: Limit = Limit {
+    most: 4096,
+    what: "expressions in one SELECT or GROUP BY",
+    remedy: "list fewer, or use *",
+};
+
 /// These make 4,096 groupings.
 pub(crate) const CUBE_COLUMNS: Limit =
     Limit { most: 12, what: "columns in CUBE", remedy: "list the GROUPING SETS that you need" };

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use futures::{FutureExt, StreamExt};
 
 use super::Session;
@@ -18,6 +19,10 @@ use crate::stack::poll_with_room;
 use crate::statements::dispatch;
 use crate::syntax::{Insert, Statement};
 use crate::{Command, Error, Outcome, ParamValues, Prepared, Result, Rows, ScalarValue};
+
+/// Measured, of the tokens and the syntax tree of a long `INSERT … VALUES`.
+const BYTES_FOR_EACH_TOKEN: usize = 512;
+const UNCOUNTED_BYTES_MAX: usize = 1 << 20;
 
 impl Session {
     /// Runs one statement. A change has been made by the time this returns; a query runs as its
@@ -115,6 +120,7 @@ impl Session {
         if self.0.caller.client.is_none() || matches!(weight, Weight::Control | Weight::Light) {
             return self.perform(prepared, values, ticket).await;
         }
+        let _syntax = self.reserve_for(&prepared)?;
         let (admission, priority) = (&self.shared().admission, self.priority());
         if weight == Weight::Query && priority != Priority::Low {
             let start = self.movable(prepared.clone(), values.clone(), ticket);
@@ -130,6 +136,18 @@ impl Session {
         let mut run = Box::pin(lane.run(ticket, self.movable(prepared, values, ticket)));
         // The threads of low priority may be slow to notice.
         if weight == Weight::Query { ticket.unless_stopped(run.as_mut()).await } else { run.await }
+    }
+
+    /// Counts a long statement's own memory, while it waits and while it is planned.
+    fn reserve_for(&self, prepared: &Prepared) -> Result<Option<MemoryReservation>> {
+        let bytes = prepared.tokens().list.len() * BYTES_FOR_EACH_TOKEN;
+        if bytes < UNCOUNTED_BYTES_MAX {
+            return Ok(None);
+        }
+        let pool = self.shared().context.task.memory_pool();
+        let reservation = MemoryConsumer::new("Reading the statement").register(pool);
+        reservation.try_grow(bytes)?;
+        Ok(Some(reservation))
     }
 
     /// [`Self::perform`], for any thread to run.

@@ -15,7 +15,7 @@ use super::NamedOptions;
 use super::calls::check_clauses;
 use super::expressions::{balance, doubled_operands, keep_digits};
 use crate::limits::{
-    CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES,
+    CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, LISTED_COLUMNS, TABLE_REFERENCES,
 };
 use crate::{Error, Result};
 
@@ -122,8 +122,10 @@ impl Survey {
         if let GroupByExpr::Expressions(groups, _) = &select.group_by {
             let cubed =
                 |group: &Expr| if let Expr::Cube(columns) = group { columns.len() } else { 0 };
+            LISTED_COLUMNS.check(groups.len())?;
             CUBE_COLUMNS.check(groups.iter().map(cubed).sum())?;
         }
+        LISTED_COLUMNS.check(select.projection.len())?;
         JOINED_TABLES.check(select.from.iter().map(|from| 1 + from.joins.len()).sum())?;
         self.grow(1)
     }

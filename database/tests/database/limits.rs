@@ -116,6 +116,7 @@ async fn large_statements_run_and_larger_ones_are_refused() {
         nest(100_000, "EXPLAIN ", "SELECT 1", ""),
         format!("SELECT {}", nest(40, "CAST(", "1", "")),
         nest(25, "SELECT * FROM ((", "SELECT n n n", "))"),
+        format!("SELECT {} FROM t", chain(5000, ", ", |at| format!("n AS c{at}"))),
         format!("SELECT {}n FROM t", "t.".repeat(100_000)),
         format!("SELECT 1 FROM t GROUP BY CUBE ({})", chain(40, ", ", |at| format!("n + {at}"))),
         format!("SELECT {}", nest(4000, "INTERVAL ", "'1 day'", "")),

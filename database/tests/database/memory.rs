@@ -119,6 +119,15 @@ async fn a_server_that_holds_too_much_cancels_long_queries_alone() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_long_statement_of_a_client_counts_as_memory() {
+    let fixture = small().await;
+    let client = fixture.client("ada", "").await;
+    let list = |items: usize| format!("SELECT 1 IN (1{})", ",2".repeat(items));
+    assert_eq!(answer(client.sql(&list(2000)).await).await.unwrap(), "true");
+    assert_eq!(client.sql(&list(20_000)).await.unwrap_err().cause(), Cause::OutOfMemory);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn no_setting_claims_memory_without_bound() {
     let error =
         Fixture::new().await.refusal("SET datafusion.execution.batch_size = 9999999999").await;
