@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::OptimizerRule;
 
-use corrections::{BothZeros, CarefulPushDown, Corrections};
+use corrections::{BothZeros, CarefulPushDown, Corrections, WholeTopN};
 pub use corrections::{correct, rewrite_expressions};
 pub use scan::{plan_rules, scan_rules};
 
@@ -31,6 +31,7 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let check = physical.iter().position(|rule| rule.name() == "SanityCheckPlan");
     let position = check.unwrap_or(physical.len());
     physical.splice(position..position, plan_rules());
+    physical.insert(position, Arc::new(WholeTopN));
 
     builder
         // After coercion, which decides the types, and before anything is simplified or folded.

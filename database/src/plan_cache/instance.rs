@@ -6,12 +6,13 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 use fulmar_exec::{Binding, Crew, ScanAggregateExec, ScanExec, SharedSnapshot};
@@ -220,7 +221,8 @@ impl Physical {
             return Err(Error::unsupported("keeping this plan", "plan it each time"));
         }
         Ok(Arc::new(Self {
-            is_exclusive: !slots.is_empty() || has(&plan, "ScalarSubqueryExec"),
+            is_exclusive: !slots.is_empty()
+                || plan.exists(|node| Ok(node.is::<ScalarSubqueryExec>()))?,
             is_parallel: parallel,
             finish: Finish::of(&plan).filter(|_| !parallel).map(Arc::new),
             slots,

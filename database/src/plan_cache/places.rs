@@ -70,14 +70,14 @@ fn index_of(operand: &Expr, shape: &Shape) -> Option<usize> {
 }
 
 fn for_each_place(query: &mut Query, visit: Visit) {
-    // Only here are the names of columns without an alias sure to matter to nothing else.
+    // Not in inner selects, whose constants the optimizer writes into the functions above them.
     if let ast::Query { body, pipe_operators, .. } = &mut *query.syntax
         && let SetExpr::Select(select) = &mut **body
         && pipe_operators.is_empty()
         && !has_grouping_sets(select)
     {
         for item in &mut select.projection {
-            if let SelectItem::UnnamedExpr(expr) = item {
+            if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item {
                 operands(expr, visit);
             }
         }
@@ -102,11 +102,7 @@ impl VisitorMut for Places<'_> {
         let conditions = joins.filter_map(|join| condition(&mut join.join_operator));
         conditions.chain(&mut select.selection).for_each(|expr| operands(expr, self.visit));
         if !has_grouping_sets(select) {
-            let items = select.projection.iter_mut().filter_map(|item| match item {
-                SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-                _ => None,
-            });
-            let exprs = items.chain(&mut select.having).chain(&mut select.qualify);
+            let exprs = select.having.iter_mut().chain(&mut select.qualify);
             exprs.for_each(|expr| operands(expr, self.visit));
         }
         select.selection.visit(&mut Places { visit: self.visit, in_where: true })

@@ -116,6 +116,12 @@ async fn values_that_decide_the_plan_each_have_their_own() {
         }
         assert_ne!(hits(&afresh).await, before, "{sql}");
     }
+    for digits in [1, 2, 3, 4, 1] {
+        let sql = format!(
+            "SELECT round(d, n)::TEXT FROM (SELECT 1.2::DECIMAL(9, 2) * k AS d, {digits} AS n FROM u)"
+        );
+        assert_eq!(outcome(&fixture.session, &sql, &[]).await, outcome(&afresh, &sql, &[]).await);
+    }
     for [a, b] in [[1, 2], [3, 4], [5, 6], [7, 7]] {
         let sql = format!("SELECT {a}, {b}");
         assert_eq!(outcome(&fixture.session, &sql, &[]).await, outcome(&afresh, &sql, &[]).await);

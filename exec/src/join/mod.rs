@@ -8,10 +8,10 @@ mod peek;
 mod sides;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics, internal_datafusion_err};
+use datafusion::common::{DataFusionError, Result, Statistics, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExprRef;
@@ -25,8 +25,8 @@ use datafusion::physical_plan::{
     ChildStats, ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan,
     InputDistributionRequirements, PlanProperties, ReplaceChildrenOptions, StatisticsArgs,
 };
-use futures::TryFutureExt;
-use tokio::sync::OnceCell;
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, TryFutureExt};
 
 use self::sides::Sides;
 use crate::replay::ReplayExec;
@@ -38,26 +38,28 @@ type Plan = Arc<dyn ExecutionPlan>;
 pub struct LookupJoinExec {
     join: Plan,
     sides: Sides,
-    /// The join as it runs.
-    started: Arc<OnceCell<Plan>>,
+    started: OnceLock<Started>,
 }
+
+/// The join as it runs. Its inputs can be started only once, whichever partition fails or gives up.
+type Started = Shared<BoxFuture<'static, Result<Plan, Arc<DataFusionError>>>>;
 
 impl LookupJoinExec {
     /// `None` unless `plan` is a hash join that could gain.
     pub fn of(plan: &Plan) -> Option<Self> {
         let sides = Sides::choose(plan.downcast_ref::<HashJoinExec>()?)?;
-        Some(Self { join: plan.clone(), sides, started: Arc::default() })
+        Some(Self { join: plan.clone(), sides, started: OnceLock::new() })
     }
 
     fn with(&self, join: Plan) -> Plan {
-        Arc::new(Self { join, sides: self.sides, started: Arc::default() })
+        Arc::new(Self { join, sides: self.sides, started: OnceLock::new() })
     }
 }
 
-async fn start(plan: Plan, sides: Sides, context: &Arc<TaskContext>) -> Result<Plan> {
+async fn start(plan: Plan, sides: Sides, context: Arc<TaskContext>) -> Result<Plan> {
     let join = plan.downcast_ref().ok_or_else(|| internal_datafusion_err!("no hash join"))?;
     let (small, large) = sides.inputs(join);
-    let peeked = peek::peek(small, sides.rows_max, context).await?;
+    let peeked = peek::peek(small, sides.rows_max, &context).await?;
     if let Some(rows) = &peeked.whole {
         sides.narrow(join, rows);
     }
@@ -151,16 +153,17 @@ impl ExecutionPlan for LookupJoinExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (join, sides, started) = (self.join.clone(), self.sides, self.started.clone());
+        let begin = || start(self.join.clone(), self.sides, context.clone()).map_err(Arc::new);
+        let started = self.started.get_or_init(|| begin().boxed().shared()).clone();
         let batches = async move {
-            let join = started.get_or_try_init(|| start(join, sides, &context)).await?;
-            join.execute(partition, context)
+            started.await.map_err(DataFusionError::Shared)?.execute(partition, context)
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten_stream())))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        self.started.get().unwrap_or(&self.join).metrics()
+        let started = self.started.get().and_then(|started| started.peek()?.as_ref().ok());
+        started.unwrap_or(&self.join).metrics()
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {

@@ -6,12 +6,16 @@ use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
+use fulmar_functions::batch_bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::watch;
 
 use super::Plan;
 use crate::parallel::in_parallel;
 use crate::scan::Batches;
+
+/// The memory pool does not count what is held here, so wide rows count as several.
+const BYTES_MAX: usize = 16 << 20;
 
 pub(super) struct Peeked {
     /// Set if the plan has no other rows.
@@ -66,7 +70,9 @@ async fn read(
             next = rest.try_next() => next?,
         };
         let Some(batch) = next else { return Ok(Start { partition, batches, rest: None }) };
-        rows_seen.send_modify(|rows| *rows += batch.num_rows());
+        rows_seen.send_modify(|rows| {
+            *rows += batch.num_rows().max(rows_max * batch_bytes(&batch) / BYTES_MAX)
+        });
         batches.push(batch);
     }
 }

@@ -19,6 +19,9 @@ const ROWS_PER_KEY: u64 = 16;
 /// The least and the most keys that are worth waiting for.
 const KEYS_MAX: [u64; 2] = [256, 65_536];
 
+/// So few rows are quicker to hash than to wait for.
+const SMALL_ROWS: u64 = 4096;
+
 /// Operators that pass on every row and column of their input.
 const PASSING: [&str; 3] = ["CoalescePartitionsExec", "CooperativeExec", "RepartitionExec"];
 
@@ -39,9 +42,12 @@ impl Sides {
             return None;
         }
         let (may_filter_left, may_filter_right) = join.join_type().on_lr_is_preserved();
-        // The hash join waits for its left side anyway, but a limit may need little of its right.
+        // The hash join waits for its left side anyway. It may need little of its right side under
+        // a limit, and none if the left is small enough to be empty.
+        let needs_right =
+            join.fetch().is_none() && promise(join.left(), SMALL_ROWS).is_none_or(|it| it < 2);
         let options = [
-            may_filter_left.then_some(JoinSide::Right).filter(|_| join.fetch().is_none()),
+            may_filter_left.then_some(JoinSide::Right).filter(|_| needs_right),
             may_filter_right.then_some(JoinSide::Left),
         ];
         let weighed = options.into_iter().flatten().filter_map(|small| {

@@ -11,6 +11,7 @@ mod guards;
 mod lists;
 mod push_down;
 mod subqueries;
+mod top_n;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -23,6 +24,7 @@ use datafusion::optimizer::AnalyzerRule;
 
 pub(crate) use floats::BothZeros;
 pub(crate) use push_down::CarefulPushDown;
+pub(crate) use top_n::WholeTopN;
 
 /// Corrects one expression, whose operands have been corrected already.
 type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
