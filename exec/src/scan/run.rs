@@ -65,7 +65,9 @@ impl Run {
             file_rows += if wanted { file.rows } else { 0 };
             wanted
         });
-        let tasks = tasks::divide(segments.collect(), spec.partitions, scan.crew.helpers);
+        // Each slice of a file is opened anew, which a query that is likely to be short would notice.
+        let helpers = if scan.crew.eager { scan.crew.helpers } else { 0 };
+        let tasks = tasks::divide(segments.collect(), spec.partitions, helpers);
         Ok(Self {
             id: RunId::next(),
             early_filters: EarlyFilters::default(),
