@@ -39,6 +39,9 @@ pub(crate) enum Item {
         offset: u64,
         length: u64,
     },
+    IndexRoot,
+    /// How often its index has had to be read from the disk.
+    IndexMisses,
     /// Only while it is being saved, or if it cannot be.
     WholeIndex,
 }
@@ -191,8 +194,8 @@ impl ColumnCache {
         self.entries.weight() + bytes <= self.entries.capacity()
     }
 
-    pub(crate) fn has_capacity(&self) -> bool {
-        self.entries.capacity() > 0
+    pub(crate) fn capacity_bytes(&self) -> u64 {
+        self.entries.capacity()
     }
 
     /// The item, which is made unless it is held or another query is already making it.

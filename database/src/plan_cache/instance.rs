@@ -1,7 +1,7 @@
 //! Makes a plan that can run once out of one that is kept.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -82,7 +82,8 @@ const LONG: Duration = Duration::from_micros(400);
 struct History {
     /// Out of the scans. It falls slowly, since it is worse to guess too low.
     rows: AtomicUsize,
-    was_long: AtomicBool,
+    /// It rises with each long run and falls with each short one, so that one odd run changes nothing.
+    longness: AtomicU8,
 }
 
 impl History {
@@ -95,13 +96,17 @@ impl History {
     fn note(&self, rows: usize, took: Duration) {
         let before = Some(self.rows.load(Relaxed)).filter(|&rows| rows != Self::UNKNOWN);
         self.rows.store(rows.max(before.unwrap_or(0) / 2), Relaxed);
-        self.was_long.store(took > LONG, Relaxed);
+        let longness = self.longness.load(Relaxed);
+        self.longness.store(
+            if took > LONG { (longness + 1).min(3) } else { longness.saturating_sub(1) },
+            Relaxed,
+        );
     }
 }
 
 impl Default for History {
     fn default() -> Self {
-        Self { rows: Self::UNKNOWN.into(), was_long: false.into() }
+        Self { rows: Self::UNKNOWN.into(), longness: 1.into() }
     }
 }
 
@@ -242,7 +247,7 @@ impl Physical {
         rows: Arc<AtomicUsize>,
     ) -> Result<SendableRecordBatchStream> {
         self.slots.fill(parameters)?;
-        let crew = Crew { helpers: self.helpers, eager: history.was_long.load(Relaxed), rows };
+        let crew = Crew { helpers: self.helpers, eager: history.longness.load(Relaxed) >= 2, rows };
         let snapshot = SharedSnapshot::of(planner.snapshot().clone());
         let wants_filters = self.may_filter && history.rows.load(Relaxed) >= FEW_ROWS;
         let finish = self.finish.as_ref().filter(|_| !wants_filters);

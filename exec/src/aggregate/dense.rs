@@ -27,16 +27,6 @@ pub(super) fn aggregate(
     cursor: &mut Cursor,
     context: &TaskContext,
 ) -> Result<Option<RecordBatch>> {
-    if aggregation.only_counts_rows() {
-        let count = cursor.count()?;
-        cursor.run.metrics.rows_aggregated.add(count);
-        let count = count_state([count as u64]);
-        return Ok(Some(batch_of(
-            aggregation.schema.clone(),
-            vec![count; aggregation.calls.len()],
-            1,
-        )?));
-    }
     let rows = cursor.estimate_rows()?;
     if rows == 0 {
         return Ok(Some(RecordBatch::new_empty(aggregation.schema.clone())));

@@ -15,7 +15,9 @@ use futures::stream;
 use futures::{SinkExt, StreamExt, TryStreamExt};
 
 use super::plan::Aggregation;
+use super::state::count_state;
 use super::{dense, over};
+use crate::batch::batch_of;
 use crate::replay::ReplayExec;
 use crate::scan::{Batches, Cursor, Cursors};
 
@@ -27,7 +29,7 @@ pub(super) fn states(
     metrics: BaselineMetrics,
 ) -> Batches {
     let time = metrics.elapsed_compute().clone();
-    let router = Router { aggregate, aggregation, cursors, context, time };
+    let router = Router { aggregate, aggregation, cursors: cursors.fuse(), context, time };
     stream::try_unfold(Some(router), Router::next_states)
         .try_flatten()
         .try_filter(|states| std::future::ready(states.num_rows() > 0))
@@ -38,7 +40,7 @@ pub(super) fn states(
 struct Router {
     aggregate: Arc<AggregateExec>,
     aggregation: Arc<Aggregation>,
-    cursors: Cursors,
+    cursors: stream::Fuse<Cursors>,
     context: Arc<TaskContext>,
     time: Time,
 }
@@ -51,6 +53,18 @@ enum Routed {
 impl Router {
     async fn next(&mut self) -> Result<Option<Routed>> {
         let Some(mut cursor) = self.cursors.try_next().await? else { return Ok(None) };
+        if self.aggregation.only_counts_rows() {
+            let mut count = 0;
+            loop {
+                let rows = cursor.count()?;
+                cursor.run.metrics.rows_aggregated.add(rows);
+                count += rows as u64;
+                let Some(next) = self.cursors.try_next().await? else { break };
+                cursor = next;
+            }
+            let counts = vec![count_state([count]); self.aggregation.calls.len()];
+            return Ok(Some(Routed::States(batch_of(self.aggregation.schema.clone(), counts, 1)?)));
+        }
         let _timer = self.time.timer();
         let states = dense::aggregate(&self.aggregation, &mut cursor, &self.context)?;
         Ok(Some(states.map_or_else(|| Routed::Rows(Box::new(cursor)), Routed::States)))

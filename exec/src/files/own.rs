@@ -1,6 +1,7 @@
 //! Reads small parts of the files that the database keeps beside its data.
 
 use std::fs::File;
+use std::io::{self, BufReader};
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -38,6 +39,21 @@ impl FileReader {
             Ok::<_, Failure>(file.get_bytes(range.start, length as usize)?)
         };
         read.await.map_err(|failure| failure.naming(path, false))
+    }
+
+    /// Brings a file within the database into the operating system's memory, in the background,
+    /// unless it is larger than `bytes_max`.
+    pub fn warm(&self, path: &str, bytes_max: u64) {
+        let Some(Address::Local(root)) = self.root() else { return };
+        let path = root.join(path);
+        // Nothing depends on it, so a failure is not reported.
+        tokio::task::spawn_blocking(move || -> io::Result<()> {
+            let file = File::open(path)?;
+            if file.metadata()?.len() <= bytes_max {
+                io::copy(&mut BufReader::with_capacity(256 << 10, file), &mut io::sink())?;
+            }
+            Ok(())
+        });
     }
 
     /// Has the operating system fetch part of a file within the database, in the background.

@@ -7,6 +7,7 @@
 mod stored;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
@@ -16,7 +17,7 @@ use roaring::{MultiOps, RoaringBitmap};
 
 use self::stored::index_path;
 pub use self::stored::{INDEX_FOLDER, indexes_of};
-pub(crate) use self::stored::{count_in_file, expect_look_up, look_up_in_file};
+pub(crate) use self::stored::{count_in_file, expect_look_up, look_up_in_file, note_miss};
 use crate::ColumnCache;
 use crate::cache::{ColumnKey, Item, Weigh};
 use crate::files::FileReader;
@@ -78,7 +79,14 @@ impl Index<'_> {
     }
 
     async fn root(&self) -> Result<Arc<Directory>, Damaged> {
-        self.directory(*self.part(0, HEADER_BYTES, &|| (), Extent::of_root).await?).await
+        let read = || async {
+            self.directory(*self.part(0, HEADER_BYTES, &|| (), Extent::of_root).await?).await
+        };
+        let Self::Stored { cache, key, .. } = *self else { return read().await };
+        match cache.get(key, Item::IndexRoot) {
+            Some(root) => Ok(root),
+            None => Ok(cache.insert(key, Item::IndexRoot, Box::pin(read()).await?)),
+        }
     }
 
     async fn locate(
@@ -125,6 +133,12 @@ impl Index<'_> {
 }
 
 impl Weigh for Extent {
+    fn weight(&self) -> usize {
+        size_of::<Self>()
+    }
+}
+
+impl Weigh for AtomicU32 {
     fn weight(&self) -> usize {
         size_of::<Self>()
     }

@@ -1,6 +1,7 @@
 //! The index files: their names, and how a missing one is made.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrow::array::ArrayRef;
 use bytes::Bytes;
@@ -46,6 +47,20 @@ pub(crate) async fn count_in_file(
     Some(list.map_or(0, |list| list.rows))
 }
 
+/// Notes that a look-up in one of a scan's `indexes` had to wait for the disk. One that keeps doing
+/// so is read whole in the background, if all of them together would fit in memory. The attempts
+/// grow rarer, in case they do not.
+pub(crate) fn note_miss(storage: &Storage, key: ColumnKey, indexes: usize) {
+    const WARMED_AT: [u32; 3] = [3, 100, 3000];
+    let Storage { files, cache, .. } = storage;
+    let fresh = || cache.insert(key, Item::IndexMisses, Arc::new(AtomicU32::new(0)));
+    let misses = cache.get(key, Item::IndexMisses).unwrap_or_else(fresh);
+    if WARMED_AT.contains(&misses.fetch_add(1, Relaxed).wrapping_add(1)) {
+        let path = index_path(key.file, key.column, key.first_row);
+        files.warm(&path, cache.capacity_bytes() / 2 / indexes as u64);
+    }
+}
+
 /// Has the posting lists that a test will need of one part of a local file fetched meanwhile.
 pub(crate) async fn expect_look_up(storage: &Storage, key: ColumnKey, test: &Membership) {
     let Storage { files, cache, .. } = storage;
@@ -76,6 +91,7 @@ pub(crate) async fn look_up_in_file(
     }
     // The header has no checksum of its own, so it may be what was damaged.
     cache.remove(key, Item::IndexPart { offset: 0, length: inverted::HEADER_BYTES });
+    cache.remove(key, Item::IndexRoot);
     let mut saved = false;
     let build = async {
         let index = Bytes::from(inverted::build(&read.await?));

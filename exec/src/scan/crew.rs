@@ -20,6 +20,9 @@ use super::{Cursor, Run};
 /// A few times what it takes to wake another thread and hear back from it.
 const WORTH_HELP: Duration = Duration::from_micros(300);
 
+/// The first tasks of a short query may be slow only because the CPU's caches are cold.
+const PATIENCE: Duration = Duration::from_micros(200);
+
 /// How many batches each helper may be ahead of the reader.
 const BATCHES_AHEAD: usize = 8;
 
@@ -83,9 +86,11 @@ pub(super) fn work_through(
         let task = queue.next();
         // The tasks that are left are taken to be like those that are done.
         let is_worth_it = |_: &mut _| {
+            let spent = started.elapsed();
             eager
                 || taken > 0
-                    && started.elapsed() * (count - taken) as u32 > WORTH_HELP * taken as u32
+                    && spent > PATIENCE
+                    && spent * (count - taken) as u32 > WORTH_HELP * taken as u32
         };
         if task.is_none_or(|task| task + 1 == count) {
             call = None;

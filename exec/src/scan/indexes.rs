@@ -52,7 +52,7 @@ impl Run {
             Segment::File(file) if can_hold(file, &task.part, column) => {
                 let (key, read) =
                     (key(file, &task.part, column), self.read_whole(file, &task.part, column));
-                let waits = || self.expect_postings_after(at);
+                let waits = || self.expect_postings_from(at);
                 index::look_up_in_file(&self.storage, key, test, rows, &waits, read).await.map(Some)
             }
             Segment::File(_) => Ok(None),
@@ -60,17 +60,21 @@ impl Run {
     }
 
     /// If one task has to wait for the disk, the next ones probably would too.
-    fn expect_postings_after(&self, at: TaskId) {
+    fn expect_postings_from(&self, at: TaskId) {
         let tasks = &self.tasks[at.partition];
         let end = tasks.len().min(at.index + 1 + FETCHED_AHEAD);
-        let start = self.postings_expected[at.partition].fetch_max(end, Relaxed).max(at.index + 1);
+        let start = self.postings_expected[at.partition].fetch_max(end, Relaxed).max(at.index);
         let tests = self.filter.leaves().into_iter().filter_map(Leaf::membership);
+        let count = self.task_count();
         for task in tasks.get(start..end).unwrap_or_default() {
             let Segment::File(file) = &task.segment else { continue };
             for test in tests.clone() {
                 let key = key(file, &task.part, self.column(test.position));
                 // Local files are read on this thread, so it ends at once.
                 index::expect_look_up(&self.storage, key, test).now_or_never();
+                if task.slice.start == 0 {
+                    index::note_miss(&self.storage, key, count);
+                }
             }
         }
     }

@@ -75,7 +75,7 @@ impl Run {
             storage: scan.storage.clone(),
             dynamic: scan.dynamic.clone().map(|expr| DynamicFilter::new(expr, schema)),
             // Files that are queried without a table have no cache, and no place for an index.
-            use_indexes: spec.use_indexes && scan.storage.cache.has_capacity(),
+            use_indexes: spec.use_indexes && scan.storage.cache.capacity_bytes() > 0,
             cracks_left: (file_rows / settings.rows_per_crack.max(1)).into(),
             postings_expected: tasks.iter().map(|_| AtomicUsize::new(0)).collect(),
             spec,
