@@ -66,6 +66,12 @@ impl Substring {
         });
         found.append_n(rows.len(), !entries.data_type().is_string());
         let mut texts = Vec::with_capacity(FETCHED_ROWS);
+        // The offsets or views, which must be read before the text can be asked for.
+        let places = entries.to_data().buffers().first().cloned().unwrap_or_default();
+        let width = places.len() / entries.len();
+        for &(_, code) in &present[..count] {
+            prefetch(places.as_ptr().wrapping_add(code as usize * width));
+        }
         for some in present[..count].chunks(FETCHED_ROWS) {
             with_bytes!(entries, at => texts.extend(some.iter().map(|&(_, code)| at(code as usize))), _ => ());
             for text in &texts {
