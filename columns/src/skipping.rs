@@ -78,8 +78,14 @@ impl Coded {
 
     /// The candidate rows, less the blocks that hold no code of the set.
     pub fn skip_blocks(&self, set: &CodeSet, candidates: &Intervals<usize>) -> Intervals<usize> {
+        let (all, span) = (&self.landmarks.blocks, set.span());
+        let mut near = 0..all.len();
+        if self.stretches() == Some(1) {
+            near.start = all.partition_point(|block| block.summary.max < span.start);
+            near.end = all.partition_point(|block| block.lowest < span.end);
+        }
         Intervals::of_sorted(candidates.ranges().flat_map(|rows| {
-            (rows.start / BLOCK_ROWS..rows.end.div_ceil(BLOCK_ROWS))
+            ((rows.start / BLOCK_ROWS).max(near.start)..rows.end.div_ceil(BLOCK_ROWS).min(near.end))
                 .filter(|&block| self.landmarks.judge_block(block, set) != Verdict::None)
                 .map(move |block| {
                     rows.start.max(block * BLOCK_ROWS)..rows.end.min((block + 1) * BLOCK_ROWS)
@@ -112,8 +118,15 @@ impl Coded {
 
     fn search(&self, set: &CodeSet, mut ascending: Range<usize>, found: &mut Vec<Range<usize>>) {
         for codes in set.codes.ranges() {
-            let start = partition_point(ascending.clone(), |row| self.codes.at(row) < codes.start);
-            let end = partition_point(start..ascending.end, |row| self.codes.at(row) < codes.end);
+            let start =
+                partition_point(ascending.clone(), |row| self.codes.is_below(row, codes.start));
+            // The end is usually near.
+            let is_inside = |row| self.codes.is_below(row, codes.end);
+            let mut reach = 16;
+            while start + reach < ascending.end && is_inside(start + reach) {
+                reach *= 8;
+            }
+            let end = partition_point(start..ascending.end.min(start + reach), is_inside);
             found.push(start..end);
             ascending.start = end;
         }

@@ -62,6 +62,8 @@ pub struct ServerOptions {
     pub login_timeout: Duration,
     /// The largest upload over HTTP, or Flight message, both before and after decompression.
     pub body_bytes_max: usize,
+    /// How long a thread stays awake for the next query of a lone, quick Postgres client.
+    pub busy_poll: Duration,
     /// How long a Flight session outlives its last use.
     pub session_timeout: Duration,
     /// How long running statements may go on after a shutdown begins.
@@ -76,6 +78,7 @@ impl Default for ServerOptions {
             postgres: Some(Protocol::Postgres.default_address()),
             tls: None,
             allows_plaintext: false,
+            busy_poll: Duration::from_micros(150),
             admin_password: None,
             first_password_file: "fulmar-admin-password".into(),
             connections_max: 1000,

@@ -28,6 +28,10 @@ pub(crate) trait Codes: Debug + Send + Sync {
 
     fn at(&self, row: usize) -> u64;
 
+    fn is_below(&self, row: usize, code: u64) -> bool {
+        self.at(row) < code
+    }
+
     fn read(&self, rows: &Rows) -> Lanes<'_>;
 
     /// The top bits of these rows' codes and how far they are shifted, if those are stored apart.

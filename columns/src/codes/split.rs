@@ -103,6 +103,12 @@ impl<B: Lane, W: Lane> Codes for Split<B, W> {
         self.join(self.top.0[row], self.bottom.0[row]).code()
     }
 
+    /// The bottom is a second cache miss, and seldom needed.
+    fn is_below(&self, row: usize, code: u64) -> bool {
+        let (ours, theirs) = (u64::from(self.top.0[row]), code >> self.shift);
+        if ours == theirs { self.at(row) < code } else { ours < theirs }
+    }
+
     fn read(&self, rows: &Rows) -> Lanes<'_> {
         W::wrap(self.gather(rows).into())
     }

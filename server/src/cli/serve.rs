@@ -64,6 +64,10 @@ pub(super) struct Arguments {
     #[arg(long, env = "FULMAR_LOGIN_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
     #[arg(default_value = spelled(ServerOptions::default().login_timeout))]
     login_timeout: Duration,
+    /// How long a thread stays awake for the next query of a lone, quick Postgres client
+    #[arg(long, env = "FULMAR_BUSY_POLL", value_name = "TIME", value_parser = parse_duration)]
+    #[arg(default_value = spelled(ServerOptions::default().busy_poll))]
+    busy_poll: Duration,
     /// How long a Flight session outlives its last use
     #[arg(long, env = "FULMAR_SESSION_TIMEOUT", value_name = "TIME", value_parser = parse_duration)]
     #[arg(default_value = spelled(ServerOptions::default().session_timeout))]
@@ -107,6 +111,7 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
         connections_max: arguments.max_connections,
         login_timeout: arguments.login_timeout,
         body_bytes_max: arguments.max_body.as_u64() as usize,
+        busy_poll: arguments.busy_poll,
         session_timeout: arguments.session_timeout,
         shutdown_grace: arguments.shutdown_grace,
     };

@@ -10,6 +10,7 @@ use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 
 use super::backend::{Backend, Reply};
 use super::cursor::{self, Cursor, Formats};
+use super::eagerness::Eagerness;
 use super::fault::{Fault, Result, code};
 use super::statement::Statement;
 use super::wire::{MESSAGE_BYTES_MAX, Reader, Wire, without_nul};
@@ -36,12 +37,13 @@ impl<'a> Conversation<'a> {
     pub async fn run(mut self, key: CancelKey, connection: &Connection) -> Result<()> {
         self.wire.send(BackendKeyData::new(key.process, SecretKey::I32(key.secret)))?;
         self.ready().await?;
+        let mut eagerness = Eagerness::new(key.process, self.shared.options.busy_poll);
         let stopping = connection.stopping();
         tokio::pin!(stopping);
         loop {
             let message = tokio::select! {
                 biased;
-                message = self.wire.receive(MESSAGE_BYTES_MAX) => message,
+                message = eagerness.await_request(self.wire.receive(MESSAGE_BYTES_MAX)) => message,
                 () = &mut stopping => {
                     Err(Fault::new(code::ADMIN_SHUTDOWN, "the server is shutting down").fatal())
                 }
@@ -65,6 +67,7 @@ impl<'a> Conversation<'a> {
             }
             if matches!(kind, b'Q' | b'S' | b'F') {
                 self.ready().await?;
+                eagerness.note_answer();
             } else if self.wire.is_full() {
                 self.wire.flush().await?;
             }

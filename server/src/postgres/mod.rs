@@ -13,6 +13,7 @@ mod catalog;
 mod conversation;
 mod copy;
 mod cursor;
+mod eagerness;
 mod extended;
 mod fault;
 mod scram;
