@@ -188,6 +188,13 @@ impl Error {
             Fault::NotImplemented(what) => {
                 return Self::new(ErrorKind::Unsupported, format!("not supported: {what}"));
             }
+            // Arguments of the wrong types are the user's to correct, whatever DataFusion says.
+            Fault::Plan(text) if text.starts_with("Internal error") => {
+                return Self::invalid(&text[text.find("No function matches").unwrap_or(0)..]);
+            }
+            Fault::Internal(text) if text.contains("failed to match any signature") => {
+                return Self::invalid(text);
+            }
             Fault::Internal(_) | Fault::ExecutionJoin(_) => ErrorKind::Internal,
             Fault::ObjectStore(inner) => match inner.as_ref() {
                 object_store::Error::Generic { .. } => ErrorKind::Unavailable,

@@ -48,7 +48,7 @@ pub use options::Options;
 pub use prepared::Prepared;
 pub use rows::{Outcome, Rows, Transfer};
 pub use session::{Client, Description, Ingest, Session, TableInfo, WriteMode};
-pub use syntax::{is_complete, split_statements};
+pub use syntax::{Heading, is_complete, split_statements};
 pub use transaction::TransactionStatus;
 #[doc(hidden)]
 pub use upkeep::Upkeep;

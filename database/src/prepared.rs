@@ -10,7 +10,7 @@ use foldhash::quality::RandomState;
 
 use crate::command::Weight;
 use crate::limits::PARAMETERS;
-use crate::syntax::{self, Statement, Tokens};
+use crate::syntax::{self, Heading, Headings, Statement, Tokens};
 use crate::{Command, Error, Result};
 
 /// One statement's tokens. It belongs to no session, and clones share it.
@@ -26,6 +26,7 @@ struct Scanned {
     command: Command,
     weight: Weight,
     shape: OnceLock<u64>,
+    headings: OnceLock<Arc<Headings>>,
 }
 
 impl Prepared {
@@ -36,8 +37,17 @@ impl Prepared {
         PARAMETERS.check(highest_number)?;
         let command = Command::of(&tokens.list);
         let (weight, shape) = (Weight::of(command, &tokens.list), OnceLock::new());
-        let text = text.into();
-        Ok(Self(Arc::new(Scanned { text, tokens, names, highest_number, command, weight, shape })))
+        let (text, headings) = (text.into(), OnceLock::new());
+        Ok(Self(Arc::new(Scanned {
+            text,
+            tokens,
+            names,
+            highest_number,
+            command,
+            weight,
+            shape,
+            headings,
+        })))
     }
 
     pub fn text(&self) -> &str {
@@ -51,6 +61,12 @@ impl Prepared {
     /// The highest number among `$1`, `$2`, …, or else the number of named parameters.
     pub fn parameter_count(&self) -> usize {
         self.0.highest_number.max(self.0.names.len())
+    }
+
+    /// A short heading for one of the `columns` of a query's result. `None` if the query has given
+    /// that column a name, or took it with `*`.
+    pub fn heading(&self, at: usize, columns: usize) -> Option<&Heading> {
+        self.0.headings.get_or_init(|| Headings::of(&self.0.text, &self.0.tokens)).get(at, columns)
     }
 
     pub(crate) fn shared_text(&self) -> &Arc<str> {

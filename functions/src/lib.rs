@@ -4,11 +4,12 @@
 mod arithmetic;
 mod as_written;
 mod bounded;
-mod float_digits;
 mod one_nan;
 mod size;
 mod sliding;
+mod spelling;
 mod sum;
+mod times;
 mod to_timestamp;
 
 use std::sync::Arc;
@@ -17,16 +18,19 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 
 pub use arithmetic::Checked;
 pub use as_written::{as_written, keeps_instant};
-pub use float_digits::{FLOAT_PLACES_MAX, digits_of_floats, float_digits};
 pub use one_nan::{one_nan, with_one_nan};
 pub use size::{array_bytes, batch_bytes};
 pub use sliding::sliding_avg;
+pub use spelling::{
+    array_items, bytea, digits_of_floats, respell, respell_cast, respelt, with_seconds,
+};
 pub use sum::{ExactSum, exact_sum, exact_sum_state};
 
 /// Every scalar function. A session that decodes our plans must have them too.
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let checked = Checked::ALL.map(Checked::function).into_iter();
-    let ours = checked.chain([as_written(), float_digits(), one_nan()]);
+    let ours = checked.chain([as_written(), one_nan()]).chain(spelling::functions());
+    let ours = ours.chain(times::functions());
     ours.chain(to_timestamp::functions()).chain(bounded::functions()).collect()
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::OptimizerRule;
 
-use corrections::{BothZeros, CarefulPushDown, Corrections, WholeTopN};
+use corrections::{BothZeros, CarefulPushDown, Corrections, UntypedOperands, WholeTopN};
 pub use corrections::{correct, rewrite_expressions};
 pub use scan::{plan_rules, scan_rules};
 
@@ -19,6 +19,7 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.scalar_functions().get_or_insert_default().extend(fulmar_functions::scalar_functions());
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend(fulmar_functions::aggregate_functions());
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(UntypedOperands));
 
     let push_down: Arc<dyn OptimizerRule + Send + Sync> = Arc::new(CarefulPushDown::default());
     let logical = builder.optimizer().get_or_insert_default().rules.iter_mut();

@@ -102,7 +102,7 @@ impl PlanCache {
         let shape = Shape::of(tokens, planner)?;
         self.queries.fetch_add(1, Relaxed);
         let query = || match syntax::parse_tokens(text, tokens.clone()) {
-            Ok(Statement::Query(query)) => Some(query),
+            Ok(Statement::Query(query)) if !query.names_depend_on_values => Some(query),
             _ => None,
         };
         let Some(Entry::Lifts(mut lifts)) = self.entries.get(&shape.key) else {

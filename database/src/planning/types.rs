@@ -37,7 +37,10 @@ impl TypePlanner for MoreTypes {
                 return Err(Error::unsupported(sql_type, remedy).into());
             }
             Sql::CharacterVarying(None) => column_type(&self.0, &Sql::Text)?,
-            Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None) => DataType::Binary,
+            Sql::Bytea | Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None) => {
+                // The name tells `respell_cast` that the user wrote the cast.
+                return Ok(Some(Field::new("bytea", DataType::Binary, true).into()));
+            }
             Sql::Float(ExactNumberInfo::Precision(bits)) if *bits > REAL_PRECISION => {
                 DataType::Float64
             }

@@ -148,7 +148,6 @@ fn text(planner: &Planner, table: &Table, ingest: Ingest, spool: Spool) -> Resul
         )));
     }
     let mut text = TextFiles::new(planner, &ingest.options)?;
-    text.options.keeps_empty_rows_by_default = true;
     text.add(TextFile::new(NAME, move || spool.open()), 0);
     let columns = match ingest.columns.is_empty() {
         true => Columns::All,

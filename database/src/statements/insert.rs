@@ -3,12 +3,13 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use fulmar_catalog::{ColumnDefinition, Definition};
+use fulmar_functions::respelt;
 use fulmar_provider::{Batches, Matching};
 use futures::{StreamExt, stream};
 
 use super::values;
 use crate::planning::Planner;
-use crate::syntax::{Columns, Insert, Query};
+use crate::syntax::{Columns, Insert, Query, keep_selected_digits};
 use crate::{Cause, Error, Result};
 
 pub(crate) async fn insert(planner: &Planner<'_>, insert: Insert) -> Result<u64> {
@@ -55,7 +56,10 @@ pub(super) async fn rows_for(
 ) -> Result<Batches> {
     match values::take_rows(&mut query.syntax) {
         Some(rows) => Ok(stream::iter([Ok(values::to_batch(planner, rows, columns)?)]).boxed()),
-        None => assign(planner, planner.plan_query(query).await?, columns).await,
+        None => {
+            keep_selected_digits(&mut query.syntax, columns.iter().map(|it| it.field.data_type()));
+            assign(planner, planner.plan_query(query).await?, columns).await
+        }
     }
 }
 
@@ -70,11 +74,13 @@ async fn assign(
     let values =
         schema.iter().zip(columns).map(|((table, given), ColumnDefinition { field, .. })| {
             let value = Expr::from((table, given));
-            match type_on_the_way(planner, given.data_type(), field.data_type()) {
-                Some(between) => cast(value, between).alias(field.name()),
-                None => value.alias(field.name()),
-            }
+            let value = match type_on_the_way(planner, given.data_type(), field.data_type()) {
+                Some(between) => cast(value, between),
+                None => respelt(value, given.data_type(), field.data_type())?,
+            };
+            Ok(value.alias(field.name()))
         });
+    let values = values.collect::<Result<Vec<_>>>()?;
     let plan = LogicalPlanBuilder::from(plan).project(values)?.build()?;
     Ok(planner.execute(plan).await?.boxed())
 }

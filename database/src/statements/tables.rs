@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, FieldRef, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
 use fulmar_catalog::{Change, ColumnDefinition, Definition};
+use fulmar_exec::files::map_leaves;
 use futures::StreamExt;
 
 use super::{create_unless_taken, insert, layout, values};
@@ -64,16 +65,20 @@ fn declare(
 fn checked_default(planner: &Planner, text: String, column: &ColumnDefinition) -> Result<String> {
     let written = parse_expression(&text)?;
     let mut exact = written.clone();
-    if column.field.data_type().is_decimal() {
-        keep_digits(&mut exact);
-    }
+    keep_digits(&mut exact, column.field.data_type());
     values::to_batch(planner, vec![vec![exact.clone()]], std::slice::from_ref(column))?;
     Ok(if exact == written { text } else { exact.to_string() })
 }
 
-/// A table for rows of this schema. Every column is nullable, whatever these rows hold.
+/// A table for rows of this schema. Every column is nullable, whatever these rows hold. One that
+/// has no type, as it holds only nulls, is text.
 pub(crate) fn infer(schema: &Schema, options: &NamedOptions) -> Result<Definition> {
-    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+    let mut typed =
+        |leaf: &DataType| if leaf.is_null() { DataType::Utf8View } else { leaf.clone() };
+    let fields = schema.fields().iter().map(|field| {
+        let data_type = map_leaves(field.data_type(), &mut typed);
+        field.as_ref().clone().with_data_type(data_type).with_nullable(true)
+    });
     define(fields.map(Arc::new).collect(), options)
 }
 

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options, concat};
+use arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr};
 use fulmar_catalog::ColumnDefinition;
 use fulmar_exec::files::convert;
+use fulmar_functions::respell;
 
 use super::insert::{check_width, type_on_the_way};
 use crate::planning::Planner;
@@ -58,9 +60,7 @@ fn prepare(mut value: Expr, column: &ColumnDefinition) -> Result<Expr> {
     {
         value = parse_expression(column.default.as_deref().unwrap_or("NULL"))?;
     }
-    if column.field.data_type().is_decimal() {
-        keep_digits(&mut value);
-    }
+    keep_digits(&mut value, column.field.data_type());
     Ok(value)
 }
 
@@ -72,14 +72,15 @@ fn to_array(
 ) -> Result<ArrayRef> {
     let (name, wanted) = (column.field.name(), column.field.data_type());
     let (mut parts, mut rows_before) = (Vec::new(), 0);
+    let bad_value = |cause: ArrowError| {
+        Error::invalid(format!("column `{name}`: {}", Error::from(cause))).because(Cause::BadValue)
+    };
     for run in values.chunk_by(|value, next| value.data_type() == next.data_type()) {
-        let mut array = ScalarValue::iter_to_array(run.iter().cloned())?;
+        let array = ScalarValue::iter_to_array(run.iter().cloned())?;
+        let mut array = respell(&array, wanted).map_err(bad_value)?;
         if let Some(between) = type_on_the_way(planner, array.data_type(), wanted) {
             let strict = CastOptions { safe: false, ..CastOptions::default() };
-            array = cast_with_options(&array, &between, &strict).map_err(|cause| {
-                Error::invalid(format!("column `{name}`: {}", Error::from(cause)))
-                    .because(Cause::BadValue)
-            })?;
+            array = cast_with_options(&array, &between, &strict).map_err(bad_value)?;
         }
         parts.push(convert(&array, wanted).map_err(|misfit| {
             let row = rows_before + misfit.row.unwrap_or(0) + 1;

@@ -1,6 +1,9 @@
 //! Small changes to parsed expressions, and facts about them.
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{
+    Array, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Value,
+};
 
 /// A chain of up to this many operators is left as it is. A balanced one is never this deep.
 const SHORT_CHAIN: usize = 16;
@@ -16,7 +19,7 @@ pub(super) fn balance(chain: &mut Expr) {
     if links.count() <= SHORT_CHAIN {
         return;
     }
-    let (mut rest, mut operands) = (std::mem::replace(chain, Expr::value(Value::Null)), Vec::new());
+    let (mut rest, mut operands) = (take(chain), Vec::new());
     loop {
         match rest {
             Expr::BinaryOp { left, op, right } if op == operator => {
@@ -54,17 +57,33 @@ pub(super) fn doubled_operands(expression: &Expr, operands: usize) -> usize {
     }
 }
 
-/// Makes a number that is bound for a decimal into a string. As a number it would be read as a
-/// float, and lose all but 17 digits.
-pub(crate) fn keep_digits(expression: &mut Expr) {
-    let (sign, number) = match &*expression {
-        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => ("-", expr.as_ref()),
-        other => ("", other),
-    };
-    if let Expr::Value(value) = number
-        && let Value::Number(digits, _) = &value.value
-        && !digits.contains(['e', 'E', '_'])
+/// Makes `t AT TIME ZONE zone` into `timezone(zone, t)`, which DataFusion does not take for a cast.
+pub(super) fn call_timezone(expression: &mut Expr) {
+    let Expr::AtTimeZone { timestamp, time_zone } = expression else { return };
+    let argument = |operand: &mut Expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(take(operand)));
+    let args = vec![argument(time_zone), argument(timestamp)];
+    let args = FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() };
+    *expression = Expr::Function(Function {
+        name: vec![Ident::new("timezone")].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(args),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    });
+}
+
+/// Reads the `'{}'` in `x = ANY('{}')`, which is how psycopg2 writes an empty list.
+pub(super) fn read_empty_array(operand: &mut Expr) {
+    if matches!(operand, Expr::Value(text)
+        if matches!(&text.value, Value::SingleQuotedString(text) if text == "{}"))
     {
-        *expression = Expr::value(Value::SingleQuotedString(format!("{sign}{digits}")));
+        *operand = Expr::Array(Array { elem: Vec::new(), named: true });
     }
+}
+
+pub(super) fn take(expression: &mut Expr) -> Expr {
+    std::mem::replace(expression, Expr::value(Value::Null))
 }

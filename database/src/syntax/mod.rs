@@ -5,9 +5,12 @@
 
 mod calls;
 mod control;
+mod digits;
 mod expressions;
 mod grammar;
+mod headings;
 mod nesting;
+mod repeats;
 mod script;
 mod survey;
 mod tokens;
@@ -19,11 +22,13 @@ pub(crate) use control::{
     Control, Expiry, Grant, Isolation, Modes, Password, TokenName, UserListing, UserOptions,
     UserStatement,
 };
-pub(crate) use expressions::keep_digits;
+pub(crate) use digits::{keep_digits, keep_selected_digits};
 pub(crate) use grammar::transactions::{
     SETTINGS as TRANSACTION_SETTINGS, setting as transaction_setting,
 };
 pub(crate) use grammar::{parse_expression, parse_list, parse_query, parse_tokens, scan};
+pub use headings::Heading;
+pub(crate) use headings::Headings;
 pub use script::{is_complete, split_statements};
 pub(crate) use survey::{Query, Relation};
 pub(crate) use tokens::Tokens;

@@ -1,19 +1,22 @@
 //! One walk over a query, which finds what it reads, holds it to the limits, and refuses the
 //! clauses that DataFusion would pass over in silence.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::common::TableReference;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, DataType, Expr, FunctionArguments, GroupByExpr, ObjectName, Select,
-    SelectFlavor, SelectItem, TableFactor, VisitMut, VisitorMut,
+    self, BinaryOperator, Expr, FunctionArguments, GroupByExpr, ObjectName, Select, SelectFlavor,
+    SelectItem, TableFactor, VisitMut, VisitorMut,
 };
+use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::NamedOptions;
 use super::calls::check_clauses;
-use super::expressions::{balance, doubled_operands, keep_digits};
+use super::digits::keep_cast_digits;
+use super::expressions::{balance, call_timezone, doubled_operands, read_empty_array};
+use super::repeats::{name_repeats, union_followers};
 use crate::limits::{
     CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, LISTED_COLUMNS, TABLE_REFERENCES,
 };
@@ -26,6 +29,8 @@ pub(crate) struct Query {
     pub relations: HashMap<TableReference, Relation>,
     /// Roughly how deep its plan and expressions will be.
     pub depth: usize,
+    /// Whether other literals could give its columns other aliases.
+    pub names_depend_on_values: bool,
 }
 
 #[derive(PartialEq)]
@@ -37,8 +42,9 @@ pub(crate) enum Relation {
 
 impl Query {
     pub(super) fn survey(mut syntax: Box<ast::Query>) -> Result<Self> {
-        let Survey { relations, size, expression_depth, .. } = Survey::of(&mut syntax)?;
-        Ok(Self { syntax, relations, depth: size + expression_depth })
+        let Survey { relations, size, expression_depth, names_depend_on_values, .. } =
+            Survey::of(&mut syntax)?;
+        Ok(Self { syntax, relations, depth: size + expression_depth, names_depend_on_values })
     }
 }
 
@@ -63,6 +69,8 @@ struct Survey {
     /// For each enclosing expression, how often each of its operands so far is doubled.
     doublings: Vec<Vec<usize>>,
     expression_depth: usize,
+    union_followers: HashSet<Span>,
+    names_depend_on_values: bool,
 }
 
 impl Survey {
@@ -83,6 +91,7 @@ impl Survey {
             (query.settings.is_some(), "SETTINGS"),
             (query.format_clause.is_some(), "FORMAT"),
         ])?;
+        self.union_followers.extend(union_followers(&query.body));
         // A query's WITH queries are the first that are walked within it.
         let name = self.pending_names.last_mut().and_then(Vec::pop);
         self.enclosing.push((name, self.size));
@@ -183,9 +192,9 @@ impl Survey {
             Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => {
                 balance(expression)
             }
-            Expr::Cast { expr, data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } => {
-                keep_digits(expr);
-            }
+            Expr::Cast { expr, data_type, .. } => keep_cast_digits(expr, data_type),
+            Expr::AtTimeZone { .. } => call_timezone(expression),
+            Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => read_empty_array(right),
             Expr::Function(call) if call.parameters != FunctionArguments::None => {
                 return refuse([(true, "a function with two lists of arguments")]);
             }
@@ -226,6 +235,12 @@ impl VisitorMut for Survey {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         flow(self.select(select))
+    }
+
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let follows_union = self.union_followers.contains(&select.select_token.0.span);
+        self.names_depend_on_values |= name_repeats(select, follows_union);
+        ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {

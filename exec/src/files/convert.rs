@@ -20,7 +20,7 @@ use arrow::datatypes::{
 };
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
-use fulmar_functions::digits_of_floats;
+use fulmar_functions::{digits_of_floats, respell};
 
 use super::types::{Unpaired, digits, interval_fields, item_of, pair_fields, widens};
 
@@ -124,10 +124,7 @@ fn convert_leaf(array: &ArrayRef, to: &DataType) -> Converted {
         return Err(refused());
     }
     if from.is_string() {
-        return match finest_like(to) {
-            Some(finest) => convert_all(&cast(array, &finest)?, to),
-            None => cast(array, to),
-        };
+        return convert_text(array, to);
     }
     if matches!(from, Float32 | Float64) && to.is_decimal() {
         return floats_as_decimals(array, to);
@@ -158,6 +155,25 @@ fn convert_leaf(array: &ArrayRef, to: &DataType) -> Converted {
     // Some casts turn an overflow into a null even when told not to.
     let is_exact = is_exact && converted.null_count() == array.null_count();
     if is_exact { Ok(converted) } else { Err(refused()) }
+}
+
+fn convert_text(texts: &ArrayRef, to: &DataType) -> Converted {
+    // Files often mark bytes as text, so no escape is read in those.
+    let texts = if to.is_binary() { texts.clone() } else { respell(texts, to)? };
+    if let Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) =
+        *to
+    {
+        let places = |text: &str| Some(text.trim().split_once('.')?.1.trim_end_matches('0').len());
+        let texts = cast(&texts, &Utf8View)?;
+        let most = texts.as_string_view().iter().filter_map(|text| places(text?)).max();
+        if most.is_some_and(|places| places > scale.max(0) as usize) {
+            return Err(refused());
+        }
+    }
+    match finest_like(to) {
+        Some(finest) => convert_all(&cast(&texts, &finest)?, to),
+        None => cast(&texts, to),
+    }
 }
 
 /// A float stands for the digits that it prints as.

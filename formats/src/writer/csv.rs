@@ -11,7 +11,7 @@ use arrow::json::writer::make_encoder;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use csv_core::WriterBuilder;
 
-use super::{Result, json, text};
+use super::{Result, instants, json, text};
 
 #[derive(Clone, Debug)]
 pub struct CsvStyle {
@@ -57,7 +57,7 @@ impl CsvStyle {
             .map(|array| Ok((ArrayFormatter::try_new(array, &options)?, array.logical_nulls())));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         // Most readers pass over a blank line, so it is written only where `""` would be a value.
-        let quotes_null = matches!(&arrays[..], [only] if !may_be_empty(only.data_type()));
+        let quotes_null = matches!(&arrays[..], [only] if !may_be_empty(only.data_type()) || fields[0].data_type().is_temporal());
         let mut value = String::new();
         for row in 0..batch.num_rows() {
             for (position, (formatter, nulls)) in columns.iter().enumerate() {
@@ -79,7 +79,7 @@ impl CsvStyle {
                 let texts = texts.as_string::<i32>().iter();
                 Arc::new(texts.map(|text| text.map(not_a_formula)).collect::<StringArray>())
             }
-            _ => Arc::clone(array),
+            _ => instants::exact_texts(array)?.map_or_else(|| Arc::clone(array), |it| Arc::new(it)),
         })
     }
 }

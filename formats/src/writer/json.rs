@@ -12,7 +12,7 @@ use arrow::json::writer::{
 };
 use arrow::util::display::array_value_to_string;
 
-use super::{Result, text};
+use super::{Result, instants, text};
 
 pub(super) fn lines(batch: &RecordBatch) -> Result<String> {
     let keys = distinct_keys(batch.schema_ref().fields());
@@ -63,7 +63,7 @@ fn distinct_keys(fields: &Fields) -> impl Iterator<Item = String> {
 }
 
 /// Writes what JSON has no form for as strings. Arrow would write NaN and the infinities as
-/// `null`, and refuse a map whose keys are not text.
+/// `null`, round a zone's offset, and refuse a map whose keys are not text.
 #[derive(Debug)]
 struct Gaps;
 
@@ -97,7 +97,11 @@ impl EncoderFactory for Gaps {
                 };
                 (0..map.len()).map(json).collect()
             }
-            _ => return Ok(None),
+            _ => {
+                let Some(texts) = instants::exact_texts(array)? else { return Ok(None) };
+                let json = |text: Option<&str>| format!("\"{}\"", text.unwrap_or_default()).into();
+                texts.iter().map(json).collect()
+            }
         };
         Ok(Some(NullableEncoder::new(Box::new(Encoded(values)), array.nulls().cloned())))
     }

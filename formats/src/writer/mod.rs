@@ -1,6 +1,7 @@
 //! Writes batches as text that this crate reads back.
 
 mod csv;
+mod instants;
 mod json;
 
 use std::sync::Arc;

@@ -18,12 +18,13 @@ fn what_is_written_reads_back() {
         Field::new("text", DataType::Utf8, true),
         Field::new("float", DataType::Float64, true),
         Field::new("bytes", DataType::Binary, true),
-        Field::new("at", "Timestamp(µs, \"Europe/Oslo\")".parse().unwrap(), true),
+        Field::new("at", "Timestamp(µs, \"Europe/Amsterdam\")".parse().unwrap(), true),
         Field::new("list", "List(Float32)".parse().unwrap(), true),
         Field::new_map("map", "pairs", key, Field::new("value", DataType::Utf8, true), false, true),
     ];
     let rows = r#"{"text": "a,\"\nb", "float": "NaN", "list": [0.1, "-inf", null], "bytes": "00ff"}
-        {"float": 1e300, "at": "2024-01-02T03:04:05.000006Z", "map": {"1": "x", "2": null}}"#;
+        {"float": 1e300, "at": "2024-01-02T03:04:05.000006Z", "map": {"1": "x", "2": null}}
+        {"at": "1874-01-02T03:04:05Z"}"#;
     let batch = json(rows).into_fields(fields.clone()).batch();
     for style in [TextStyle::Csv(CsvStyle::default()), TextStyle::JsonLines, TextStyle::JsonArray] {
         for batch in [batch.clone(), batch.slice(0, 0)] {

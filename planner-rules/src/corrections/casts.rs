@@ -14,8 +14,8 @@ use super::arithmetic::range_of_type;
 use super::{as_written, is_constant};
 
 /// Functions that the simplifier turns into casts of their first argument.
-const CASTING_FUNCTIONS: [&str; 4] =
-    ["arrow_cast", "arrow_try_cast", "cast_to_type", "try_cast_to_type"];
+const CASTING_FUNCTIONS: [&str; 5] =
+    ["arrow_cast", "arrow_try_cast", "cast_to_type", "date", "try_cast_to_type"];
 
 pub(super) fn keep(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let operand = match &expr {

@@ -5,10 +5,10 @@
 mod aggregated_nans;
 mod arithmetic;
 mod casts;
-mod decimals;
 mod floats;
 mod guards;
 mod lists;
+mod operands;
 mod push_down;
 mod subqueries;
 mod top_n;
@@ -23,6 +23,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 
 pub(crate) use floats::BothZeros;
+pub(crate) use operands::UntypedOperands;
 pub(crate) use push_down::CarefulPushDown;
 pub(crate) use top_n::WholeTopN;
 
@@ -32,7 +33,7 @@ type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 /// One that wraps an expression hides it from those that follow.
 const CORRECTIONS: [Correction; 10] = [
     arithmetic::check,
-    decimals::keep_digits,
+    fulmar_functions::respell_cast,
     casts::keep,
     floats::equate_zeros,
     floats::equate_zeros_in_arrays,

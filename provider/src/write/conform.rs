@@ -8,6 +8,7 @@ use arrow::datatypes::{
     DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Schema,
     SchemaRef,
 };
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DataFusionError, Result, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -17,7 +18,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use fulmar_catalog::{ColumnDefinition, Definition};
 use fulmar_exec::files::{Misfit, Unpaired, convert, pair_fields, stored_type};
-use fulmar_functions::with_one_nan;
+use fulmar_functions::{respell_cast, with_one_nan};
 use itertools::Itertools;
 
 use super::partition::{PartitionKey, partitions};
@@ -163,6 +164,7 @@ fn executable(default: Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExp
     let no_columns = DFSchema::empty();
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_current_time().build());
     let default = simplifier.coerce(default, &no_columns)?.cast_to(data_type, &no_columns)?;
+    let default = default.transform_up(|part| respell_cast(part, &no_columns))?.data;
     let (properties, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
     create_physical_expr(&simplifier.simplify(default)?, &no_columns, &properties, &context)
 }

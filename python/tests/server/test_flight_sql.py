@@ -118,6 +118,12 @@ def test_ingest_modes(server, cursor):
     assert rows(cursor, "SELECT * FROM ingested_empty") == []
 
 
+def test_an_ingested_column_of_nulls_can_be_filled_later(cursor):
+    cursor.adbc_ingest("ingested_nulls", pa.table({"note": [None]}))
+    cursor.adbc_ingest("ingested_nulls", pa.table({"note": ["a"]}), mode="append")
+    assert rows(cursor, "SELECT * FROM ingested_nulls ORDER BY note") == [("a",), (None,)]
+
+
 def test_batches_may_be_larger_than_a_default_message(server):
     data = pa.table({"text": [f"{n:04}" * 1000 for n in range(5000)]})
     plain, table = Plain(server), server.table("text TEXT")

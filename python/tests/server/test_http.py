@@ -123,6 +123,8 @@ def test_numbers_stay_exact(server):
             "100000000000000000000",
             "0.12345678901234567890123",
             "[1, null, 2.5]",
+            "[9007199254740993, 0.5]",
+            "[[0.1], [0.12345678901234567890123, -7]]",
             '[["a"], []]',
             "[]",
         ],
@@ -179,6 +181,12 @@ def test_parameters_fit_the_columns_that_they_meet(server):
 )
 def test_errors_are_json(server, path, body, expected):
     assert curl(server, path, body).error() == expected
+
+
+def test_rows_of_bare_separators_are_passed_over_unless_kept(server):
+    path = f"/v1/tables/{server.table('a INT, b INT')}/rows?format=csv"
+    for option, count in [("", 1), ("&keep_empty_rows=true", 2)]:
+        assert curl(server, path + option, "a,b\n1,2\n,\n").json() == {"count": count}
 
 
 def test_settings_last_for_one_request(server):

@@ -11,7 +11,8 @@ use std::sync::Arc;
 use arrow::array::timezone::Tz;
 use arrow::datatypes::SchemaRef;
 use fulmar_database::{
-    Command as Verb, Ingest, Outcome, Rows, ScalarValue, Session, TransactionStatus, Transfer,
+    Command as Verb, Ingest, Outcome, Prepared, Rows, ScalarValue, Session, TransactionStatus,
+    Transfer,
 };
 
 use super::catalog::{self, DATABASE, SCHEMA};
@@ -19,7 +20,7 @@ use super::cursor::{Cursor, Formats};
 use super::fault::{Fault, Result, code};
 use super::settings::{SERVER_VERSION, Settings};
 use super::startup::Parameters;
-use super::statement::{Fact, Statement};
+use super::statement::{Fact, Statement, with_postgres_names};
 pub(super) use prepare::Parsed;
 
 const PORTALS_MAX: usize = 100;
@@ -143,18 +144,17 @@ impl Backend {
         mut values: Vec<ScalarValue>,
     ) -> Result<Reply> {
         values.truncate(statement.parameter_count());
-        let rows = match statement {
-            // Postgres answers the COMMIT of a failed transaction with ROLLBACK, and no error.
-            Statement::Plain(prepared)
-                if prepared.command() == Verb::Commit && self.has_failed() =>
-            {
-                self.session.sql("ROLLBACK").await?
-            }
-            Statement::Plain(prepared) => self.session.execute(prepared, values).await?,
+        let prepared = match statement {
+            Statement::Plain(prepared) => prepared,
             Statement::Empty => return Ok(Reply::Empty),
             _ => return Box::pin(self.start_other(statement, values)).await,
         };
-        Ok(self.reply(rows))
+        let rows = match prepared.command() {
+            // Postgres answers the COMMIT of a failed transaction with ROLLBACK, and no error.
+            Verb::Commit if self.has_failed() => self.session.sql("ROLLBACK").await?,
+            _ => self.session.execute(prepared, values).await?,
+        };
+        Ok(self.reply(rows, prepared))
     }
 
     async fn start_other(
@@ -188,12 +188,17 @@ impl Backend {
         }
     }
 
-    fn reply(&mut self, rows: Rows) -> Reply {
+    fn reply(&mut self, rows: Rows, statement: &Prepared) -> Reply {
+        let cursor = |rows| {
+            let mut cursor = Cursor::new(rows);
+            cursor.schema = with_postgres_names(&cursor.schema, statement);
+            cursor
+        };
         let (verb, tag) = (rows.command(), rows.command().tag());
         match rows.transfer().cloned() {
             Some(Transfer::In(ingest)) => return Reply::CopyIn(ingest, rows.schema()),
-            Some(Transfer::Out(options)) => return Reply::CopyOut(Cursor::new(rows), options),
-            None if verb.returns_rows() => return Reply::Rows(Cursor::new(rows)),
+            Some(Transfer::Out(options)) => return Reply::CopyOut(cursor(rows), options),
+            None if verb.returns_rows() => return Reply::Rows(cursor(rows)),
             None => {}
         }
         match verb {

@@ -10,7 +10,7 @@ use super::Backend;
 use super::commands::shown;
 use crate::postgres::catalog;
 use crate::postgres::fault::{Fault, Result, code};
-use crate::postgres::statement::{Command, Statement};
+use crate::postgres::statement::{Command, Statement, with_postgres_names};
 use crate::postgres::values::{Decoder, arrow_type};
 
 /// The most named statements of a connection, and the most text in them.
@@ -120,7 +120,8 @@ impl Backend {
             return Ok((Vec::new(), None));
         }
         let found = self.session.describe(&prepared, hints).await?;
-        let schema = found.command.returns_rows().then(|| found.schema.clone());
+        let schema =
+            found.command.returns_rows().then(|| with_postgres_names(&found.schema, &prepared));
         Ok((found.parameters.iter().map(Decoder::of).collect(), schema))
     }
 }

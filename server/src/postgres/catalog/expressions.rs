@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use arrow::array::Array as _;
 use datafusion::sql::sqlparser::ast::*;
 use fulmar_database::ScalarValue;
+use fulmar_functions::array_items;
 
 use super::SCHEMA;
 use super::emptiness::{Emptiness, has_aggregate};
 use super::functions::{OBJECT_TYPES, type_name};
 use super::syntax::{self, as_string, bare, boolean, build, folded, item_expr, null, path, string};
 use crate::postgres::fault::Result;
-use crate::postgres::values::array_items;
 
 pub fn literal(value: &ScalarValue) -> Result<Expr> {
     Ok(match value {

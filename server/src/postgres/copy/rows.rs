@@ -14,6 +14,8 @@ pub struct Splitter {
     /// How much of `pending` is known to hold no line's end, and whether that ends in quotes.
     scanned: usize,
     in_quotes: bool,
+    /// Whether lines end in a lone CR, once one has ended.
+    ends_lines_in_cr: Option<bool>,
     awaits_header: bool,
     has_ended: bool,
     field: Vec<u8>,
@@ -27,6 +29,7 @@ impl Splitter {
             pending: BytesMut::new(),
             scanned: 0,
             in_quotes: false,
+            ends_lines_in_cr: None,
             has_ended: false,
             field: Vec::new(),
         }
@@ -93,12 +96,11 @@ impl Splitter {
     /// Returns the bytes that were read.
     fn read_line(&mut self, is_last: bool, batches: &mut Batches) -> Result<Option<usize>> {
         let (end, length) = match self.find_line_end(is_last) {
-            Some(end) => (end, end + 1),
+            Some(end) => (end, self.pass_line_end(end)?),
             None if is_last && !self.in_quotes => (self.pending.len(), self.pending.len()),
             None => return Ok(None),
         };
-        let line = &self.pending[..end];
-        let mut rest = Some(line.strip_suffix(b"\r").unwrap_or(line));
+        let mut rest = Some(&self.pending[..end]);
         if rest == Some(END_MARK) {
             self.has_ended = true;
         } else if !std::mem::take(&mut self.awaits_header) {
@@ -116,25 +118,42 @@ impl Splitter {
         Ok(Some(length))
     }
 
+    /// Where the next line starts. A lone CR in a file of LFs, or the reverse, may be meant as data.
+    fn pass_line_end(&mut self, end: usize) -> Result<usize> {
+        let (is_cr, length) = match self.pending[end..] {
+            [b'\r', b'\n', ..] => (false, 2),
+            [first, ..] => (first == b'\r', 1),
+            [] => unreachable!("a line's end was found there"),
+        };
+        if *self.ends_lines_in_cr.get_or_insert(is_cr) != is_cr {
+            return Err(malformed(
+                r"it ends unlike the first line; within a value, write \r or \n, or quote it in CSV",
+            ));
+        }
+        Ok(end + length)
+    }
+
     fn find_line_end(&mut self, is_last: bool) -> Option<usize> {
         let Style { kind, quote, escape, .. } = self.style;
-        let (quote, escape) = if kind == Kind::Csv { (quote, escape) } else { (b'\n', b'\\') };
+        let (quote, escape) = if kind == Kind::Csv { (quote, escape) } else { (b'\\', b'\\') };
+        let ends_line = |byte: u8| matches!(byte, b'\n' | b'\r');
         loop {
             let rest = self.pending.get(self.scanned..)?;
-            let Some(gap) = memchr::memchr3(b'\n', quote, escape, rest) else {
+            let gap = rest.iter().position(|&it| ends_line(it) || it == quote || it == escape);
+            let Some(gap) = gap else {
                 self.scanned = self.pending.len();
                 return None;
             };
             self.scanned += gap;
             let (byte, next) = (rest[gap], rest.get(gap + 1).copied());
-            if byte == b'\n' && !self.in_quotes {
-                return Some(self.scanned);
-            }
             let may_escape = byte == escape && (kind == Kind::Text || self.in_quotes);
-            if may_escape && next.is_none() && !is_last {
+            if (may_escape || byte == b'\r') && next.is_none() && !is_last {
                 return None;
             }
-            if may_escape && (next == Some(quote) || next == Some(escape)) {
+            if ends_line(byte) && !self.in_quotes {
+                return Some(self.scanned);
+            }
+            if may_escape && (kind == Kind::Text || next == Some(quote) || next == Some(escape)) {
                 self.scanned += 1;
             } else if byte == quote {
                 self.in_quotes = !self.in_quotes;

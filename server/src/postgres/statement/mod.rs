@@ -2,6 +2,7 @@
 
 mod commands;
 mod facts;
+mod headings;
 mod words;
 
 use fulmar_database::{Command as Verb, Prepared};
@@ -10,6 +11,7 @@ use super::catalog;
 use super::fault::Result;
 pub(super) use commands::Command;
 pub(super) use facts::{Fact, Template};
+pub(super) use headings::with_postgres_names;
 use words::Words;
 
 pub(super) enum Statement {

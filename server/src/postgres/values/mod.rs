@@ -4,7 +4,6 @@
 //! digits.
 
 mod columns;
-mod literals;
 mod nested;
 mod numeric;
 mod scalars;
@@ -12,7 +11,6 @@ mod time;
 mod types;
 
 pub(super) use columns::Column;
-pub(super) use literals::array_items;
 pub(super) use scalars::Decoder;
 pub(super) use types::{arrow_type, modifier, postgres_type, size};
 

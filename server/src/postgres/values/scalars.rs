@@ -9,12 +9,13 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::kernels::cast_utils::{Parser, string_to_time_nanoseconds};
 use arrow::datatypes::{DataType, Date32Type, Field, IntervalMonthDayNano, TimeUnit};
 use fulmar_database::ScalarValue;
+use fulmar_functions::{array_items, bytea, with_seconds};
 use pgwire::api::Type;
 use postgres_types::Kind;
 use serde_json::value::RawValue;
 
 use super::types::item_type;
-use super::{Format, literals, numeric, postgres_type, time};
+use super::{Format, numeric, postgres_type, time};
 use crate::postgres::fault::{Fault, Result, code};
 use crate::postgres::wire::{Reader, utf8};
 
@@ -90,16 +91,17 @@ impl Decoder {
                 text.parse::<f64>().ok().filter(|n| n.is_finite() || is_word()).map(Value::from)
             }
             Type::NUMERIC => numeric::parse_decimal(text)?,
-            Type::BYTEA => literals::bytea(whole).map(|bytes| Value::Binary(Some(bytes))),
-            Type::DATE => {
-                Date32Type::parse(time::without_offset(text)).map(|days| Value::Date32(Some(days)))
-            }
+            Type::BYTEA => bytea(whole).map(|bytes| Value::Binary(Some(bytes))),
+            Type::DATE => Date32Type::parse(time::without_offset(&with_seconds(text)))
+                .map(|days| Value::Date32(Some(days))),
             Type::TIME => string_to_time_nanoseconds(time::without_offset(text))
                 .ok()
                 .map(|nanos| Value::Time64Nanosecond(Some(nanos))),
             Type::TIMESTAMP | Type::TIMESTAMPTZ => {
                 let zone = (self.sent == Type::TIMESTAMPTZ).then_some(&zone);
-                time::parse_timestamp(text, zone).map(|nanos| self.timestamp(nanos)).transpose()?
+                time::parse_timestamp(&with_seconds(text), zone)
+                    .map(|nanos| self.timestamp(nanos))
+                    .transpose()?
             }
             Type::INTERVAL => {
                 time::parse_interval(text).map(|value| Value::IntervalMonthDayNano(Some(value)))
@@ -107,7 +109,7 @@ impl Decoder {
             Type::JSON | Type::JSONB if self.wanted.is_nested() => Some(self.json(text, zone)?),
             _ => match self.items() {
                 None => Some(self.string(whole)),
-                Some(items) => literals::array_items(text)
+                Some(items) => array_items(text)
                     .map(|texts| {
                         let texts = texts.iter().map(|text| text.as_deref().map(str::as_bytes));
                         items.list(texts.map(|text| items.read(text, Format::Text, zone)))

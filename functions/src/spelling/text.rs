@@ -1,4 +1,6 @@
-//! Reads the text forms of arrays and of `bytea`.
+//! The forms of text that Postgres reads and Arrow does not.
+
+use std::borrow::Cow;
 
 /// The items of an array of one dimension, such as `{1,NULL,"a b"}`.
 pub fn array_items(text: &str) -> Option<Vec<Option<String>>> {
@@ -56,4 +58,44 @@ pub fn bytea(text: &str) -> Option<Vec<u8>> {
         bytes.push(byte);
         rest = &rest[length..];
     }
+}
+
+/// Makes `2024-01-01 9:30+01` into `2024-01-01 09:30:00+01`. Any other text stays as it is.
+pub fn with_seconds(text: &str) -> Cow<'_, str> {
+    let completed = || {
+        let (date, time) = text.split_at_checked("2024-01-01 ".len())?;
+        let end = time.find(|mark| !matches!(mark, '0'..=':' | '.')).unwrap_or(time.len());
+        let (zero, seconds) = match time.as_bytes()[..end] {
+            [_, _, b':', _, _] => ("", ":00"),
+            [_, b':', _, _] => ("0", ":00"),
+            [_, b':', _, _, b':', ..] => ("0", ""),
+            _ => return None,
+        };
+        Some(format!("{date}{zero}{}{seconds}{}", &time[..end], &time[end..]))
+    };
+    completed().map_or(text.into(), Cow::Owned)
+}
+
+/// Makes `-1.5E-3` into `-0.0015`. Any other text stays as it is.
+pub(super) fn without_exponent(text: &str) -> Cow<'_, str> {
+    let plain = || {
+        let (number, exponent) = text.trim().split_once(['e', 'E'])?;
+        // No decimal has as many digits as a larger one would make.
+        let exponent: i8 = exponent.parse().ok()?;
+        let unsigned = number.strip_prefix(['-', '+']).unwrap_or(number);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        let digits = [whole, fraction].concat();
+        if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let zeros = "0".repeat(exponent.unsigned_abs().into());
+        let (digits, point) = match usize::try_from(exponent) {
+            Ok(exponent) => (digits + &zeros, whole.len() + exponent),
+            Err(_) => (zeros + &digits, whole.len()),
+        };
+        let sign = if number.starts_with('-') { "-" } else { "" };
+        let (whole, fraction) = digits.split_at(point);
+        Some(format!("{sign}0{whole}.{}", fraction.trim_end_matches('0')))
+    };
+    plain().map_or(text.into(), Cow::Owned)
 }

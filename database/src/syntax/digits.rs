@@ -1,0 +1,116 @@
+//! Makes the numbers that are bound for decimals into strings. As numbers they would be read as
+//! floats, and lose all but 17 digits.
+
+use arrow::datatypes::DataType;
+use datafusion::sql::sqlparser::ast::ArrayElemTypeDef::{AngleBracket, SquareBracket};
+use datafusion::sql::sqlparser::ast::{
+    self, CastKind, Expr, Query, SelectItem, SetExpr, UnaryOperator, Value,
+};
+
+use super::expressions::take;
+use super::repeats::name_repeats;
+
+/// For a value that is to fill a column.
+pub(crate) fn keep_digits(value: &mut Expr, wanted: &DataType) {
+    match (value, wanted) {
+        (value, _) if holds_decimals(wanted) => quote_numbers(value),
+        (Expr::Array(list), DataType::List(item)) => {
+            list.elem.iter_mut().for_each(|value| keep_digits(value, item.data_type()));
+        }
+        (Expr::Dictionary(members), DataType::Struct(fields)) => {
+            for member in members {
+                let name = &member.key.value;
+                if let Some(field) = fields.iter().find(|it| it.name().eq_ignore_ascii_case(name)) {
+                    keep_digits(&mut member.value, field.data_type());
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// For the items of a `SELECT` that are to fill columns of these types.
+pub(crate) fn keep_selected_digits<'a>(
+    query: &mut Query,
+    wanted: impl Iterator<Item = &'a DataType>,
+) {
+    let SetExpr::Select(select) = query.body.as_mut() else { return };
+    for (item, wanted) in select.projection.iter_mut().zip(wanted) {
+        // After a `*`, an item's place is not its column's.
+        let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = item else {
+            break;
+        };
+        keep_digits(expr, wanted);
+    }
+    name_repeats(select, false);
+}
+
+/// For the operand of a cast.
+pub(super) fn keep_cast_digits(operand: &mut Expr, wanted: &ast::DataType) {
+    match wanted {
+        ast::DataType::Decimal(_) | ast::DataType::Numeric(_) => quote_numbers(operand),
+        ast::DataType::Array(AngleBracket(item) | SquareBracket(item, _)) => {
+            keep_cast_digits(operand, item);
+        }
+        _ => {}
+    }
+}
+
+fn holds_decimals(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            holds_decimals(item.data_type())
+        }
+        other => other.is_decimal(),
+    }
+}
+
+fn quote_numbers(value: &mut Expr) {
+    if has_number(value) {
+        make_text(value);
+    }
+}
+
+fn has_number(value: &Expr) -> bool {
+    match value {
+        Expr::Array(list) => list.elem.iter().any(has_number),
+        other => number(other).is_some(),
+    }
+}
+
+/// The items of a list must all have one type, so those that are not numbers become text too.
+fn make_text(value: &mut Expr) {
+    *value = match (number(value), &mut *value) {
+        (Some(digits), _) => Expr::value(literal(digits)),
+        (None, Expr::Array(list)) => return list.elem.iter_mut().for_each(make_text),
+        (None, Expr::Value(null)) if null.value == Value::Null => return,
+        (None, other) => Expr::Cast {
+            kind: CastKind::Cast,
+            expr: Box::new(take(other)),
+            data_type: ast::DataType::Text,
+            array: false,
+            format: None,
+        },
+    };
+}
+
+fn number(value: &Expr) -> Option<String> {
+    let (sign, unsigned) = match value {
+        Expr::Nested(inner) => return number(inner),
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => ("-", expr.as_ref()),
+        other => ("", other),
+    };
+    let Expr::Value(unsigned) = unsigned else { return None };
+    let Value::Number(digits, _) = &unsigned.value else { return None };
+    Some(format!("{sign}{}", digits.replace('_', "")))
+}
+
+/// It has no place in the statement's text, so the plan cache keeps it as it was written.
+fn literal(digits: String) -> Value {
+    let exponent = digits.split_once(['e', 'E']).map_or("0", |(_, exponent)| exponent);
+    match exponent.parse::<i8>() {
+        Ok(-60..=60) => Value::SingleQuotedString(digits),
+        // It has too many digits to be read as text, but may round to a decimal.
+        _ => Value::Number(digits, false),
+    }
+}
