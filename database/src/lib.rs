@@ -22,6 +22,7 @@ mod plan_cache;
 mod planning;
 mod prepared;
 mod rows;
+pub mod safeguards;
 mod session;
 mod settings;
 mod stack;
@@ -31,7 +32,7 @@ mod system;
 mod transaction;
 mod upkeep;
 
-pub use access::{ADMIN, Scram, User, Users, generate_password, redact};
+pub use access::{ADMIN, Scram, User, Users, Warrant, generate_password, redact};
 pub use activity::{Canceller, Metric, MetricKind, Statistics};
 pub use admission::AdmissionOptions;
 pub use command::Command;
@@ -47,7 +48,7 @@ pub use load::{LoadOptions, LoadProgress};
 pub use options::Options;
 pub use prepared::Prepared;
 pub use rows::{Outcome, Rows, Transfer};
-pub use session::{Client, Description, Ingest, Session, TableInfo, WriteMode};
+pub use session::{Client, Description, Ingest, Session, Supervised, TableInfo, WriteMode};
 pub use syntax::{Heading, is_complete, split_statements};
 pub use transaction::TransactionStatus;
 #[doc(hidden)]

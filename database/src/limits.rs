@@ -41,9 +41,13 @@ pub(crate) const RETRIED_DEPTH: Limit = Limit {
 /// Planning takes time with the square of their number, and cannot be interrupted.
 pub(crate) const LISTED_COLUMNS: Limit = Limit {
     most: 4096,
-    what: "expressions in one SELECT or GROUP BY",
+    what: "expressions in one SELECT, GROUP BY or row of VALUES",
     remedy: "list fewer, or use *",
 };
+
+/// The time grows faster still with these.
+pub(crate) const SORT_KEYS: Limit =
+    Limit { most: 256, what: "keys in one ORDER BY, DISTINCT ON or window", remedy: "list fewer" };
 
 /// These make 4,096 groupings.
 pub(crate) const CUBE_COLUMNS: Limit =
@@ -56,8 +60,11 @@ pub(crate) const EXPRESSION_DEPTH: Limit = Limit {
     remedy: "group them with brackets, as in (a + b) + (c + d)",
 };
 
-pub(crate) const TYPE_DEPTH: Limit =
-    Limit { most: 32, what: "levels of lists, structs and maps in a type", remedy: "flatten it" };
+pub(crate) const TYPE_DEPTH: Limit = Limit {
+    most: fulmar_functions::TYPE_DEPTH_MAX,
+    what: "levels of lists, structs and maps in a type",
+    remedy: "flatten it",
+};
 
 /// Each level doubles the size of the expression.
 pub(crate) const DOUBLING_DEPTH: Limit = Limit {

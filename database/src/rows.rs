@@ -14,7 +14,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 
 use crate::activity::Running;
 use crate::transaction::Open;
-use crate::{Command, Error, Ingest, Result};
+use crate::{Command, Error, Ingest, Result, Warrant};
 
 /// What a statement did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,7 @@ pub struct Rows {
     pub(crate) running: Option<Running>,
     /// It fails if the query does.
     pub(crate) transaction: Option<Arc<Open>>,
+    pub(crate) warrant: Warrant,
 }
 
 pub(crate) enum Body {
@@ -70,6 +71,7 @@ impl Rows {
             body,
             running: None,
             transaction: None,
+            warrant: Warrant::default(),
         }
     }
 
@@ -100,6 +102,10 @@ impl Rows {
         Self::with(Outcome::Rows, batch.schema(), Body::of(vec![batch]))
     }
 
+    pub(crate) fn resting_on(self, warrant: Warrant) -> Self {
+        Self { warrant, ..self }
+    }
+
     /// Takes the batches out of a result that is still being computed.
     pub(crate) fn take_stream(&mut self) -> Option<BoxStream<'static, Result<RecordBatch>>> {
         match std::mem::replace(&mut self.body, Body::of(Vec::new())) {
@@ -126,6 +132,11 @@ impl Rows {
 
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
+    }
+
+    /// For a protocol that keeps the rows until its client asks for them.
+    pub fn take_warrant(&mut self) -> Warrant {
+        std::mem::take(&mut self.warrant)
     }
 
     /// Runs the query to its end.

@@ -18,6 +18,10 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 
 pub use arithmetic::Checked;
 pub use as_written::{as_written, keeps_instant};
+pub use bounded::{
+    TYPE_DEPTH_MAX, bound, bounded_by_arguments, bounded_functions, bounded_string_agg,
+    check_type_depth, check_type_width,
+};
 pub use one_nan::{one_nan, with_one_nan};
 pub use size::{array_bytes, batch_bytes};
 pub use sliding::sliding_avg;
@@ -31,10 +35,10 @@ pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let checked = Checked::ALL.map(Checked::function).into_iter();
     let ours = checked.chain([as_written(), one_nan()]).chain(spelling::functions());
     let ours = ours.chain(times::functions());
-    ours.chain(to_timestamp::functions()).chain(bounded::functions()).collect()
+    ours.chain(to_timestamp::functions()).chain(bounded_functions()).collect()
 }
 
 /// Every aggregate function. Each replaces any of DataFusion's that has its name.
 pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
-    vec![exact_sum(), sliding_avg()]
+    vec![exact_sum(), sliding_avg(), bounded_string_agg()]
 }

@@ -18,12 +18,15 @@ use datafusion::logical_expr::{
 
 use crate::{respell, respelt};
 
-pub(crate) fn functions() -> [Arc<ScalarUDF>; 3] {
+pub(crate) fn functions() -> [Arc<ScalarUDF>; 2] {
     [
         Arc::new(Date(Signature::any(1, Volatility::Immutable)).into()),
         Arc::new(TimeZone(Signature::any(2, Volatility::Immutable)).into()),
-        Arc::new(ToChar(datetime::to_char()).into()),
     ]
+}
+
+pub(crate) fn to_char() -> Arc<ScalarUDF> {
+    Arc::new(ToChar(datetime::to_char()).into())
 }
 
 /// `date(x)` is `CAST(x AS DATE)`.

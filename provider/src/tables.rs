@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use fulmar_catalog::{AccessChange, Change, Rights, Scope, UserId};
 use fulmar_exec::Storage;
-use fulmar_realtime::Store;
+use fulmar_realtime::{Store, Unchanged};
 
 use crate::{Fence, Staging, WriteOptions};
 
@@ -43,6 +43,8 @@ pub struct Requester {
     pub fence: Option<Arc<Fence>>,
     /// The open transaction that writes become part of.
     pub staging: Option<Arc<Staging>>,
+    /// What must hold when a write that is outside any transaction commits.
+    pub condition: Unchanged,
 }
 
 impl Requester {

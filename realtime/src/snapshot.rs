@@ -151,9 +151,9 @@ impl Step {
 
     pub fn check(&self, condition: &Unchanged) -> Result<()> {
         let LastWrites { by_table, of_others } = &self.last_writes;
-        for id in &condition.tables {
+        for (id, since) in &condition.0 {
             let table = self.catalog.table(*id).ok_or(CatalogError::TableDropped)?;
-            if *by_table.get(id).unwrap_or(of_others) > condition.since {
+            if by_table.get(id).unwrap_or(of_others) > since {
                 return Err(CatalogError::Overtaken(table.name.clone()).into());
             }
         }

@@ -11,12 +11,10 @@ pub struct Transaction {
     pub rows: Vec<(TableId, RecordBatch)>,
 }
 
-/// The condition that no record after a version has added rows to some tables, or removed any.
+/// The condition that no record has added rows to some tables, or removed any, after the version
+/// that goes with each.
 #[derive(Clone, Debug, Default)]
-pub struct Unchanged {
-    pub tables: Vec<TableId>,
-    pub since: Version,
-}
+pub struct Unchanged(pub Vec<(TableId, Version)>);
 
 impl Transaction {
     pub fn change(change: Change) -> Self {

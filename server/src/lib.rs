@@ -15,10 +15,12 @@ mod listener;
 mod metrics;
 mod options;
 mod postgres;
+mod seats;
 mod server;
 mod shared;
 mod tls;
 mod wakes;
+mod watchdog;
 mod web;
 
 pub use options::{Protocol, ServerOptions, TlsFiles};

@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fulmar_database::{Cause, Client, Error, ErrorKind, Session, User};
+use fulmar_database::{Client, Result, Session, User};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use socket2::{SockRef, TcpKeepalive};
@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::Protocol;
+use crate::seats::{Seat, Seats};
 use crate::shared::Shared;
 
 /// For each listener. Any more wait in the system's queue.
@@ -44,50 +45,32 @@ pub(crate) struct Connection {
     pub peer: SocketAddr,
     protocol: Protocol,
     shared: Arc<Shared>,
-    seats: Arc<Semaphore>,
-    seat: Mutex<Option<OwnedSemaphorePermit>>,
+    seats: Arc<Seats>,
+    seat: Mutex<Option<Seat>>,
     stranger: Mutex<Option<OwnedSemaphorePermit>>,
     stop: CancellationToken,
 }
 
 impl Connection {
-    /// Takes a seat unless it has one, or else says why the client must go.
-    pub fn refusal(&self) -> Option<Error> {
+    /// Seats a client that has proved who it is, which lifts the time limit on strangers.
+    pub fn admit(&self, user: &User) -> Result<()> {
         let mut seat = self.seat.lock();
         if seat.is_none() {
-            *seat = self.seats.clone().try_acquire_owned().ok();
+            let taken = self.seats.take(user.id(), self.shared.database.users().is_superuser(user));
+            let refused = &self.shared.metrics.of(self.protocol).refused_connections;
+            *seat = Some(taken.inspect_err(|_| _ = refused.inc())?);
+            self.stranger.lock().take();
         }
-        seat.is_none().then(|| {
-            self.shared.metrics.of(self.protocol).refused_connections.inc();
-            let most = self.shared.options.connections_max;
-            let message = format!(
-                "the server has its limit of {most} connections; try again, or raise \
-                 --max-connections"
-            );
-            Error::new(ErrorKind::Unavailable, message).because(Cause::Overloaded)
-        })
-    }
-
-    /// Lifts the time limit on strangers.
-    pub fn authenticated(&self) {
-        self.stranger.lock().take();
-    }
-
-    /// Seats a client that has proved who it is. One that is refused stays a stranger.
-    pub fn admit(&self) -> Result<(), Error> {
-        self.refusal().map_or(Ok(()), Err)?;
-        self.authenticated();
         Ok(())
     }
 
-    /// A session for a client that has just proved who it is.
+    /// A session for a client that has been admitted.
     pub fn session(&self, shared: &Shared, user: User) -> Session {
         self.session_over(self.protocol, shared, user)
     }
 
     /// The same, for a client that may speak another protocol than its port's.
     pub fn session_over(&self, protocol: Protocol, shared: &Shared, user: User) -> Session {
-        self.authenticated();
         let (protocol, address) = (protocol.name(), Some(self.peer));
         shared.database.session_for(Client { user, protocol, address })
     }
@@ -103,7 +86,7 @@ pub(crate) struct Listener {
     pub socket: TcpListener,
     pub shared: Arc<Shared>,
     /// The same for all the listeners of a server.
-    pub seats: Arc<Semaphore>,
+    pub seats: Arc<Seats>,
     /// Cancelled once no statement runs any more.
     pub closing: CancellationToken,
 }
@@ -124,7 +107,8 @@ impl Listener {
         }
         drop(self.socket);
         let _ = timeout(PARTING, async { while connections.join_next().await.is_some() {} }).await;
-        connections.shutdown().await;
+        // One whose thread is held by a query cannot end until that does.
+        let _ = timeout(PARTING / 4, connections.shutdown()).await;
     }
 
     async fn accept(&self, strangers: &Arc<Semaphore>) -> Option<(TcpStream, Connection)> {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use fulmar_database::{Database, Error, ErrorKind, Result};
 use futures::future::BoxFuture;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -14,8 +13,10 @@ use crate::flight::Flight;
 use crate::listener::Listener;
 use crate::metrics::Metrics;
 use crate::postgres::Postgres;
+use crate::seats::Seats;
 use crate::shared::Shared;
 use crate::tls::Tls;
+use crate::watchdog::Watchdog;
 use crate::web::Web;
 use crate::{Protocol, ServerOptions, admin, http};
 
@@ -30,6 +31,7 @@ pub struct Server {
     addresses: Vec<(Protocol, SocketAddr)>,
     closing: CancellationToken,
     tasks: JoinSet<()>,
+    _watchdog: Watchdog,
 }
 
 impl Server {
@@ -50,7 +52,7 @@ impl Server {
         }
         admin::set_up(&database, &options).await?;
 
-        let seats = Arc::new(Semaphore::new(options.connections_max.min(Semaphore::MAX_PERMITS)));
+        let (seats, watchdog) = (Seats::new(options.connections_max), Watchdog::start()?);
         let (stopping, closing) = (CancellationToken::new(), CancellationToken::new());
         let metrics = Metrics::new(&database);
         let shared = Arc::new(Shared { database, options, tls, stopping, metrics });
@@ -71,7 +73,7 @@ impl Server {
             tracing::info!(protocol = protocol.name(), %address, "listening");
             addresses.push((protocol, address));
         }
-        Ok(Self { shared, addresses, closing, tasks })
+        Ok(Self { shared, addresses, closing, tasks, _watchdog: watchdog })
     }
 
     /// Where a protocol listens, unless it is off.

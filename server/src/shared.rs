@@ -23,7 +23,8 @@ impl Shared {
     /// Logs and counts a wrong password or token.
     pub fn failed_login(&self, protocol: Protocol, user: &str, peer: SocketAddr) {
         self.metrics.of(protocol).failed_logins.inc();
-        let user = &user[..user.floor_char_boundary(64)];
+        // What is nobody's name may be a password or a token, given in the wrong place.
+        let user = Some(user).filter(|name| self.database.users().exists(name));
         tracing::warn!(protocol = protocol.name(), user, %peer, "a login failed");
     }
 }

@@ -8,7 +8,7 @@ use fulmar_catalog::{Rights, Scope, Table};
 use crate::planning::{Planner, Source};
 use crate::syntax::{IfTaken, Show, Statement, UserStatement, quote};
 use crate::transaction::conflict;
-use crate::{Cause, Error, ErrorKind, Result, User, Users};
+use crate::{Cause, Error, ErrorKind, Result, User, Users, Warrant};
 
 /// The engine's other settings decide how much memory and how many threads a query takes, and what
 /// it does to the shared caches.
@@ -130,7 +130,7 @@ impl Planner<'_> {
 
     /// A name that stands for nothing passes, for the statement itself to report.
     pub fn require(&self, name: &str, right: Rights) -> Result<()> {
-        match self.scope_of(name).filter(|scope| !self.standing.exercise(scope, right)) {
+        match self.scope_of(name).filter(|scope| !self.exercise(scope, right)) {
             None => Ok(()),
             Some(scope) if self.standing.is_gone(&scope) => {
                 Err(conflict(format!("`{name}` has been dropped or replaced")))
@@ -157,20 +157,33 @@ impl Planner<'_> {
         }
     }
 
+    /// The rights on which the statement's result rests.
+    pub fn take_warrant(&self) -> Warrant {
+        let needs = std::mem::take(&mut *self.needs.lock());
+        Warrant { is_superusers: self.is_superuser(), needs }
+    }
+
+    fn exercise(&self, scope: &Scope, rights: Rights) -> bool {
+        if !self.is_superuser() {
+            self.needs.lock().push((scope.clone(), rights));
+        }
+        self.standing.exercise(scope, rights)
+    }
+
     fn administer(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
         self.check_is_read_write()?;
         names.into_iter().try_for_each(|name| self.require(name.as_ref(), Rights::ADMIN))
     }
 
     fn require_everywhere(&self, right: Rights, action: &str) -> Result<()> {
-        match self.standing.exercise(&Scope::All, right) {
+        match self.exercise(&Scope::All, right) {
             true => Ok(()),
             false => Err(self.lacks(action, right, "")),
         }
     }
 
     fn require_superuser(&self, action: &str) -> Result<()> {
-        match self.standing.exercise(&Scope::All, Rights::SUPERUSER) {
+        match self.exercise(&Scope::All, Rights::SUPERUSER) {
             true => Ok(()),
             false => Err(only_for_superusers(action)),
         }

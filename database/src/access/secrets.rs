@@ -1,12 +1,10 @@
-//! Makes, hashes and hides passwords and tokens.
+//! Makes and hashes passwords and tokens.
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;
-use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fulmar_catalog::{Digest, Verifier};
-use regex::Regex;
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::{digest, hmac, pbkdf2};
 
@@ -19,7 +17,7 @@ pub(super) const SALT_BYTES: usize = 16;
 pub(super) const PASSWORD_BYTES_MAX: usize = 1024;
 
 const VERIFIER_PREFIX: &str = "SCRAM-SHA-256$";
-const TOKEN_PREFIX: &str = "fulmar_";
+pub(super) const TOKEN_PREFIX: &str = "fulmar_";
 
 pub(super) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
@@ -91,22 +89,4 @@ fn parse_verifier(text: &str) -> Option<Verifier> {
         stored_key: decode(stored_key)?.try_into().ok()?,
         server_key: decode(server_key)?.try_into().ok()?,
     })
-}
-
-/// A statement up to where a password or a token may begin. It need not be valid SQL, since a
-/// mistyped statement holds the same password.
-pub fn redact(text: &str) -> Cow<'_, str> {
-    static START_OF_SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        let starts = [
-            r"((?:create|alter)\s+(?:user|role)\b(?:\s+if\s+(?:not\s+)?exists\b)?\s*\w*)",
-            r"(password|identified\s+by)\s*=?\s*(?:\w?'|\$|/\*|--)",
-            &format!("({TOKEN_PREFIX})[0-9a-f]{{32}}"),
-        ];
-        Regex::new(&format!("(?i-u){}", starts.join("|"))).expect("the pattern is valid")
-    });
-    if !START_OF_SECRET.is_match(text) {
-        return Cow::Borrowed(text);
-    }
-    let kept = START_OF_SECRET.captures(text).and_then(|found| found.iter().flatten().last());
-    Cow::Owned(format!("{} …", &text[..kept.map_or(0, |kept| kept.end())]))
 }

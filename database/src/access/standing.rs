@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fulmar_catalog::{Account, Change, Rights, Scope};
+use fulmar_catalog::{Account, Change, Rights, Scope, Version};
 use fulmar_provider::{Fence, Requester};
 use fulmar_realtime::{Draft, Snapshot};
 
@@ -55,11 +55,18 @@ impl Standing {
         self.transactions.open.as_ref()
     }
 
+    /// Of the catalog that the rights come from, where that may be newer than the one that is read.
+    pub fn rights_version(&self) -> Option<Version> {
+        let View { draft, latest } = self.view.as_ref()?;
+        Some(latest.catalog_version).filter(|newest| *newest != draft.snapshot().catalog_version)
+    }
+
     pub fn requester(&self, fence: &Arc<Fence>) -> Requester {
         Requester {
             owner: self.user().filter(|_| !self.is_superuser()).map(User::id),
             fence: self.user().map(|_| fence.clone()),
             staging: self.transaction().map(|open| open.staging.clone()),
+            ..Requester::default()
         }
     }
 
@@ -77,8 +84,11 @@ impl Standing {
     /// Whether the caller has these rights. A transaction notes that it relied on them.
     pub fn exercise(&self, scope: &Scope, rights: Rights) -> bool {
         let has_them = self.rights(scope).contains(rights);
-        if let Some(open) = self.transaction().filter(|_| has_them && !self.has_created(scope)) {
-            open.note_need(scope.clone(), rights);
+        if let Some((open, view)) = self.transaction().zip(self.view.as_ref())
+            && has_them
+            && !self.has_created(scope)
+        {
+            open.note_need(scope.clone(), rights, view.draft.snapshot().version);
         }
         has_them
     }

@@ -129,6 +129,10 @@ impl Users<'_> {
         })
     }
 
+    pub fn exists(self, name: &str) -> bool {
+        self.0.tables.store.current().catalog.access().account_named(name).is_some()
+    }
+
     pub fn is_superuser(self, user: &User) -> bool {
         self.inspect(user, |account| account.is_superuser) == Some(true)
     }

@@ -233,6 +233,12 @@ impl Running {
     pub fn finish(&self, error: Option<&Error>) {
         self.activity.finish(&self.ticket, error);
     }
+
+    /// Takes it off the list, and neither counts nor keeps it.
+    pub fn forget(&self) {
+        let _ = self.ticket.end.set(End { took: Duration::ZERO, error: None });
+        self.activity.statements.lock().running.remove(&self.ticket.id);
+    }
 }
 
 impl Deref for Running {

@@ -55,7 +55,8 @@ impl Statistics {
         };
         self.each(Gauge, "statements_running", "Statements under way", "priority", count(false));
         self.each(Gauge, "statements_queued", "Statements that wait", "priority", count(true));
-        let (limited, moved) = (admission.rates.refused(), admission.moved());
+        let limited = admission.rates.refused() + admission.description_rates.refused();
+        let moved = admission.moved();
         self.one(Counter, "statements_rate_limited", "Refused by a user's rate limit", limited);
         self.one(Counter, "statements_moved", "Tried as small, and found long", moved);
         let written = activity.rows_written.load(Relaxed);

@@ -13,6 +13,7 @@ use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::sync::SetOnce;
 
 use super::Caller;
+use crate::access::redact_message;
 use crate::{Cause, Error, ErrorKind, Result, redact};
 
 /// Of a statement's text, this much is kept and shown.
@@ -125,7 +126,7 @@ impl Ticket {
         if self.had_secret.unwrap_or_else(|| *self.text() != *self.text) {
             return Some("withheld, because the statement holds a secret".to_owned());
         }
-        Some(error.to_string())
+        Some(redact_message(&error.to_string()).into_owned())
     }
 
     pub fn state(&self) -> &'static str {

@@ -1,5 +1,6 @@
 //! Runs the long statements of one priority: a few at a time, with a bounded queue.
 
+use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -10,13 +11,14 @@ use fulmar_functions::batch_bytes;
 use fulmar_provider::Batches;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::{AdmissionOptions, Pool};
 use crate::activity::{Activity, Ticket};
 use crate::rows::Body;
-use crate::{Cause, Error, ErrorKind, Result, Rows};
+use crate::{Cause, Error, ErrorKind, Result, Rows, UserId};
 
 /// How many batches a query may be ahead of its reader.
 const BATCHES_AHEAD: usize = 4;
@@ -35,19 +37,31 @@ pub(crate) struct Lane {
     activity: Arc<Activity>,
     slots: Arc<Semaphore>,
     queued: AtomicUsize,
+    shares: Mutex<HashMap<Option<UserId>, Arc<Share>>>,
     /// A moving average of how long a slot is held.
     turn_micros: AtomicU64,
+}
+
+/// One user's slots and places, which leave some of the lane's to others.
+#[derive(Debug)]
+struct Share {
+    slots: Arc<Semaphore>,
+    queued: AtomicUsize,
+}
+
+fn one_users_part(all: usize) -> usize {
+    all - all / 4
 }
 
 /// The right to run.
 struct Turn {
     lane: Arc<Lane>,
     since: Instant,
-    _slot: OwnedSemaphorePermit,
+    _slots: [OwnedSemaphorePermit; 2],
 }
 
 /// A place in the queue.
-struct Waiting<'a>(&'a Lane, &'a Ticket);
+struct Waiting<'a>(&'a Lane, &'a Ticket, &'a Share);
 
 impl Lane {
     pub(super) fn new(
@@ -61,6 +75,7 @@ impl Lane {
             activity: activity.clone(),
             slots: Arc::new(Semaphore::new(options.running_max.get())),
             queued: 0.into(),
+            shares: Mutex::default(),
             turn_micros: 0.into(),
         })
     }
@@ -78,21 +93,36 @@ impl Lane {
     }
 
     async fn wait(self: &Arc<Self>, ticket: &Ticket, queued_max: usize) -> Result<Turn> {
-        let slot = match self.slots.clone().try_acquire_owned() {
-            Ok(slot) => slot,
-            Err(_) => {
-                let (ahead, _waiting) = (self.queued.fetch_add(1, Relaxed), Waiting(self, ticket));
-                if ahead >= queued_max {
+        let share = self.share_of(ticket);
+        let free = |slots: &Arc<Semaphore>| slots.clone().try_acquire_owned().ok();
+        let slots = match free(&share.slots).and_then(|own| Some([own, free(&self.slots)?])) {
+            Some(slots) => slots,
+            None => {
+                let (ahead, own) =
+                    (self.queued.fetch_add(1, Relaxed), share.queued.fetch_add(1, Relaxed));
+                let _waiting = Waiting(self, ticket, &share);
+                if ahead >= queued_max || own >= one_users_part(queued_max) {
                     return Err(self.overloaded(ahead));
                 }
                 ticket.is_queued.store(true, Relaxed);
-                let slot = async {
-                    Ok(self.slots.clone().acquire_owned().await.expect("it is never closed"))
+                let slots = async {
+                    let own = share.slots.clone().acquire_owned().await;
+                    let common = self.slots.clone().acquire_owned().await;
+                    Ok([own, common].map(|slot| slot.expect("it is never closed")))
                 };
-                ticket.unless_stopped(pin!(slot)).await?
+                ticket.unless_stopped(pin!(slots)).await?
             }
         };
-        Ok(Turn { lane: self.clone(), since: Instant::now(), _slot: slot })
+        Ok(Turn { lane: self.clone(), since: Instant::now(), _slots: slots })
+    }
+
+    fn share_of(&self, ticket: &Ticket) -> Arc<Share> {
+        let user = ticket.caller.client.as_ref().map(|client| client.user.id());
+        let fresh = || {
+            let slots = Arc::new(Semaphore::new(one_users_part(self.options.running_max.get())));
+            Arc::new(Share { slots, queued: 0.into() })
+        };
+        self.shares.lock().entry(user).or_insert_with(fresh).clone()
     }
 
     fn overloaded(&self, ahead: usize) -> Error {
@@ -205,6 +235,7 @@ impl Drop for Turn {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         self.0.queued.fetch_sub(1, Relaxed);
+        self.2.queued.fetch_sub(1, Relaxed);
         self.1.is_queued.store(false, Relaxed);
     }
 }

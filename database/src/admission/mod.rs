@@ -34,6 +34,7 @@ const TRIALS_FOR_EACH_CORE: usize = 4;
 pub(crate) struct Admission {
     pub options: AdmissionOptions,
     pub rates: Rates,
+    pub description_rates: Rates,
     pub high: Arc<Lane>,
     pub low: Arc<Lane>,
     /// For large streams of rows. They go at their senders' pace, so they take no query's turn.
@@ -48,6 +49,7 @@ impl Admission {
         Self {
             options: options.clone(),
             rates: Rates::default(),
+            description_rates: Rates::default(),
             high: Lane::new(Pool::High, options, activity),
             low: Lane::new(Pool::Low, options, activity),
             writes: Lane::new(Pool::High, options, activity),

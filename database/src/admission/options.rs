@@ -20,6 +20,8 @@ pub struct AdmissionOptions {
     pub statement_timeout_max: Option<Duration>,
     /// A statement is cancelled when its client has read or sent no rows for this long.
     pub stall_timeout: Option<Duration>,
+    /// No client may be silent for longer while it has a transaction or a cursor open.
+    pub idle_timeout_max: Option<Duration>,
     /// A statement that takes this long is logged.
     pub slow_query: Duration,
 }
@@ -35,6 +37,7 @@ impl Default for AdmissionOptions {
             small_query: Duration::from_millis(10),
             statement_timeout_max: Some(Duration::from_secs(3600)),
             stall_timeout: Some(Duration::from_secs(300)),
+            idle_timeout_max: Some(Duration::from_secs(3600)),
             slow_query: Duration::from_secs(1),
         }
     }
@@ -58,6 +61,7 @@ impl AdmissionOptions {
             "fulmar.small_query" => self.small_query = parse_time(name, value)?.unwrap_or_default(),
             "fulmar.max_statement_timeout" => self.statement_timeout_max = parse_time(name, value)?,
             "fulmar.stall_timeout" => self.stall_timeout = parse_time(name, value)?,
+            "fulmar.max_idle_timeout" => self.idle_timeout_max = parse_time(name, value)?,
             "fulmar.slow_query" => self.slow_query = parse_time(name, value)?.unwrap_or_default(),
             _ => return Ok(false),
         }
@@ -65,7 +69,7 @@ impl AdmissionOptions {
     }
 
     /// Each one's name, value and meaning.
-    pub(crate) fn entries(&self) -> [(&'static str, String, &'static str); 7] {
+    pub(crate) fn entries(&self) -> [(&'static str, String, &'static str); 8] {
         let rate = self.rate_limit.map_or(0, NonZero::get).to_string();
         let (small, slow) = (time_text(Some(self.small_query)), time_text(Some(self.slow_query)));
         let (ceiling, stalled) =
@@ -81,6 +85,11 @@ impl AdmissionOptions {
             ("fulmar.small_query", small, "A query that takes longer runs at low priority"),
             ("fulmar.max_statement_timeout", ceiling, "The longest time-out for a client"),
             ("fulmar.stall_timeout", stalled, "How long a client may pause amid rows"),
+            (
+                "fulmar.max_idle_timeout",
+                time_text(self.idle_timeout_max),
+                "The longest idle time-out",
+            ),
             ("fulmar.slow_query", slow, "A statement that takes this long is logged"),
         ]
     }

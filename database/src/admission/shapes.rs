@@ -62,6 +62,14 @@ impl Shapes {
         }
     }
 
+    /// Its next run is kept off the threads that serve connections, however small it has been.
+    pub fn note_overrun(&self, shape: u64) {
+        self.note_long(shape);
+        if let Some((0, _)) = self.read(shape) {
+            self.write(shape, 1, 0);
+        }
+    }
+
     fn read(&self, shape: u64) -> Option<(u8, u8)> {
         let note = self.0[shape as usize % PLACES].load(Relaxed);
         (note >> 16 == shape >> 16).then_some(((note >> 8) as u8, note as u8))

@@ -22,6 +22,9 @@ const PATIENCE: u32 = 5;
 /// With the waits for a thread, for files and for its own tasks, a query gets this many times as long.
 const WAITS: u32 = 3;
 
+/// A run that took this many times what a small shape is allowed had a step that would not pause.
+const OVERRUN: u32 = 10;
+
 /// A result of more values than this is streamed, and not held.
 const VALUES_MAX: usize = 1 << 20;
 
@@ -45,9 +48,10 @@ impl Admission {
                 Pool::High.spawn(async move { complete(start.await?, small).await })?.await??
             }
         };
-        match rows.is_some() && started.elapsed() <= patient {
-            true => self.shapes.note_small(shape),
-            false => self.shapes.note_long(shape),
+        match started.elapsed() {
+            took if rows.is_some() && took <= patient => self.shapes.note_small(shape),
+            took if took > patient.saturating_mul(OVERRUN) => self.shapes.note_overrun(shape),
+            _ => self.shapes.note_long(shape),
         }
         if rows.is_none() {
             self.note_moved();

@@ -19,8 +19,8 @@ use self::node::Guard;
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Starts a plan.
-pub(crate) fn execute_stream(
-    plan: Plan,
+pub fn execute_stream(
+    plan: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
     datafusion::physical_plan::execute_stream(guarded(&plan)?.unwrap_or(plan), context)

@@ -2,6 +2,7 @@
 
 mod constants;
 mod information;
+mod lists;
 mod names;
 mod size;
 mod types;
@@ -24,7 +25,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::parser::{ExplainStatement, Statement as Parsed};
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
-use fulmar_catalog::{Catalog, Change, Rights, Table};
+use fulmar_catalog::{Catalog, Change, Rights, Scope, Table};
 use fulmar_exec::{ScanExec, SharedSnapshot};
 use fulmar_provider::{Batches, Requester, Tables};
 use fulmar_realtime::{Snapshot, Transaction};
@@ -45,7 +46,9 @@ use crate::transaction::State;
 use crate::{Cause, Error, Result, User, system};
 pub(crate) use constants::plan_constant;
 use information::INFORMATION_SCHEMA;
+pub use lists::check_lists;
 use names::{Names, Sources};
+pub use size::check_types;
 pub(crate) use types::{column_type, type_text};
 
 /// All that one statement sees: one version of the database, its session's settings, and its
@@ -64,6 +67,8 @@ pub(crate) struct Planner<'a> {
     is_kept: bool,
     /// All that it has looked up.
     sources: Mutex<Vec<Source>>,
+    /// The rights that it has relied on, unless its user has them all.
+    pub needs: Mutex<Vec<(Scope, Rights)>>,
 }
 
 /// Something that a query reads.
@@ -97,6 +102,7 @@ impl<'a> Planner<'a> {
             aliases,
             is_kept: true,
             sources: Mutex::default(),
+            needs: Mutex::default(),
         })
     }
 
@@ -115,6 +121,7 @@ impl<'a> Planner<'a> {
             parameters,
             aliases: Arc::default(),
             sources: Mutex::default(),
+            needs: Mutex::default(),
             ..*self
         }
     }
@@ -209,6 +216,7 @@ impl<'a> Planner<'a> {
     }
 
     async fn plan_within(&self, query: Query, views: &[&str]) -> Result<LogicalPlan> {
+        check_lists(&query.syntax)?;
         // A name that fails to resolve may be that of a WITH query, so its error waits for its use.
         let mut sources = HashMap::with_capacity(query.relations.len());
         for (name, relation) in query.relations {
@@ -275,8 +283,6 @@ impl<'a> Planner<'a> {
             let (tables, table) = (&self.database.tables, self.table(name)?);
             return Ok(if self.is_kept {
                 tables.table_provider(table)?
-            } else if self.standing.transaction().is_some() {
-                tables.transaction_provider(table)
             } else {
                 tables.scan_provider(table)
             });
@@ -317,11 +323,8 @@ impl<'a> Planner<'a> {
         Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), self.watched(batches.boxed()))))
     }
 
-    /// In a transaction, has every scan read what the transaction sees.
+    /// Has every scan read the version that the plan was made for, however late it starts.
     fn pinned(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        if self.standing.transaction().is_none() {
-            return Ok(plan);
-        }
         let snapshot = SharedSnapshot::of(self.snapshot.clone());
         let pinned = plan.transform_up(|node| {
             Ok(match node.downcast_ref::<ScanExec>() {

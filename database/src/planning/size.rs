@@ -3,6 +3,7 @@
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use fulmar_functions::check_type_depth;
 
 use crate::limits::{COPIED_TERMS, MERGED_DEPTH, PLAN_DEPTH, PLAN_STEPS};
 
@@ -19,7 +20,20 @@ struct Written {
 }
 
 pub(super) fn check(plan: &LogicalPlan) -> Result<()> {
-    measure(plan, 0, &mut 0).map(drop)
+    measure(plan, 0, &mut 0)?;
+    check_types(plan)
+}
+
+/// Each step may nest the columns of the one before a little deeper.
+pub fn check_types(plan: &LogicalPlan) -> Result<()> {
+    let checked = plan.apply_with_subqueries(|step| {
+        let types = step.schema().fields().iter().map(|field| field.data_type());
+        if !matches!(step, LogicalPlan::TableScan(_)) {
+            types.filter(|data_type| data_type.is_nested()).try_for_each(check_type_depth)?;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    checked.map(drop)
 }
 
 /// The plan's columns. Those past the end are plain.

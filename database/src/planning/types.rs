@@ -20,7 +20,8 @@ const REAL_PRECISION: u64 = 24;
 pub(crate) fn column_type(context: &Arc<Context>, sql_type: &ast::DataType) -> Result<DataType> {
     let column = ColumnDef { name: "column".into(), data_type: sql_type.clone(), options: vec![] };
     let schema = SqlToRel::new(&Names::without_tables(context)).build_schema(vec![column])?;
-    Ok(schema.field(0).data_type().clone())
+    let data_type = schema.field(0).data_type();
+    fulmar_functions::check_type_width(data_type).map(|()| data_type.clone())
 }
 
 /// The types that DataFusion has no name for, or of whose names it would ignore a part.

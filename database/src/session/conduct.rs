@@ -8,11 +8,13 @@ use crate::{Error, Result};
 
 const PRIORITY: &str = "fulmar.priority";
 const TIMEOUT: &str = "fulmar.statement_timeout";
+const IDLE_TIMEOUT: &str = "fulmar.idle_timeout";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Conduct {
     pub priority: Priority,
     pub timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +48,7 @@ impl Conduct {
     pub fn key_of(name: &str) -> String {
         match name.to_ascii_lowercase() {
             key if key == "statement_timeout" => TIMEOUT.to_owned(),
+            key if key == "idle_in_transaction_session_timeout" => IDLE_TIMEOUT.to_owned(),
             key => key,
         }
     }
@@ -57,16 +60,21 @@ impl Conduct {
             TIMEOUT => {
                 self.timeout = value.map_or(Ok(initial.timeout), |time| parse_time(name, time))?;
             }
+            IDLE_TIMEOUT => {
+                self.idle_timeout =
+                    value.map_or(Ok(initial.idle_timeout), |time| parse_time(name, time))?;
+            }
             _ => return Ok(false),
         }
         Ok(true)
     }
 
     /// Each one's name, value and meaning.
-    pub fn entries(self) -> [(&'static str, String, &'static str); 2] {
+    pub fn entries(self) -> [(&'static str, String, &'static str); 3] {
         [
             (PRIORITY, self.priority.name().to_owned(), "On a server: high, low, or auto by size"),
             (TIMEOUT, time_text(self.timeout), "A statement is cancelled after this; 0 is never"),
+            (IDLE_TIMEOUT, time_text(self.idle_timeout), "How long a transaction may be idle"),
         ]
     }
 }

@@ -35,7 +35,10 @@ pub struct Description {
 
 /// Drivers describe a statement before each run, so the answers are kept until the catalog changes.
 #[derive(Debug)]
-pub(crate) struct Descriptions(Cache<Key, (Version, Arc<Description>), BySize>);
+pub(crate) struct Descriptions(Cache<Key, (Versions, Arc<Description>), BySize>);
+
+/// Of the catalog that was read and, in a transaction that lags, of the one that has the rights.
+type Versions = (Version, Option<Version>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Key {
@@ -49,8 +52,8 @@ struct Key {
 #[derive(Clone, Debug)]
 struct BySize;
 
-impl Weighter<Key, (Version, Arc<Description>)> for BySize {
-    fn weight(&self, key: &Key, (_, told): &(Version, Arc<Description>)) -> u64 {
+impl Weighter<Key, (Versions, Arc<Description>)> for BySize {
+    fn weight(&self, key: &Key, (_, told): &(Versions, Arc<Description>)) -> u64 {
         let parts = 1 + key.hints.len() + told.parameters.len() + told.schema.fields().len();
         (key.text.len() + parts * PART_BYTES) as u64
     }
@@ -83,6 +86,7 @@ impl Session {
             if let Some((_, told)) = known.filter(|(at, _)| *at == version) {
                 return Ok(told);
             }
+            let text = statement.shared_text();
             let (session, statement) = (Self(self.0.clone()), statement.clone());
             let work = Box::pin(async move {
                 let planner = session.planner().await?;
@@ -95,8 +99,14 @@ impl Session {
                 }
                 Ok(told)
             });
+            if self.user().is_none() {
+                return work.await;
+            }
+            let supervised = self.supervise_planning(text)?;
             // Planning cannot be interrupted, so it is kept off the threads that serve connections.
-            if self.user().is_some() { Pool::High.spawn(work)?.await? } else { work.await }
+            let told = supervised.run(async { Pool::High.spawn(work)?.await? }).await?;
+            supervised.forget();
+            Ok(told)
         }))
     }
 
@@ -105,10 +115,10 @@ impl Session {
         planner: &Planner,
         statement: &Prepared,
         hints: &[Option<DataType>],
-    ) -> (Key, Version) {
+    ) -> (Key, Versions) {
         let (text, user) = (statement.shared_text().clone(), self.user().cloned());
         let key = Key { text, hints: hints.to_vec(), context: planner.context.id, user };
-        (key, planner.snapshot().catalog_version)
+        (key, (planner.snapshot().catalog_version, planner.standing.rights_version()))
     }
 
     /// A description, and whether it depends on nothing but the catalog.

@@ -5,12 +5,14 @@ mod describe;
 mod ingest;
 mod parameters;
 mod run;
+mod supervise;
 mod tables;
 mod transactions;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use datafusion::common::config::ConfigEntry;
 use parking_lot::Mutex;
@@ -19,6 +21,7 @@ pub(crate) use self::conduct::Conduct;
 pub use self::describe::Description;
 pub(crate) use self::describe::Descriptions;
 pub use self::ingest::Ingest;
+pub use self::supervise::Supervised;
 pub use self::tables::{TableInfo, WriteMode};
 use crate::activity::Caller;
 use crate::database::Shared;
@@ -26,7 +29,7 @@ use crate::planning::Planner;
 use crate::settings::{self, Context};
 use crate::syntax::{TRANSACTION_SETTINGS, transaction_setting};
 use crate::transaction::Transactions;
-use crate::{Canceller, Database, Result, User};
+use crate::{Canceller, Database, Result, TransactionStatus, User, Warrant};
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
@@ -106,6 +109,19 @@ impl Session {
 
     pub fn time_zone(&self) -> Arc<str> {
         self.0.context.lock().options().execution.time_zone.as_deref().unwrap_or("UTC").into()
+    }
+
+    /// Fails if the user has lost a right that a result rests on, or their login.
+    pub fn check_warrant(&self, warrant: &Warrant) -> Result<()> {
+        self.user()
+            .map_or(Ok(()), |user| warrant.check(user, &self.shared().tables.store.current()))
+    }
+
+    /// How long a client that has a transaction or a result open may stay silent.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        let is_within = self.transaction_status() != TransactionStatus::Idle;
+        let own = self.0.conduct.lock().idle_timeout.filter(|_| is_within);
+        own.into_iter().chain(self.shared().admission.options.idle_timeout_max).min()
     }
 
     /// Without a value, it resets the setting.

@@ -1,5 +1,6 @@
 //! Takes a statement from its text to its rows: records it, admits it, and runs it.
 
+use std::num::NonZero;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
@@ -23,6 +24,17 @@ use crate::{Command, Error, Outcome, ParamValues, Prepared, Result, Rows, Scalar
 /// Measured, of the tokens and the syntax tree of a long `INSERT … VALUES`.
 const BYTES_FOR_EACH_TOKEN: usize = 512;
 const UNCOUNTED_BYTES_MAX: usize = 1 << 20;
+
+/// A driver may describe a statement a few times before it runs it once.
+const DESCRIPTIONS_A_STATEMENT: NonZero<u32> = NonZero::new(4).unwrap();
+
+/// What a rate limit counts.
+#[derive(Clone, Copy)]
+pub(super) enum Allowance {
+    Statements,
+    /// Apart, or they could use up what their own statements need.
+    Descriptions,
+}
 
 impl Session {
     /// Runs one statement. A change has been made by the time this returns; a query runs as its
@@ -94,13 +106,24 @@ impl Session {
 
     /// Counts a statement against a client's rate limit.
     pub(super) fn spend(&self) -> Result<()> {
+        self.spend_of(Allowance::Statements)
+    }
+
+    pub(super) fn spend_of(&self, allowance: Allowance) -> Result<()> {
         let (database, Some(client)) = (self.shared(), &self.0.caller.client) else {
             return Ok(());
         };
         database.activity.check_open()?;
         let own = self.0.database.users().rate_limit(&client.user);
-        let rate = own.or(database.admission.options.rate_limit);
-        rate.map_or(Ok(()), |rate| database.admission.rates.spend(client.user.name(), rate))
+        let (admission, name) = (&database.admission, client.user.name());
+        let Some(rate) = own.or(admission.options.rate_limit) else { return Ok(()) };
+        match allowance {
+            Allowance::Statements => admission.rates.spend(name, rate),
+            Allowance::Descriptions => {
+                let rate = rate.saturating_mul(DESCRIPTIONS_A_STATEMENT);
+                admission.description_rates.spend(name, rate)
+            }
+        }
     }
 
     pub(super) fn priority(&self) -> Priority {
@@ -182,7 +205,7 @@ impl Session {
             planner.ticket = Some(ticket).filter(|_| !may_be_dropped);
             let (plans, text) = (&planner.database.plans, prepared.text());
             if let Some(rows) = plans.run(&planner, text, prepared.tokens()).await {
-                return Ok(Rows::new(rows));
+                return Ok(Rows::new(rows).resting_on(planner.take_warrant()));
             }
             let statement = prepared.parse()?;
             let is_deep = match &statement {
@@ -192,7 +215,8 @@ impl Session {
                 _ => true,
             };
             let run = Box::pin(dispatch::run(self, &planner, statement));
-            if is_deep { poll_with_room(run).await } else { run.await }
+            let rows = if is_deep { poll_with_room(run).await } else { run.await };
+            Ok(rows?.resting_on(planner.take_warrant()))
         });
         let mut rows = if may_be_dropped { ticket.unless_stopped(run).await? } else { run.await? };
         rows.command = command;

@@ -10,7 +10,7 @@ use fulmar_exec::files::map_leaves;
 use futures::StreamExt;
 
 use super::{create_unless_taken, insert, layout, values};
-use crate::planning::{Planner, column_type};
+use crate::planning::{Planner, Source, column_type};
 use crate::syntax::{
     Column, CreateTable, Drop, IfTaken, NamedOptions, keep_digits, parse_expression,
 };
@@ -34,7 +34,12 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateTable) -> Result
             }
         };
         let has_rows = rows.is_some();
-        let count = planner.tables().create_table(&name, definition, rows, replaced).await?;
+        // Rows that arrive after the old table was read must not be removed unseen.
+        let is_old = |source: &Source| matches!(source, Source::Named(read) if *read == name);
+        let read = replaced.filter(|_| planner.sources().iter().any(is_old));
+        let mut tables = planner.tables();
+        tables.requester.condition.0.extend(read.map(|id| (id, planner.snapshot().version)));
+        let count = tables.create_table(&name, definition, rows, replaced).await?;
         if has_rows { Rows::counted(count) } else { Ok(Rows::done()) }
     })
     .await

@@ -18,7 +18,7 @@ use super::digits::keep_cast_digits;
 use super::expressions::{balance, call_timezone, doubled_operands, read_empty_array};
 use super::repeats::{name_repeats, union_followers};
 use crate::limits::{
-    CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, LISTED_COLUMNS, TABLE_REFERENCES,
+    CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES,
 };
 use crate::{Error, Result};
 
@@ -131,10 +131,8 @@ impl Survey {
         if let GroupByExpr::Expressions(groups, _) = &select.group_by {
             let cubed =
                 |group: &Expr| if let Expr::Cube(columns) = group { columns.len() } else { 0 };
-            LISTED_COLUMNS.check(groups.len())?;
             CUBE_COLUMNS.check(groups.iter().map(cubed).sum())?;
         }
-        LISTED_COLUMNS.check(select.projection.len())?;
         JOINED_TABLES.check(select.from.iter().map(|from| 1 + from.joins.len()).sum())?;
         self.grow(1)
     }

@@ -1,9 +1,9 @@
 //! One transaction, from `BEGIN` to its end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use fulmar_catalog::{Change, Rights, Scope, TableId};
+use fulmar_catalog::{Change, Rights, Scope, TableId, Version};
 use fulmar_provider::{Staged, Staging};
 use fulmar_realtime::{Draft, Snapshot, StoreError, Unchanged};
 use parking_lot::Mutex;
@@ -26,14 +26,15 @@ pub(crate) struct Open {
 struct Notes {
     status: TransactionStatus,
     modes: Modes,
-    /// The rights that its statements have needed, over what it did not itself create.
-    needs: BTreeSet<(Scope, Rights)>,
+    /// The rights that its statements have needed, over what it did not itself create, and the
+    /// version at which each was first needed.
+    needs: BTreeMap<(Scope, Rights), Version>,
     savepoints: Vec<(String, Staged)>,
 }
 
 impl Open {
     pub(super) fn new(modes: Modes) -> Self {
-        let (status, needs, savepoints) = (TransactionStatus::Open, BTreeSet::new(), Vec::new());
+        let (status, needs, savepoints) = (TransactionStatus::Open, BTreeMap::new(), Vec::new());
         Self {
             staging: Arc::default(),
             notes: Mutex::new(Notes { status, modes, needs, savepoints }),
@@ -66,8 +67,8 @@ impl Open {
         Ok(())
     }
 
-    pub fn note_need(&self, scope: Scope, rights: Rights) {
-        self.notes.lock().needs.insert((scope, rights));
+    pub fn note_need(&self, scope: Scope, rights: Rights, at: Version) {
+        self.notes.lock().needs.entry((scope, rights)).or_insert(at);
     }
 
     /// What the next statement sees.
@@ -164,11 +165,7 @@ impl Notes {
     }
 
     fn check_rights_remain(&self, user: &User, latest: &Snapshot) -> Result<()> {
-        let account = user.account(latest.catalog.access())?;
-        let is_lost = |(scope, rights): &(Scope, Rights)| {
-            !account.rights(scope).contains(*rights) && latest.catalog.check_exists(scope).is_ok()
-        };
-        match self.needs.iter().any(is_lost) {
+        match user.has_lost(self.needs.keys(), latest)? {
             true => Err(Error::new(
                 ErrorKind::Forbidden,
                 "a right that the transaction used has been revoked, so it has been rolled back",
@@ -186,12 +183,12 @@ impl Notes {
         });
         let emptied: BTreeSet<TableId> = emptied.collect();
         let is_serializable = self.modes.isolation == Some(Isolation::Serializable);
-        let tables = self.needs.iter().filter_map(|need| match need {
+        let tables = self.needs.iter().filter_map(|(need, at)| match need {
             (Scope::Table(id), Rights::READ) if is_serializable || emptied.contains(id) => {
-                Some(*id)
+                Some((*id, *at))
             }
             _ => None,
         });
-        Unchanged { tables: tables.collect(), since: draft.snapshot().version }
+        Unchanged(tables.collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fulmar_database::{Cause, ErrorKind, Session};
+use fulmar_database::{Cause, ErrorKind, Prepared, Session};
 use futures::TryStreamExt;
 
 use crate::cancelling::{ENDLESS, listing, start};
@@ -147,4 +147,40 @@ async fn sessions_with_equal_settings_share_their_plans() {
         assert_eq!(&*session.time_zone(), "UTC");
     }
     assert_eq!(fixture.run(hits).await, (before + 1_u64).to_string());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_user_leaves_turns_and_places_to_others() {
+    let settings =
+        [("fulmar.max_running", "4"), ("fulmar.max_queued", "4"), ("fulmar.priority", "high")];
+    let fixture =
+        Fixture::with_settings(&[&settings[..], &[("fulmar.small_query", "0")]].concat()).await;
+    let (greedy, other) =
+        (Arc::new(fixture.client("ada", "").await), fixture.client("bo", "").await);
+    let queries: Vec<_> = (0..6).map(|_| start(&greedy, ENDLESS)).collect();
+    fixture.until(&listing("count(*)", &greedy, "queued"), "3").await;
+    assert_eq!(greedy.sql("SELECT 1").await.unwrap_err().cause(), Cause::Overloaded);
+    assert_eq!(answer(other.sql("SELECT 2").await).await.unwrap(), "2");
+    queries.iter().for_each(|query| query.abort());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn describing_has_a_rate_limit_and_a_time_out() {
+    let fixture = Fixture::new().await;
+    let (limited, hasty) =
+        (fixture.client("ada", "RATE LIMIT 1").await, fixture.client("bo", "").await);
+    let mut statements = (0..).map(|n| Prepared::new(&format!("SELECT {n}")).unwrap());
+    let refusal = loop {
+        if let Err(error) = limited.describe(&statements.next().unwrap(), &[]).await {
+            break error;
+        }
+    };
+    assert_eq!(refusal.cause(), Cause::RateLimited);
+    limited.describe(&Prepared::new("SELECT 0").unwrap(), &[]).await.unwrap();
+    limited.sql("SELECT 0").await.unwrap();
+
+    hasty.set("statement_timeout", "1ms").unwrap();
+    let columns: Vec<_> = (0..1500).map(|n| format!("1 c{n}")).collect();
+    let wide = Prepared::new(&format!("SELECT {}", columns.join(", "))).unwrap();
+    assert_eq!(hasty.describe(&wide, &[]).await.unwrap_err().cause(), Cause::TimedOut);
 }

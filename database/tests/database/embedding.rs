@@ -159,3 +159,19 @@ async fn it_installs_on_a_foreign_session() {
         assert!(foreign_answer(&within, sql).await.is_err(), "{sql}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn overwriting_a_table_from_itself_loses_no_new_row() {
+    let fixture = Fixture::new().await;
+    fixture.run("CREATE TABLE t AS SELECT 1 AS n").await;
+    let state = fixture.database.install(SessionStateBuilder::new_with_default_features());
+    let context = SessionContext::new_with_state(state.build());
+    let sql = "INSERT OVERWRITE fulmar.public.t \
+               SELECT n FROM fulmar.public.t UNION ALL SELECT max(value) FROM range(3000000)";
+    let mut running = context.sql(sql).await.unwrap().execute_stream().await.unwrap();
+    assert!(futures::poll!(running.next()).is_pending());
+    fixture.run("INSERT INTO t VALUES (2)").await;
+    let error = Error::from(running.next().await.unwrap().unwrap_err());
+    assert_eq!(error.cause(), fulmar_database::Cause::Conflict);
+    assert_eq!(fixture.run("SELECT sum(n) FROM t").await, "3");
+}

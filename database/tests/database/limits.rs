@@ -145,3 +145,45 @@ async fn views_cannot_multiply_without_end() {
     }
     panic!("a view of 8^20 steps was accepted");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_deep_type_is_refused_however_it_is_made() {
+    let fixture = Fixture::new().await;
+    let lists = |depth| nest(depth, "List(", "Int32", ")");
+    let brackets = nest(20, "[", "n", "]");
+    let statements = [
+        format!("SELECT arrow_cast(NULL, '{}')", lists(40)),
+        format!("SELECT arrow_try_cast(NULL, '{}')", lists(100_000)),
+        format!("SELECT arrow_cast(NULL, '{}')", nest(50_000, "Struct(\")\": ", "Int32", ")")),
+        format!("SELECT arrow_cast(NULL, '{}')", nest(50_000, "Struct(\"\\a\")\": ", "Int32", ")")),
+        format!("SELECT {} IS NULL FROM range(2)", nest(60, "struct(", "value", ")")),
+        format!("SELECT {brackets} FROM (SELECT {brackets} AS n FROM range(2) t(n))"),
+    ];
+    for sql in statements {
+        let error = fixture.refusal(&sql).await.to_string();
+        assert!(error.contains("32 levels of lists"), "{sql:.80}: {error:.200}");
+    }
+    fixture.refusal("SELECT arrow_cast(NULL, repeat('List(', 100000))").await;
+    let bound = vec![fulmar_database::ScalarValue::from(lists(100_000))];
+    fixture.session.sql_with("SELECT arrow_cast(NULL, $1)", bound).await.unwrap_err();
+    assert_eq!(fixture.run(&format!("SELECT arrow_cast(NULL, '{}')", lists(31))).await, "NULL");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_list_of_columns_is_refused() {
+    let fixture = Fixture::new().await;
+    let list = |count| chain(count, ", ", |at| format!("value + {at}"));
+    for sql in [
+        format!("SELECT {} FROM range(1)", list(5000)),
+        format!("SELECT 1 FROM range(1) GROUP BY {}", list(5000)),
+        format!("VALUES ({})", chain(5000, ", ", |at| at.to_string())),
+        format!("SELECT 1 FROM range(1) ORDER BY {}", list(300)),
+        format!("SELECT rank() OVER (ORDER BY {}) FROM range(1)", list(300)),
+    ] {
+        assert_eq!(
+            fixture.refusal(&sql).await.cause(),
+            fulmar_database::Cause::TooLarge,
+            "{sql:.50}"
+        );
+    }
+}

@@ -97,11 +97,55 @@ async fn functions_make_no_huge_values() {
         "list_repeat(1, 20000000)",
         "array_repeat(repeat('x', 20000), 20000)",
         "array_resize([1], 20000000)",
+        // One wide row among narrow ones.
+        "repeat(lpad('', 20000 * (value = 7)::INT), 20000 * (value = 7)::INT)",
+        "array_to_string(range(20000), repeat('b', 20000))",
+        "array_to_string([range(20000)], repeat('b', 20000))",
+        "array_to_string(array_repeat(NULL::INT, 20000), '', repeat('b', 20000))",
+        "regexp_replace(repeat('a', 20000), 'a', repeat('b', 20000), 'g')",
+        "regexp_replace(repeat('a', 20000), '(a+)', repeat('\\1', 20000))",
+        "regexp_match(repeat('a', 1500000), repeat('(', 100) || 'a+' || repeat(')', 100))",
+        "array_replace_all(array_repeat('a', 20000), 'a', repeat('b', 20000))",
+        "to_char(now(), repeat('%+', 5000000))",
     ];
     for call in calls {
         let error = fixture.refusal(&format!("SELECT {call} FROM range(8192)")).await;
         assert!(error.to_string().contains("would make more than 128 MiB"), "{call}: {error}");
     }
+    let many = |separator: &str| ["x"; 100].join(separator);
+    let (commas, bars) = (many(", "), many(" || "));
+    let joins = [
+        format!("concat({commas})"),
+        format!("concat('a', 'b', {commas})"),
+        format!("concat_ws('', {commas})"),
+        format!("concat_ws(x, {})", ["'a'"; 100].join(", ")),
+        format!("[{commas}]"),
+        format!("array_concat({})", commas.replace('x', "[x]")),
+        format!("({0}) || ({0})", &bars[..5 * 50 - 4]),
+    ];
+    for join in joins {
+        let sql =
+            format!("SELECT {join} FROM (SELECT repeat('x', 2000000 + value) x FROM range(1))");
+        let error = fixture.refusal(&sql).await;
+        assert!(error.to_string().contains("would make more than 128 MiB"), "{join}: {error}");
+    }
+    let others = [
+        ("string_agg('a', repeat('b', 2000)) FROM range(9)", "separator of at most"),
+        ("string_agg('a', repeat('b', 2000)) FROM range(9) GROUP BY value", "separator of at most"),
+        ("string_agg('a', repeat('b', 1000) ORDER BY value) FROM range(200000)", "128 MiB"),
+        ("levenshtein(repeat('a', 300000), repeat('b', 300000))", "pairs of bytes"),
+        ("NULL::BIGINT[2000000000]", "fixed size"),
+        ("arrow_cast(NULL, 'FixedSizeList(2000000000 x Int64)')", "fixed size"),
+        ("arrow_try_cast(NULL, 'FixedSizeBinary(2000000000)')", "fixed size"),
+    ];
+    for (query, wanted) in others {
+        let error = fixture.refusal(&format!("SELECT {query}")).await;
+        assert!(error.to_string().contains(wanted), "{query}: {error}");
+    }
+    let within = "SELECT length(regexp_replace(repeat('x', 20000) || 'z', 'z', repeat('y', 20000), 'g')), \
+                  levenshtein('kitten', 'sitting'), string_agg(value || 'a', ' and ' ORDER BY -value), \
+                  max(value || NULL) FROM range(2)";
+    assert_eq!(fixture.run(within).await, "40000 3 1a and 0a NULL");
     let within = "SELECT length(replace(repeat('x', 20000) || 'z', 'z', repeat('y', 20000))), \
                   cardinality(range(DATE '2000-01-01', DATE '2001-01-01', INTERVAL '1 day')), \
                   repeat('x', -1) = '', repeat(NULL, 1000000000), range(9000000000, 0)";

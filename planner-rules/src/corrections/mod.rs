@@ -31,7 +31,8 @@ pub(crate) use top_n::WholeTopN;
 type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// One that wraps an expression hides it from those that follow.
-const CORRECTIONS: [Correction; 10] = [
+const CORRECTIONS: [Correction; 11] = [
+    fulmar_functions::bound,
     arithmetic::check,
     fulmar_functions::respell_cast,
     casts::keep,

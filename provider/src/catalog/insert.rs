@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -15,6 +15,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements,
     Partitioning, PlanProperties,
 };
+use fulmar_exec::ScanExec;
 use futures::{StreamExt, stream};
 
 use super::table::StoredTable;
@@ -52,7 +53,17 @@ impl InsertExec {
         let partitions = partitions.map(|partition| self.input.execute(partition, context.clone()));
         let rows = stream::select_all(partitions.collect::<Result<Vec<_>>>()?).boxed();
         let count = match self.overwrites {
-            true => tables.overwrite(&table, rows, Matching::ByPosition).await?,
+            true => {
+                // Rows that arrive after the table was read must not be removed unseen.
+                let mut tables = tables.clone();
+                self.input.apply(|node| {
+                    let scan = node.downcast_ref::<ScanExec>();
+                    let own = scan.filter(|scan| scan.spec().table == table.id);
+                    tables.requester.condition.0.extend(own.map(|scan| (table.id, scan.pin())));
+                    Ok(TreeNodeRecursion::Continue)
+                })?;
+                tables.overwrite(&table, rows, Matching::ByPosition).await?
+            }
             false => tables.insert(&table, rows, Matching::ByPosition).await?,
         };
         Ok(RecordBatch::try_new(schema, vec![Arc::new(UInt64Array::from(vec![count]))])?)

@@ -36,14 +36,9 @@ impl Tables {
         Ok(Arc::new(StoredTable::new(self, table, true).with_defaults()?))
     }
 
-    /// A provider for one query, whose planner has just caught up. It knows no column defaults,
-    /// so it is not for `INSERT`.
+    /// A provider for one query, whose scans will be given the snapshot that has `table`. It knows
+    /// no column defaults, so it is not for `INSERT`.
     pub fn scan_provider(&self, table: &Table) -> Arc<dyn TableProvider> {
-        Arc::new(StoredTable::new(self, table, false))
-    }
-
-    /// As [`Self::scan_provider`], for a transaction, whose scans will be given its own snapshot.
-    pub fn transaction_provider(&self, table: &Table) -> Arc<dyn TableProvider> {
         Arc::new(StoredTable::as_seen(self, table))
     }
 }

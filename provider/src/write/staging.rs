@@ -89,7 +89,8 @@ impl Tables {
         uploads: Vec<Arc<Uploads>>,
     ) -> Result<()> {
         let Some(staging) = &self.requester.staging else {
-            commit_with_uploads(&self.store, transaction, Unchanged::default(), &uploads).await?;
+            let condition = self.requester.condition.clone();
+            commit_with_uploads(&self.store, transaction, condition, &uploads).await?;
             return Ok(());
         };
         // It is better to learn now than at the commit that another process is the writer.

@@ -10,6 +10,7 @@ mod script;
 mod serve;
 mod shell;
 mod sql;
+mod stop;
 mod target;
 mod terminal;
 

@@ -126,7 +126,7 @@ impl Remote {
             // It is done, whatever happens now. Reading to the end only frees the ticket.
             while let Some(Ok(_)) = batches.next().await {}
         }
-        Ok(Answer { outcome, schema, batches: batches.boxed() })
+        Ok(Answer { outcome, schema, batches: batches.boxed(), warrant: Default::default() })
     }
 
     /// Reaches even a statement whose ticket was still on its way when its future was dropped.

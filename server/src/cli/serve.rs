@@ -1,7 +1,6 @@
 //! `fulmar serve`.
 
 use std::env::{self, VarError};
-use std::io;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,6 +11,7 @@ use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use humantime::parse_duration;
 
 use super::output::Stdout;
+use super::stop::Requests;
 use super::{Failure, Location, Result};
 use crate::{Protocol, Server, ServerOptions, TlsFiles};
 
@@ -123,15 +123,16 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
         secrets.into_iter().flatten().map(|path| path.display().to_string()).collect();
 
     raise_open_files_limit();
-    let mut signals = Signals::new().map_err(Failure::io("listen for signals"))?;
+    let stop =
+        Requests::listen(options.shutdown_grace).map_err(Failure::io("listen for signals"))?;
     let serve = async |database: &_| {
         let has_tls = options.tls.is_some();
         let server = Server::start(database, options).await?;
         Stdout::default().write(&announcement(&server, has_tls))?;
-        signals.next().await;
+        stop.first.cancelled().await;
         tokio::select! {
             () = server.shut_down() => {}
-            () = signals.next() => tracing::warn!("told again to stop, and so not waiting"),
+            () = stop.second.cancelled() => tracing::warn!("told again to stop, and so not waiting"),
         }
         Ok(())
     };
@@ -191,30 +192,5 @@ fn raise_open_files_limit() {
         {
             tracing::info!(%error, "cannot raise the limit on open files");
         }
-    }
-}
-
-/// The requests to stop, from the moment that this is made.
-struct Signals {
-    #[cfg(unix)]
-    kinds: [tokio::signal::unix::Signal; 2],
-    #[cfg(windows)]
-    kinds: [tokio::signal::windows::CtrlC; 1],
-}
-
-impl Signals {
-    #[cfg(unix)]
-    fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self { kinds: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?] })
-    }
-
-    #[cfg(windows)]
-    fn new() -> io::Result<Self> {
-        Ok(Self { kinds: [tokio::signal::windows::ctrl_c()?] })
-    }
-
-    async fn next(&mut self) {
-        futures::future::select_all(self.kinds.iter_mut().map(|kind| Box::pin(kind.recv()))).await;
     }
 }

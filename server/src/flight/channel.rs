@@ -66,11 +66,11 @@ impl Channel {
                 Error::new(ErrorKind::Unauthenticated, "the session has ended; connect again")
             })?;
             shared.database.users().check(&client.user).await?;
-            self.connection.admit()?;
+            self.connection.admit(&client.user)?;
             client
         } else {
             let user = credentials.check(shared, Protocol::Flight, &self.connection).await?;
-            self.connection.admit()?;
+            self.connection.admit(&user)?;
             let mut sessions = self.sessions.lock();
             let mut known = sessions.iter();
             match known.find(|(theirs, client)| *theirs == credentials && client.user == user) {

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::{CancelStatus, FlightData, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
-use fulmar_database::{Error, ErrorKind, Outcome, Result, Rows};
+use fulmar_database::{Error, ErrorKind, Outcome, Result, Rows, Warrant};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -31,18 +31,20 @@ pub(crate) struct Answer {
     pub outcome: Outcome,
     pub schema: SchemaRef,
     pub batches: Batches,
+    pub warrant: Warrant,
 }
 
 impl From<Rows> for Answer {
-    fn from(rows: Rows) -> Self {
-        Self { outcome: rows.outcome(), schema: rows.schema(), batches: rows.boxed() }
+    fn from(mut rows: Rows) -> Self {
+        let warrant = rows.take_warrant();
+        Self { outcome: rows.outcome(), schema: rows.schema(), batches: rows.boxed(), warrant }
     }
 }
 
 impl From<RecordBatch> for Answer {
     fn from(batch: RecordBatch) -> Self {
-        let schema = batch.schema();
-        Self { outcome: Outcome::Rows, schema, batches: stream::iter([Ok(batch)]).boxed() }
+        let (schema, warrant) = (batch.schema(), Warrant::default());
+        Self { outcome: Outcome::Rows, schema, batches: stream::iter([Ok(batch)]).boxed(), warrant }
     }
 }
 
@@ -50,6 +52,7 @@ pub(super) struct Pending {
     schema: SchemaRef,
     /// Taken by the first DoGet.
     batches: Mutex<Option<Batches>>,
+    warrant: Warrant,
     cancel: CancellationToken,
     /// Keeps the session from expiring.
     client: Arc<Client>,
@@ -89,6 +92,7 @@ impl Call {
         let pending = Pending {
             schema: portable::schema(&answer.schema),
             batches: Mutex::new(Some(batches)),
+            warrant: answer.warrant,
             cancel: CancellationToken::new(),
             client: self.client.clone(),
             _stopwatch: stopwatch,
@@ -115,6 +119,7 @@ impl Call {
         })?;
         let encoder = FlightDataEncoderBuilder::new().with_schema(pending.schema.clone());
         let reader = Reader { flight: self.flight.clone(), name, pending, batches };
+        self.session().check_warrant(&reader.pending.warrant)?;
         let batches = stream::try_unfold(reader, async |mut reader| {
             Ok(reader.next().await.map_err(status_of)?.map(|batch| (batch, reader)))
         });

@@ -31,7 +31,7 @@ impl FromRequestParts<Arc<Shared>> for Caller {
             return Err(Problem::new(StatusCode::FORBIDDEN, message));
         }
         let user = credentials?.check(shared, Protocol::Http, connection).await?;
-        connection.admit()?;
+        connection.admit(&user)?;
         Ok(Self(connection.session(shared, user)))
     }
 }

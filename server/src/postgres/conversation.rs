@@ -47,6 +47,7 @@ impl<'a> Conversation<'a> {
                 () = &mut stopping => {
                     Err(Fault::new(code::ADMIN_SHUTDOWN, "the server is shutting down").fatal())
                 }
+                fault = too_long_idle(&mut self.backend) => Err(fault),
             };
             let (kind, body) = match message {
                 Ok((b'X', _)) => return Ok(()),
@@ -187,6 +188,18 @@ impl<'a> Conversation<'a> {
             self.shared.metrics.statement(Protocol::Postgres, started);
         }
     }
+}
+
+/// Sets no timer unless it is polled, and the connection holds something.
+async fn too_long_idle(backend: &mut Backend) -> Fault {
+    let Some(limit) = backend.idle_timeout() else { return std::future::pending().await };
+    tokio::time::sleep(limit).await;
+    let message = format!(
+        "the connection was idle for {} with a transaction or a cursor open; connect again, and \
+         use autocommit",
+        humantime::format_duration(limit)
+    );
+    Fault::new(code::IDLE_IN_TRANSACTION_SESSION_TIMEOUT, message).fatal()
 }
 
 /// The formats to send rows in. Without a portal, which is described apart, it describes the rows.

@@ -5,7 +5,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::{BufMut, BytesMut};
-use fulmar_database::Rows;
+use fulmar_database::{Rows, Warrant};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -80,19 +80,21 @@ pub(super) struct Cursor {
     pub schema: SchemaRef,
     /// The command whose result it is.
     pub tag: &'static str,
+    pub warrant: Warrant,
     batches: BoxStream<'static, Result<RecordBatch>>,
     /// What a limit on rows has left of a batch.
     rest: Option<RecordBatch>,
 }
 
 impl Cursor {
-    pub fn new(rows: Rows) -> Self {
-        let (schema, tag) = (rows.schema(), rows.command().tag());
-        Self { schema, tag, batches: rows.err_into().boxed(), rest: None }
+    pub fn new(mut rows: Rows) -> Self {
+        let (schema, tag, warrant) = (rows.schema(), rows.command().tag(), rows.take_warrant());
+        Self { schema, tag, warrant, batches: rows.err_into().boxed(), rest: None }
     }
 
     pub fn of_batches(tag: &'static str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
-        Self { schema, tag, batches: stream::iter(batches).map(Ok).boxed(), rest: None }
+        let batches = stream::iter(batches).map(Ok).boxed();
+        Self { schema, tag, warrant: Warrant::default(), batches, rest: None }
     }
 
     /// Gives the columns the types that the client was told they would have.

@@ -53,7 +53,7 @@ const SETTINGS: &[(&str, &str, Rule)] = &[
     ("escape_string_warning", "on", Rule::Any),
     ("extra_float_digits", "1", Rule::Such(is_exact, "1, 2 or 3: floats are never rounded")),
     ("geqo", "off", Rule::Any),
-    ("idle_in_transaction_session_timeout", "0", OFF),
+    ("idle_in_transaction_session_timeout", "0", Rule::Session),
     ("idle_session_timeout", "0", OFF),
     ("jit", "off", Rule::Any),
     ("lc_collate", "C", Rule::Fixed),

@@ -1,5 +1,6 @@
 //! From a new socket to a session: TLS, the start-up message and the password.
 
+use fulmar_database::Error;
 use pgwire::messages::startup::{Authentication, NegotiateProtocolVersion};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -113,9 +114,6 @@ pub(super) async fn log_in(
     shared: &Shared,
     connection: &Connection,
 ) -> Result<Backend> {
-    if let Some(refusal) = connection.refusal() {
-        return Err(Fault::new(code::TOO_MANY_CONNECTIONS, refusal.to_string()));
-    }
     let name = parameters.iter().find(|(key, _)| key == "user").map(|(_, name)| name.clone());
     let name = name.ok_or_else(|| {
         Fault::new(code::INVALID_AUTHORIZATION_SPECIFICATION, "give the name of a user")
@@ -125,6 +123,8 @@ pub(super) async fn log_in(
         let message = format!("password authentication failed for user \"{name}\"");
         return Err(Fault::new(code::INVALID_PASSWORD, message));
     };
+    let full = |refusal: Error| Fault::new(code::TOO_MANY_CONNECTIONS, refusal.to_string());
+    connection.admit(&user).map_err(full)?;
     wire.send(Authentication::Ok)?;
     // There is one database, by whatever name it is asked for.
     parameters.retain(|(key, _)| key != "user" && key != "database");

@@ -135,6 +135,44 @@ async fn read_committed_sees_each_new_commit() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn read_committed_removes_no_row_that_came_after_it_read_the_table() {
+    for (read_first, conflicts) in [("a", true), ("b", false)] {
+        let db = with_tables(1 << 20).await;
+        run(&db.session, &format!("BEGIN ISOLATION LEVEL READ COMMITTED; FROM {read_first}")).await;
+        run(&db.database.session(), "INSERT INTO a VALUES (2)").await;
+        run(&db.session, "FROM a; TRUNCATE a").await;
+        let cause = db.try_run("COMMIT").await.err().map(|error| error.cause());
+        assert_eq!(cause, conflicts.then_some(Cause::Conflict), "{read_first}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lone_statement_that_replaces_what_it_read_loses_no_new_row() {
+    for (source, conflicts) in [("a", true), ("v", true), ("b", false)] {
+        let db = with_tables(1 << 20).await;
+        db.run("CREATE VIEW v AS FROM a").await;
+        let sql = format!(
+            "CREATE OR REPLACE TABLE a AS FROM {source} UNION ALL SELECT max(value) FROM range(3000000)"
+        );
+        let mut replacing = Box::pin(db.try_run(&sql));
+        assert!(replacing.as_mut().now_or_never().is_none());
+        run(&db.database.session(), "INSERT INTO a VALUES (2)").await;
+        let cause = replacing.await.err().map(|error| error.cause());
+        assert_eq!(cause, conflicts.then_some(Cause::Conflict), "{source}");
+        assert_eq!(db.run("SELECT sum(n) = 3 FROM a").await, conflicts.to_string());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_running_query_outlasts_its_table() {
+    let db = with_tables(1 << 20).await;
+    let sql = "SELECT sum(n) FROM a WHERE n < (SELECT max(value) FROM range(3000000))";
+    let unread = db.session.sql(sql).await;
+    db.run("CREATE OR REPLACE TABLE a AS SELECT 5 AS n").await;
+    assert_eq!(crate::answer(unread).await.unwrap(), "1");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn every_kind_of_failure_fails_the_transaction() {
     let db = with_tables(1 << 20).await;
     let session = &db.session;
@@ -163,7 +201,10 @@ async fn a_revoke_reaches_into_an_open_transaction() {
     run(&db.session, "GRANT READ ON a TO ann; GRANT WRITE ON b TO ann; GRANT CREATE TO ann").await;
     let own = "BEGIN; CREATE TABLE c AS FROM a; CREATE VIEW v AS FROM c; FROM v";
     assert_eq!(run(&ann, own).await, "1");
+    let query = Prepared::new("FROM a").unwrap();
+    ann.describe(&query, &[]).await.unwrap();
     db.run("REVOKE READ ON a FROM ann").await;
+    assert_eq!(ann.describe(&query, &[]).await.unwrap_err().kind(), ErrorKind::Forbidden);
     assert_forbidden(&ann, "FROM a").await;
 
     run(&ann, "ROLLBACK; BEGIN; INSERT INTO b VALUES (1)").await;

@@ -145,5 +145,24 @@ async fn no_error_or_record_of_a_statement_shows_a_password() {
     let record = run(&root, "SELECT * FROM system.queries").await;
     assert!(record.contains("CREATE USER bob …"), "{record}");
     assert!(!record.contains("hunter2") && !record.contains(&token), "{record}");
-    assert_eq!(redact("SELECT user, password FROM t"), "SELECT user, password FROM t");
+    for plain in
+        ["SELECT user, password FROM t", "CREATE TABLE t (password TEXT)", "FROM 'http://a/@b'"]
+    {
+        assert_eq!(redact(plain), plain);
+    }
+    let secret = token.strip_prefix("fulmar_").unwrap();
+    for text in [
+        format!("ALTER USER {token}"),
+        format!("creat user x password {secret}"),
+        format!("creat user x pasword {secret}"),
+        format!("create usr x with password {secret}"),
+        format!("alter /**/ user ann password \"{secret}\""),
+        format!("SELECT 1; alter -- é\n user ann {secret}"),
+        format!("COPY t FROM 'https://u:{secret}@host/x.csv'"),
+        format!("FROM 'https://u:a/{secret}@host/x.csv'"),
+        format!("FROM 'https://{secret}@host/x.csv'"),
+        format!("FROM 'https://host/x.csv?a=1&X-Amz-Signature={secret}'"),
+    ] {
+        assert!(!redact(&text).contains(&secret[..6]), "{text}");
+    }
 }

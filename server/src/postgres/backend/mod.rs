@@ -7,6 +7,7 @@ mod prepare;
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::SchemaRef;
@@ -109,20 +110,26 @@ impl Backend {
     }
 
     pub fn portal(&mut self, name: &str) -> Result<&mut Portal> {
-        self.portals.get_mut(name).ok_or_else(|| {
-            Fault::new(code::INVALID_CURSOR_NAME, format!("cursor \"{name}\" does not exist"))
-        })
+        self.portals.get_mut(name).ok_or_else(|| no_such_portal(name))
     }
 
-    /// A portal that has begun to give rows, and its formats.
+    /// A portal that has begun to give rows, and its formats, while the user may still read them.
     pub fn cursor(&mut self, name: &str) -> Result<(&mut Cursor, &Formats)> {
-        match self.portal(name)? {
-            Portal { state: State::Running(cursor), formats, .. } => Ok((cursor, formats)),
+        match self.portals.get_mut(name).ok_or_else(|| no_such_portal(name))? {
+            Portal { state: State::Running(cursor), formats, .. } => {
+                self.session.check_warrant(&cursor.warrant)?;
+                Ok((cursor, formats))
+            }
             _ => {
                 let message = format!("portal \"{name}\" cannot be run");
                 Err(Fault::new(code::OBJECT_NOT_IN_PREREQUISITE_STATE, message))
             }
         }
+    }
+
+    /// How long the client may be silent, if a transaction or a cursor holds memory for it.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        (!self.portals.is_empty() || !self.is_idle()).then(|| self.session.idle_timeout())?
     }
 
     pub fn add_portal(&mut self, name: &str, portal: Portal) -> Result<()> {
@@ -250,4 +257,8 @@ impl Backend {
         self.portals.retain(|_, portal| portal.is_held);
         self.settings.end_transaction(&self.session, is_committed);
     }
+}
+
+fn no_such_portal(name: &str) -> Fault {
+    Fault::new(code::INVALID_CURSOR_NAME, format!("cursor \"{name}\" does not exist"))
 }

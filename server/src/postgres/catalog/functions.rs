@@ -87,13 +87,6 @@ pub fn expansion(name: &str) -> Option<&'static str> {
     MARKING.iter().chain(&OTHERS).find(|(names, _)| names.contains(&name)).map(|(_, body)| *body)
 }
 
-/// Whether a function's result is about as small as its arguments.
-pub fn is_modest(name: &str) -> bool {
-    const LAVISH: [&str; 7] =
-        ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series"];
-    !LAVISH.contains(&name)
-}
-
 /// In lower case, without its schema, quotes or length.
 pub fn type_name(data_type: &ast::DataType) -> String {
     data_type.to_string().to_ascii_lowercase().replace("pg_catalog.", "").replace('"', "")

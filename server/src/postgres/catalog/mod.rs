@@ -18,13 +18,12 @@ use std::time::Duration;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as Planned;
 use datafusion::sql::sqlparser::ast::Statement;
-use fulmar_database::ScalarValue;
+use fulmar_database::{Error, ScalarValue, Supervised, safeguards};
 use futures::TryStreamExt;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
@@ -46,20 +45,26 @@ const QUERY_BYTES_MAX: usize = 64 << 10;
 const MEMORY_BYTES_MAX: usize = 128 << 20;
 const DURATION_MAX: Duration = Duration::from_secs(10);
 
-/// These queries pass no admission, so they all share one thread, whose stack suits the deepest.
+/// These queries wait in no queue, so they all share one thread, whose stack suits the deepest.
 static THREAD: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(1).thread_name("pg-catalog").thread_stack_size(256 << 20);
     builder.enable_time().build().expect("a thread can be started")
 });
 
+/// Ours, whose results can be larger than their arguments.
+const GROWING: [&str; 2] = ["format", "quote_ident"];
+
 static STATE: LazyLock<SessionState> = LazyLock::new(|| {
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(MEMORY_BYTES_MAX, 1.0).build_arc();
-    let mut builder = SessionStateBuilder::new_with_default_features()
+    let builder = SessionStateBuilder::new_with_default_features()
         .with_config(SessionConfig::new().with_target_partitions(1))
         .with_runtime_env(runtime.expect("it only sets a limit"));
-    builder.scalar_functions().get_or_insert_default().retain(|f| functions::is_modest(f.name()));
-    builder.build()
+    let mut state = builder.build();
+    safeguards::install(&mut state).expect("a session takes any function");
+    // In Postgres it gives rows, and here it would give one list.
+    state.deregister_udf("generate_series").expect("a session gives up any function");
+    state
 });
 
 /// A query of the catalog alone.
@@ -86,6 +91,7 @@ impl Query {
         values: Option<&[ScalarValue]>,
     ) -> Result<(SessionContext, LogicalPlan, Findings)> {
         let mut query = syntax::parse(&self.text)?;
+        safeguards::check_lists(&query)?;
         let findings = rewrite::rewrite(&mut query, &snapshot, values)?;
         let state = SessionStateBuilder::new_from_existing(STATE.clone())
             .with_config(SessionConfig::new().with_target_partitions(1))
@@ -95,10 +101,14 @@ impl Query {
             context.register_table(name.as_str(), snapshot.table(name)?)?;
         }
         functions::install(&context, snapshot);
+        for name in GROWING {
+            context.register_udf(safeguards::bounded_by_arguments(context.udf(name)?));
+        }
         let statement = Planned::Statement(Box::new(Statement::Query(query)));
         let plan = context.state().statement_to_plan(statement).await?;
         let only_queries = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
         only_queries.verify_plan(&plan)?;
+        safeguards::check_types(&plan)?;
         Ok((context, plan, findings))
     }
 }
@@ -108,8 +118,9 @@ pub(super) async fn describe(
     query: &Query,
     backend: &mut Backend,
 ) -> Result<(Vec<Decoder>, SchemaRef)> {
+    let supervised = backend.session.supervise_planning(&query.text)?;
     let (query, snapshot) = (query.clone(), Snapshot::take(backend, &query.text).await?);
-    on_thread(async move {
+    let description = on_thread(&supervised, async move {
         let (_, plan, mut findings) = query.plan(snapshot, None).await?;
         let inferred: HashMap<_, _> = plan.get_parameter_types().unwrap_or_default();
         let parameters = (1..=query.parameter_count).map(|number| {
@@ -122,7 +133,9 @@ pub(super) async fn describe(
         });
         Ok((parameters.collect(), as_named(plan.schema().as_arrow())))
     })
-    .await
+    .await?;
+    supervised.forget();
+    Ok(description)
 }
 
 pub(super) async fn run(
@@ -130,11 +143,12 @@ pub(super) async fn run(
     values: Vec<ScalarValue>,
     backend: &mut Backend,
 ) -> Result<Cursor> {
+    let supervised = backend.session.supervise(&query.text)?;
     let (query, snapshot) = (query.clone(), Snapshot::take(backend, &query.text).await?);
-    let (rows, findings) = on_thread(async move {
+    let (schema, batches, findings) = on_thread(&supervised, async move {
         let (context, plan, findings) = query.plan(snapshot, Some(&values)).await?;
         let plan = context.state().create_physical_plan(&plan).await?;
-        let mut stream = execute_stream(plan, context.task_ctx())?;
+        let mut stream = safeguards::execute_stream(plan, context.task_ctx())?;
         let (schema, mut batches, mut bytes) = (as_named(&stream.schema()), Vec::new(), 0);
         while let Some(batch) = stream.try_next().await? {
             bytes += batch.get_array_memory_size();
@@ -144,24 +158,30 @@ pub(super) async fn run(
             batches.push(batch);
             tokio::task::yield_now().await;
         }
-        Ok((Cursor::of_batches("SELECT", schema, batches), findings))
+        Ok((schema, batches, findings))
     })
     .await?;
+    supervised.finish(batches.iter().map(|batch| batch.num_rows() as u64).sum());
     for (name, value, is_local) in findings.settings {
         backend.settings.set(&backend.session, &name, Some(&value), is_local)?;
     }
-    Ok(rows)
+    Ok(Cursor::of_batches("SELECT", schema, batches))
 }
 
 async fn on_thread<T: Send + 'static>(
+    supervised: &Supervised,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    let work = THREAD.spawn(async { tokio::time::timeout(DURATION_MAX, work).await });
-    match AbortOnDropHandle::new(work).await {
-        Ok(Ok(outcome)) => outcome,
-        Ok(Err(_)) => Err(too_much(format_args!("{DURATION_MAX:?}"))),
-        Err(cause) => Err(fulmar_database::Error::panicked(&cause.to_string()).into()),
-    }
+    let work = tokio::time::timeout(DURATION_MAX, AbortOnDropHandle::new(THREAD.spawn(work)));
+    // The record takes the message, and the client the SQLSTATE too.
+    let mut fault = None;
+    let outcome = supervised.run(async {
+        let outcome =
+            work.await.unwrap_or_else(|_| Ok(Err(too_much(format_args!("{DURATION_MAX:?}")))));
+        outcome?.map_err(|own| Error::invalid(&fault.insert(own).message))
+    });
+    let outcome = outcome.await;
+    outcome.map_err(|error| fault.unwrap_or_else(|| error.into()))
 }
 
 fn too_much(limit: std::fmt::Arguments) -> Fault {
