@@ -85,7 +85,8 @@ fn check_named(name: Option<&ScalarValue>) -> Result<()> {
         check_depth(depth, 2 * TYPE_DEPTH_MAX)?;
     }
     // The function itself reports a text that is no type.
-    text.parse().map_or(Ok(()), |named| check_type_depth(&named).and(check_type_width(&named)))
+    let Ok(named) = text.parse::<DataType>() else { return Ok(()) };
+    check_type_depth(&named).and(check_type_width(&named))
 }
 
 /// `arrow_cast` or `arrow_try_cast`. A type that is computed or bound shows only once it is a literal.
