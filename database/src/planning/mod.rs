@@ -326,8 +326,10 @@ impl<'a> Planner<'a> {
     /// Has every scan read the version that the plan was made for, however late it starts.
     fn pinned(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         let snapshot = SharedSnapshot::of(self.snapshot.clone());
+        // Files that are read in place have a storage and a snapshot of their own.
+        let is_ours = |scan: &&ScanExec| Arc::ptr_eq(scan.storage(), &self.database.tables.storage);
         let pinned = plan.transform_up(|node| {
-            Ok(match node.downcast_ref::<ScanExec>() {
+            Ok(match node.downcast_ref::<ScanExec>().filter(is_ours) {
                 Some(scan) => Transformed::yes(Arc::new(scan.sharing(snapshot.clone())) as _),
                 None => Transformed::no(node),
             })

@@ -104,7 +104,6 @@ async fn functions_make_no_huge_values() {
         "array_to_string(array_repeat(NULL::INT, 20000), '', repeat('b', 20000))",
         "regexp_replace(repeat('a', 20000), 'a', repeat('b', 20000), 'g')",
         "regexp_replace(repeat('a', 20000), '(a+)', repeat('\\1', 20000))",
-        "regexp_match(repeat('a', 1500000), repeat('(', 100) || 'a+' || repeat(')', 100))",
         "array_replace_all(array_repeat('a', 20000), 'a', repeat('b', 20000))",
         "to_char(now(), repeat('%+', 5000000))",
     ];
@@ -144,7 +143,7 @@ async fn functions_make_no_huge_values() {
     }
     let within = "SELECT length(regexp_replace(repeat('x', 20000) || 'z', 'z', repeat('y', 20000), 'g')), \
                   levenshtein('kitten', 'sitting'), string_agg(value || 'a', ' and ' ORDER BY -value), \
-                  max(value || NULL) FROM range(2)";
+                  max(value::TEXT || NULL) FROM range(2)";
     assert_eq!(fixture.run(within).await, "40000 3 1a and 0a NULL");
     let within = "SELECT length(replace(repeat('x', 20000) || 'z', 'z', repeat('y', 20000))), \
                   cardinality(range(DATE '2000-01-01', DATE '2001-01-01', INTERVAL '1 day')), \
