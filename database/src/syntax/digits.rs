@@ -25,6 +25,13 @@ pub(crate) fn keep_digits(value: &mut Expr, wanted: &DataType) {
                 }
             }
         }
+        (Expr::Map(map), DataType::Map(entries, _)) => {
+            if let DataType::Struct(pair) = entries.data_type()
+                && holds_decimals(pair[1].data_type())
+            {
+                map.entries.iter_mut().for_each(|entry| make_text(&mut entry.value));
+            }
+        }
         _ => {}
     }
 }
