@@ -1,9 +1,7 @@
 //! Makes a plan that can run once out of one that is kept.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
-use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicUsize;
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -13,13 +11,11 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 use fulmar_exec::{Binding, Crew, ScanAggregateExec, ScanExec, SharedSnapshot};
-use futures::{StreamExt, stream};
-use parking_lot::Mutex;
 
 use super::finish::Finish;
+use super::history::History;
 use super::slots::Slots;
 use crate::guard::execute_stream;
 use crate::planning::Planner;
@@ -68,121 +64,7 @@ const REUSABLE: [&str; 32] = [
 /// A deeper plan could need more stack than the caller has.
 const DEPTH_MAX: usize = 40;
 
-/// From about this many rows out of the scans, it pays to run the operators above on all cores.
-const MANY_ROWS: usize = 30_000;
-
-/// Below this many, passing a top-N's threshold down to its scan costs more than it saves.
-const FEW_ROWS: usize = 2_000;
-
-/// A query that took this long would have gained from calling its scans' helpers at once.
-const LONG: Duration = Duration::from_micros(400);
-
-/// How a template's recent runs went. It decides only how the next one is run.
-#[derive(Debug)]
-struct History {
-    /// Out of the scans. It falls slowly, since it is worse to guess too low.
-    rows: AtomicUsize,
-    /// It rises with each long run and falls with each short one, so that one odd run changes nothing.
-    longness: AtomicU8,
-}
-
-impl History {
-    const UNKNOWN: usize = usize::MAX;
-
-    fn passes_many_rows(&self) -> bool {
-        self.rows.load(Relaxed) >= MANY_ROWS
-    }
-
-    fn note(&self, rows: usize, took: Duration) {
-        let before = Some(self.rows.load(Relaxed)).filter(|&rows| rows != Self::UNKNOWN);
-        self.rows.store(rows.max(before.unwrap_or(0) / 2), Relaxed);
-        let longness = self.longness.load(Relaxed);
-        self.longness.store(
-            if took > LONG { (longness + 1).min(3) } else { longness.saturating_sub(1) },
-            Relaxed,
-        );
-    }
-}
-
-impl Default for History {
-    fn default() -> Self {
-        Self { rows: Self::UNKNOWN.into(), longness: 1.into() }
-    }
-}
-
-/// How many copies are kept of a plan that serves one run at a time.
-const COPIES_MAX: usize = 8;
-
-/// Runs one optimized logical plan.
-pub(super) struct Runner {
-    logical: LogicalPlan,
-    /// The plans for few rows above the scans, and those for many.
-    idle: [Mutex<Vec<Arc<Physical>>>; 2],
-    history: History,
-}
-
-impl Runner {
-    pub async fn new(
-        logical: LogicalPlan,
-        planner: &Planner<'_>,
-        parameters: &[ScalarValue],
-    ) -> Result<Arc<Self>> {
-        let runner = Self { logical, idle: Default::default(), history: History::default() };
-        runner.keep(Physical::plan(&runner.logical, &planner.context, parameters, true).await?);
-        Ok(Arc::new(runner))
-    }
-
-    pub async fn start(
-        self: &Arc<Self>,
-        planner: &Planner<'_>,
-        parameters: &[ScalarValue],
-    ) -> Result<SendableRecordBatchStream> {
-        let parallel = self.history.passes_many_rows();
-        let idle = {
-            let mut idle = self.idle[usize::from(parallel)].lock();
-            idle.pop_if(|it| it.is_exclusive).or_else(|| idle.last().cloned())
-        };
-        let physical = match idle {
-            Some(physical) => physical,
-            None => {
-                let plan = Physical::plan(&self.logical, &planner.context, parameters, parallel);
-                let physical = Box::pin(plan).await?;
-                if !physical.is_exclusive {
-                    self.keep(physical.clone());
-                }
-                physical
-            }
-        };
-        let (started, rows) = (Instant::now(), Arc::new(AtomicUsize::new(0)));
-        let batches = physical.start(planner, parameters, &self.history, rows.clone())?;
-        let (schema, runner) = (batches.schema(), self.clone());
-        // One that fails or is dropped early could still be at work, so it is not used again.
-        let mut borrowed = Some(physical).filter(|it| it.is_exclusive);
-        let mut batches = batches.fuse();
-        let batches = stream::poll_fn(move |context| {
-            let next = std::task::ready!(batches.poll_next_unpin(context));
-            match &next {
-                Some(Ok(_)) => {}
-                Some(Err(_)) => borrowed = None,
-                None => {
-                    runner.history.note(rows.load(Relaxed), started.elapsed());
-                    borrowed.take().into_iter().for_each(|physical| runner.keep(physical));
-                }
-            }
-            Poll::Ready(next)
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
-    }
-
-    fn keep(&self, physical: Arc<Physical>) {
-        let mut idle = self.idle[usize::from(physical.is_parallel)].lock();
-        if idle.len() < if physical.is_exclusive { COPIES_MAX } else { 1 } {
-            idle.push(physical);
-        }
-    }
-}
-
-struct Physical {
+pub(super) struct Physical {
     /// It has no dynamic filters, which belong to one run.
     plan: Plan,
     /// For connecting those of each run.
@@ -190,8 +72,8 @@ struct Physical {
     finish: Option<Arc<Finish>>,
     slots: Slots,
     /// Whether it holds values of the run that is using it.
-    is_exclusive: bool,
-    is_parallel: bool,
+    pub is_exclusive: bool,
+    pub is_parallel: bool,
     has_join: bool,
     /// A top-N or a look-up join, whose filters pay only where there are many rows.
     may_filter: bool,
@@ -200,7 +82,7 @@ struct Physical {
 }
 
 impl Physical {
-    async fn plan(
+    pub async fn plan(
         logical: &LogicalPlan,
         context: &Context,
         parameters: &[ScalarValue],
@@ -239,7 +121,7 @@ impl Physical {
         }))
     }
 
-    fn start(
+    pub fn start(
         &self,
         planner: &Planner,
         parameters: &[ScalarValue],
@@ -247,9 +129,9 @@ impl Physical {
         rows: Arc<AtomicUsize>,
     ) -> Result<SendableRecordBatchStream> {
         self.slots.fill(parameters)?;
-        let crew = Crew { helpers: self.helpers, eager: history.longness.load(Relaxed) >= 2, rows };
+        let crew = Crew { helpers: self.helpers, eager: history.runs_long(), rows };
         let snapshot = SharedSnapshot::of(planner.snapshot().clone());
-        let wants_filters = self.may_filter && history.rows.load(Relaxed) >= FEW_ROWS;
+        let wants_filters = self.may_filter && !history.passes_few_rows();
         let finish = self.finish.as_ref().filter(|_| !wants_filters);
         let kept = finish.map_or(&self.plan, |finish| &finish.source);
         let mut plan = instance(kept, &Binding { parameters, snapshot, crew })?;

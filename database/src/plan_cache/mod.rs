@@ -13,9 +13,11 @@
 mod clock;
 mod finish;
 mod headings;
+mod history;
 mod instance;
 mod lifts;
 mod places;
+mod runner;
 mod shape;
 mod slots;
 mod sources;

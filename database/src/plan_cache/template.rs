@@ -10,8 +10,8 @@ use fulmar_planner_rules::rewrite_expressions;
 use fulmar_provider::parameter_index;
 
 use super::clock::Clock;
-use super::instance::Runner;
 use super::lifts::{Lift, Lifts};
+use super::runner::Runner;
 use super::shape::Shape;
 use super::sources::Sources;
 use super::{headings, places};
