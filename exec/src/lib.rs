@@ -25,7 +25,7 @@ pub use fulmar_columns::Encoding;
 pub use fulmar_columns::inverted::covers as is_indexed;
 pub use index::{INDEX_FOLDER, indexes_of};
 pub use join::LookupJoinExec;
-pub use pace::paced;
+pub use pace::{offer_core_often, paced};
 pub use replay::ReplayExec;
 pub use scan::{Binding, Crew, ScanExec, ScanSpec, Shard, SharedSnapshot};
 pub use segment::MemorySegment;

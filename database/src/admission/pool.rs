@@ -66,6 +66,7 @@ pub(crate) async fn in_background<T: Send + 'static>(
 /// wait for up to a few milliseconds.
 #[cfg(target_os = "linux")]
 fn give_way() {
+    fulmar_exec::offer_core_often();
     // SAFETY: a `sched_param` is plain numbers, and zero is the one priority of this policy. The
     // call only reads it, and changes only the calling thread.
     let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };

@@ -13,6 +13,7 @@ use super::Run;
 use super::candidates::Candidates;
 use crate::batch::batch_of;
 use crate::filter::{Branch, DynamicFilter, Filter, Generation};
+use crate::pace::offer_core;
 use crate::piece::Piece;
 
 /// Large enough to hide the cost of each step, and small enough that what one step hands to the
@@ -116,6 +117,7 @@ impl Cursor {
     }
 
     fn next_selection(&mut self) -> Result<Option<Selection>> {
+        offer_core();
         let Self { run, piece, branch, dynamic, .. } = self;
         let candidates = self.candidates.get_or_insert_with(|| Candidates::new(piece, branch, run));
         if let Some((generation, filter)) =

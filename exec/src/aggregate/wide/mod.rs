@@ -17,7 +17,6 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
 };
@@ -33,7 +32,7 @@ use tokio::sync::OnceCell;
 use self::groups::Groups;
 use super::ScanAggregateExec;
 use super::plan::Aggregation;
-use crate::{ScanExec, Settings};
+use crate::{ScanExec, Settings, paced};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -141,9 +140,8 @@ impl ExecutionPlan for WideAggregateExec {
             let batches = groups.batches(partition, partitions, schema, rows);
             Result::<_>::Ok(stream::iter(batches.map(move |it| it.record_output(&metrics))).boxed())
         };
-        let batches =
-            RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten_stream().boxed());
-        Ok(Box::pin(cooperative(batches)))
+        let batches = paced(batches.try_flatten_stream().boxed());
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
