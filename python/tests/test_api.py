@@ -167,6 +167,8 @@ def test_threads_share_a_connection_and_see_their_own_writes(people):
 @pytest.mark.parametrize("partitions", [1, 4])
 def test_ctrl_c_cancels_a_query_while_other_threads_run(db, partitions):
     db.sql(f"SET datafusion.execution.target_partitions = {partitions}")
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer needs the GIL to send its signal.
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
