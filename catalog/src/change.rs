@@ -14,6 +14,11 @@ pub enum Change {
         name: String,
         definition: Arc<Definition>,
     },
+    /// Gives the table the [`Definition::next_revision`] of the definition that it has.
+    AlterTable {
+        table: TableId,
+        definition: Arc<Definition>,
+    },
     DropTable {
         table: TableId,
     },
@@ -81,6 +86,8 @@ pub enum CatalogError {
     NameTaken(String),
     #[error("the table was dropped while this statement ran")]
     TableDropped,
+    #[error("`{0}` was altered while this statement ran; run it again")]
+    Altered(String),
     #[error("there is no view named `{0}`")]
     NoSuchView(String),
     #[error(
@@ -128,6 +135,13 @@ impl Catalog {
                     flushed_through: Version(version.0 - 1),
                 };
                 self.tables.insert_mut(*table, created);
+            }
+            Change::AlterTable { table, definition } => {
+                let table = self.table_mut(*table)?;
+                if definition.revision != table.definition.revision + 1 {
+                    return Err(CatalogError::Altered(table.name.clone()));
+                }
+                table.definition = definition.clone();
             }
             Change::DropTable { table } => {
                 let dropped = self.table_mut(*table)?.clone();

@@ -1,6 +1,7 @@
 //! A table's columns, and how its rows are laid out in files.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 
@@ -13,6 +14,29 @@ pub struct Definition {
     pub layout: Layout,
     /// Above every id that the table has ever used.
     pub next_column_id: ColumnId,
+    pub options: TableOptions,
+    /// How often the table has been altered. See [`crate::Change::AlterTable`].
+    pub revision: u32,
+}
+
+/// The options that have no bearing on how a file is written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TableOptions {
+    /// The date or timestamp by which a row's age is told.
+    pub time_column: Option<ColumnId>,
+    /// Rows expire at this age.
+    pub ttl: Option<Age>,
+    /// The query over `rows` that each row goes through once.
+    pub compact_with: Option<String>,
+    /// The age at which it does.
+    pub compact_after: Option<Age>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Age {
+    pub duration: Duration,
+    /// As the user wrote it.
+    pub text: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +86,13 @@ impl Definition {
             .map(|(id, field)| ColumnDefinition { id: ColumnId(id), field, default: None })
             .collect();
         let next_column_id = ColumnId(columns.len() as u32 + 1);
-        Self { columns, layout: Layout::default(), next_column_id }
+        let (layout, options) = Default::default();
+        Self { columns, layout, next_column_id, options, revision: 0 }
+    }
+
+    /// A copy to edit, which [`crate::Change::AlterTable`] takes in the place of this one.
+    pub fn next_revision(&self) -> Self {
+        Self { revision: self.revision + 1, ..self.clone() }
     }
 
     pub fn schema(&self) -> SchemaRef {

@@ -10,7 +10,9 @@ pub mod stored;
 
 pub use access::{Access, AccessChange, Account, Digest, Rights, Scope, Token, Verifier};
 pub use change::{CatalogError, Change};
-pub use definition::{ColumnDefinition, Definition, Layout, Partitioner, SortKey, Transform};
+pub use definition::{
+    Age, ColumnDefinition, Definition, Layout, Partitioner, SortKey, TableOptions, Transform,
+};
 pub use file::{ColumnSource, DataFile, FileColumn, Location, Registration};
 pub use fulmar_columns::{Value, Zone};
 pub use ids::{ColumnId, FileId, TableId, UserId, Version};

@@ -279,7 +279,7 @@ impl From<ParserError> for Error {
 impl From<CatalogError> for Error {
     fn from(error: CatalogError) -> Self {
         let (kind, cause) = match error {
-            CatalogError::Conflict(_) | CatalogError::Overtaken(_) => {
+            CatalogError::Conflict(_) | CatalogError::Overtaken(_) | CatalogError::Altered(_) => {
                 (ErrorKind::Unavailable, Cause::Conflict)
             }
             CatalogError::NameTaken(_)

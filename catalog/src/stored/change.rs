@@ -10,6 +10,7 @@ use crate::{AccessChange, Change, FileId, TableId, Version};
 #[derive(Serialize, Deserialize)]
 pub(super) enum StoredChange {
     CreateTable { table: u64, name: String, definition: StoredDefinition },
+    AlterTable { table: u64, definition: StoredDefinition },
     DropTable { table: u64 },
     Truncate { table: u64 },
     AddFiles { table: u64, files: Vec<StoredFile> },
@@ -32,6 +33,9 @@ impl StoredChange {
                 name: name.clone(),
                 definition: StoredDefinition::new(definition)?,
             },
+            Change::AlterTable { table, definition } => {
+                Self::AlterTable { table: table.0, definition: StoredDefinition::new(definition)? }
+            }
             Change::DropTable { table } => Self::DropTable { table: table.0 },
             Change::Truncate { table } => Self::Truncate { table: table.0 },
             Change::AddFiles { table, files } => {
@@ -64,6 +68,9 @@ impl StoredChange {
         Ok(match self {
             Self::CreateTable { table, name, definition } => {
                 Change::CreateTable { table: TableId(table), name, definition: definition.load()? }
+            }
+            Self::AlterTable { table, definition } => {
+                Change::AlterTable { table: TableId(table), definition: definition.load()? }
             }
             Self::DropTable { table } => Change::DropTable { table: TableId(table) },
             Self::Truncate { table } => Change::Truncate { table: TableId(table) },

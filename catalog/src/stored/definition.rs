@@ -1,6 +1,7 @@
 //! A table's columns and layout, as stored.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -8,7 +9,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::FormatError;
-use crate::{ColumnDefinition, ColumnId, Definition, Layout, Partitioner, SortKey, Transform};
+use crate::{
+    Age, ColumnDefinition, ColumnId, Definition, Layout, Partitioner, SortKey, TableOptions,
+    Transform,
+};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredDefinition {
@@ -18,6 +22,18 @@ pub(super) struct StoredDefinition {
     columns: Vec<StoredColumn>,
     layout: StoredLayout,
     next_column_id: u32,
+    #[serde(default)]
+    options: StoredOptions,
+    #[serde(default)]
+    revision: u32,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct StoredOptions {
+    time_column: Option<u32>,
+    ttl: Option<(Duration, String)>,
+    compact_with: Option<String>,
+    compact_after: Option<(Duration, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +71,8 @@ impl StoredDefinition {
                 .collect(),
             layout: (&definition.layout).into(),
             next_column_id: definition.next_column_id.0,
+            options: definition.options.clone().into(),
+            revision: definition.revision,
         })
     }
 
@@ -69,7 +87,33 @@ impl StoredDefinition {
             columns: columns.collect(),
             layout: self.layout.into(),
             next_column_id: ColumnId(self.next_column_id),
+            options: self.options.into(),
+            revision: self.revision,
         }))
+    }
+}
+
+impl From<TableOptions> for StoredOptions {
+    fn from(options: TableOptions) -> Self {
+        let age = |Age { duration, text }| (duration, text);
+        Self {
+            time_column: options.time_column.map(|id| id.0),
+            ttl: options.ttl.map(age),
+            compact_with: options.compact_with,
+            compact_after: options.compact_after.map(age),
+        }
+    }
+}
+
+impl From<StoredOptions> for TableOptions {
+    fn from(stored: StoredOptions) -> Self {
+        let age = |(duration, text)| Age { duration, text };
+        Self {
+            time_column: stored.time_column.map(ColumnId),
+            ttl: stored.ttl.map(age),
+            compact_with: stored.compact_with,
+            compact_after: stored.compact_after.map(age),
+        }
     }
 }
 
