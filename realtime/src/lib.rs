@@ -1,5 +1,6 @@
 //! The log and its back ends, memtables and snapshots.
 
+mod clock;
 mod commit;
 mod draft;
 mod durable;
@@ -18,6 +19,7 @@ mod snapshot;
 mod store;
 mod transaction;
 
+pub use clock::Clock;
 pub use draft::Draft;
 pub use error::{Result, StoreError};
 pub use memtable::Memtable;

@@ -1,8 +1,11 @@
 //! A store's limits and timings.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fulmar_exec::Encoding;
+
+use crate::clock::{Clock, SystemClock};
 
 #[derive(Clone, Debug)]
 pub struct StoreOptions {
@@ -14,6 +17,7 @@ pub struct StoreOptions {
     pub encoding: Encoding,
     /// How long after a leader falls silent another may replace it, in a bucket.
     pub lease: Duration,
+    pub clock: Arc<dyn Clock>,
 }
 
 impl Default for StoreOptions {
@@ -23,6 +27,7 @@ impl Default for StoreOptions {
             flush_wait: Duration::from_secs(60),
             encoding: Encoding::Adaptive,
             lease: Duration::from_secs(15),
+            clock: Arc::new(SystemClock),
         }
     }
 }
