@@ -110,6 +110,10 @@ pub enum CatalogError {
     TokenExists(String),
     #[error("another session has changed `{0}` since this transaction read it")]
     Overtaken(String),
+    #[error("another write has just used this idempotency key; send this one again")]
+    KeyTaken,
+    #[error("the offsets have moved since these messages were read")]
+    MarkMoved,
 }
 
 impl Catalog {

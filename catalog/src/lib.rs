@@ -5,6 +5,7 @@ mod change;
 mod definition;
 mod file;
 mod ids;
+mod receipts;
 mod state;
 pub mod stored;
 
@@ -16,4 +17,7 @@ pub use definition::{
 pub use file::{ColumnSource, DataFile, FileColumn, Location, Registration};
 pub use fulmar_columns::{Value, Zone};
 pub use ids::{ColumnId, FileId, TableId, UserId, Version};
+pub use receipts::{
+    Bundle, RECEIPT_LIFE, RECEIPTS_KEPT, Receipt, ReceiptKey, Receipts, StoredReceipts,
+};
 pub use state::{Catalog, RetiredFile, Table};

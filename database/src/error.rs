@@ -279,9 +279,11 @@ impl From<ParserError> for Error {
 impl From<CatalogError> for Error {
     fn from(error: CatalogError) -> Self {
         let (kind, cause) = match error {
-            CatalogError::Conflict(_) | CatalogError::Overtaken(_) | CatalogError::Altered(_) => {
-                (ErrorKind::Unavailable, Cause::Conflict)
-            }
+            CatalogError::KeyTaken
+            | CatalogError::MarkMoved
+            | CatalogError::Conflict(_)
+            | CatalogError::Overtaken(_)
+            | CatalogError::Altered(_) => (ErrorKind::Unavailable, Cause::Conflict),
             CatalogError::NameTaken(_)
             | CatalogError::UserExists(_)
             | CatalogError::TokenExists(_) => (ErrorKind::Invalid, Cause::AlreadyExists),

@@ -230,8 +230,13 @@ impl Store {
     ) -> Result<Appended> {
         let log = self.lead(writer).await?;
         let (mut step, now) = (Step::after(&self.current()), SystemTime::now());
+        if group.iter().any(|waiting| !waiting.transaction.receipts.is_empty()) {
+            self.load_bundles(&step.ledger.receipts).await?;
+        }
         outcomes.extend(group.iter().map(|waiting| {
-            step.check(&waiting.condition).and_then(|()| step.add(&waiting.transaction, now))
+            step.check(&waiting.condition)?;
+            step.ledger.check(&waiting.transaction, now)?;
+            step.add(&waiting.transaction, now)
         }));
         let accepted = group.iter().zip(&*outcomes).filter(|(_, outcome)| outcome.is_ok());
         let records: Vec<_> = accepted.map(|(waiting, _)| waiting.record.clone()).collect();

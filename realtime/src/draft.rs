@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::error::ArrowError;
-use fulmar_catalog::{Change, Table, Version};
+use fulmar_catalog::{Change, Receipt, Table, Version};
 use rpds::VectorSync;
 
 use crate::snapshot::run_of;
@@ -18,11 +18,12 @@ use crate::{Memtable, Result, Snapshot, StoreError, Transaction, rows};
 pub struct Draft {
     snapshot: Arc<Snapshot>,
     changes: VectorSync<Change>,
+    receipts: VectorSync<Receipt>,
 }
 
 impl Draft {
     pub fn on(snapshot: Arc<Snapshot>) -> Self {
-        Self { snapshot, changes: VectorSync::new_sync() }
+        Self { snapshot, changes: VectorSync::new_sync(), receipts: VectorSync::new_sync() }
     }
 
     /// It has the version that the draft began at.
@@ -31,11 +32,15 @@ impl Draft {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.snapshot.uncommitted.is_empty()
+        self.changes.is_empty() && self.receipts.is_empty() && self.snapshot.uncommitted.is_empty()
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.changes.iter()
+    }
+
+    pub fn receipts(&self) -> impl Iterator<Item = &Receipt> {
+        self.receipts.iter()
     }
 
     /// The size of the uncommitted rows that are in memory.
@@ -47,6 +52,7 @@ impl Draft {
     pub fn add(&mut self, transaction: Transaction) -> Result<()> {
         let snapshot = Arc::make_mut(&mut self.snapshot);
         let version = Version(snapshot.version.0 + 1);
+        self.receipts.extend(transaction.receipts);
         for change in transaction.changes {
             snapshot.catalog.apply(&change, version)?;
             snapshot.catalog_version = private_version();
@@ -86,7 +92,13 @@ impl Draft {
     /// can apply first.
     pub fn into_transaction(mut self) -> Result<Transaction> {
         let rows = self.take_rows()?.into_iter().map(|(table, rows)| (table.id, rows)).collect();
-        Ok(Transaction { changes: self.changes().cloned().collect(), rows })
+        let receipts = self.receipts().copied().collect();
+        Ok(Transaction {
+            changes: self.changes().cloned().collect(),
+            rows,
+            receipts,
+            marks: Vec::new(),
+        })
     }
 }
 

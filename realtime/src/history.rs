@@ -14,6 +14,7 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::StoredLedger;
 use crate::log::numbered_name;
 use crate::memtable::Run;
 use crate::record::StoredTime;
@@ -33,6 +34,8 @@ struct StoredCheckpoint {
     version: u64,
     catalog: Bytes,
     runs: Vec<StoredRun>,
+    #[serde(default)]
+    ledger: StoredLedger,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,7 +57,12 @@ fn encode(snapshot: &Snapshot) -> Result<(Vec<u8>, usize), FormatError> {
         }
     }
     let catalog = Bytes::from(encode_catalog(&snapshot.catalog)?);
-    let stored = StoredCheckpoint { version: snapshot.version.0, catalog, runs };
+    let stored = StoredCheckpoint {
+        version: snapshot.version.0,
+        catalog,
+        runs,
+        ledger: (&snapshot.ledger).into(),
+    };
     Ok((seal(MAGIC, &stored)?, stored.catalog.len()))
 }
 
@@ -64,6 +72,7 @@ fn decode(bytes: &[u8], version: Version) -> Result<Snapshot, FormatError> {
         return Err(FormatError::damaged(format!("it holds version {}", stored.version)));
     }
     let mut snapshot = Snapshot::of(decode_catalog(&stored.catalog)?, version);
+    snapshot.ledger = stored.ledger.into();
     for StoredRun { table, since, rows } in stored.runs {
         let table = snapshot.catalog.table(TableId(table));
         let table = table.ok_or_else(|| FormatError::damaged("it holds rows of no table"))?;
@@ -85,6 +94,7 @@ impl Store {
         let snapshot = self.cut_log().await?;
         let version = snapshot.version;
         if version > Version(0) && !self.checkpoints().await?.contains_key(&version.0) {
+            self.save_bundles(&snapshot.ledger.receipts).await?;
             let encoded = tokio::task::spawn_blocking(move || encode(&snapshot)).await;
             let (bytes, catalog_bytes) = encoded.map_err(FormatError::unstorable)??;
             self.objects().put(&path(version), bytes.into()).await?;
@@ -121,6 +131,7 @@ impl Store {
         };
         let earlier = checkpoints.range(..oldest).map(|(_, object)| object.location.clone());
         delete_all(self.objects(), earlier.collect::<Vec<_>>()).await?;
+        self.delete_expired_bundles().await?;
         self.check_is_in_place()?;
         self.log.trim(Version(oldest)).await?;
         Ok(Version(oldest))

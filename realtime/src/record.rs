@@ -4,11 +4,11 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use fulmar_catalog::TableId;
 use fulmar_catalog::stored::{FormatError, decode_changes, encode_changes};
+use fulmar_catalog::{Receipt, TableId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Transaction, rows};
+use crate::{Mark, Transaction, rows};
 
 /// The records that shared one append.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub(crate) struct StoredRecord {
     changes: Option<Bytes>,
     /// Table ids, each with rows.
     rows: Vec<(u64, Bytes)>,
+    #[serde(default)]
+    receipts: Vec<Receipt>,
+    #[serde(default)]
+    marks: Vec<Mark>,
 }
 
 /// Microseconds since 1970.
@@ -43,13 +47,14 @@ impl StoredGroup {
 
 impl StoredRecord {
     pub fn new(transaction: &Transaction) -> Result<Self, FormatError> {
-        let Transaction { changes, rows } = transaction;
+        let Transaction { changes, rows, receipts, marks } = transaction;
         let changes = (!changes.is_empty()).then(|| encode_changes(changes)).transpose()?;
         let rows = rows.iter().filter(|(_, batch)| batch.num_rows() > 0).map(|(table, batch)| {
             Ok((table.0, rows::encode(batch).map_err(FormatError::unstorable)?))
         });
         let rows = rows.collect::<Result<_, FormatError>>()?;
-        Ok(Self { changes: changes.map(Bytes::from), rows })
+        let (receipts, marks) = (receipts.clone(), marks.clone());
+        Ok(Self { changes: changes.map(Bytes::from), rows, receipts, marks })
     }
 
     pub fn load(&self) -> Result<Transaction, FormatError> {
@@ -58,7 +63,8 @@ impl StoredRecord {
             Ok((TableId(*table), rows::decode(bytes).map_err(FormatError::damaged)?))
         });
         let rows = rows.collect::<Result<_, FormatError>>()?;
-        Ok(Transaction { changes: changes.unwrap_or_default(), rows })
+        let (receipts, marks) = (self.receipts.clone(), self.marks.clone());
+        Ok(Transaction { changes: changes.unwrap_or_default(), rows, receipts, marks })
     }
 
     pub fn bytes(&self) -> usize {

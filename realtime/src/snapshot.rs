@@ -11,7 +11,7 @@ use fulmar_exec::{MemorySegment, Segment, TableSnapshots};
 use rpds::RedBlackTreeMapSync as Map;
 
 use crate::memtable::Run;
-use crate::{Memtable, Result, StoreError, Transaction, Unchanged};
+use crate::{Ledger, Memtable, Result, StoreError, Transaction, Unchanged};
 
 /// The catalog and the memtables at one version. It never changes.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,7 @@ pub struct Snapshot {
     pub catalog: Catalog,
     /// The catalog has been the same since this version.
     pub catalog_version: Version,
+    pub ledger: Ledger,
     /// None is empty.
     memtables: Map<TableId, Memtable>,
     memtable_bytes: usize,
@@ -92,6 +93,7 @@ impl Snapshot {
     /// Takes a step that began at this snapshot's version.
     pub(crate) fn advance(&mut self, step: Step) -> Result<()> {
         (self.version, self.catalog, self.last_writes) = (step.to, step.catalog, step.last_writes);
+        self.ledger = step.ledger;
         if let Some(version) = step.catalog_version {
             self.catalog_version = version;
             self.keep_rows(|table| Version(table.flushed_through.0 + 1)..=step.to)?;
@@ -138,6 +140,7 @@ pub(crate) struct Step {
     catalog: Catalog,
     /// The last of the records that changed the catalog.
     pub catalog_version: Option<Version>,
+    pub ledger: Ledger,
     pub runs: Vec<(TableId, Run)>,
     last_writes: LastWrites,
 }
@@ -146,7 +149,15 @@ impl Step {
     pub fn after(snapshot: &Snapshot) -> Self {
         let (from, catalog) = (snapshot.version, snapshot.catalog.clone());
         let last_writes = snapshot.last_writes.clone();
-        Self { from, to: from, catalog, catalog_version: None, runs: Vec::new(), last_writes }
+        Self {
+            from,
+            to: from,
+            catalog,
+            catalog_version: None,
+            ledger: snapshot.ledger.clone(),
+            runs: Vec::new(),
+            last_writes,
+        }
     }
 
     pub fn check(&self, condition: &Unchanged) -> Result<()> {
@@ -171,6 +182,7 @@ impl Step {
             .map(|(id, batch)| Ok((*id, run_of(&catalog, *id, batch, version, committed_at)?.1)));
         let runs = runs.collect::<Result<Vec<_>>>()?;
         self.runs.extend(runs);
+        self.ledger.note(transaction, version, committed_at);
         self.last_writes.note(transaction, version);
         if !transaction.changes.is_empty() {
             (self.catalog, self.catalog_version) = (catalog, Some(version));

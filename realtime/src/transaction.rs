@@ -1,7 +1,9 @@
 //! What one log record does.
 
 use arrow::array::RecordBatch;
-use fulmar_catalog::{Change, TableId, Version};
+use fulmar_catalog::{Change, Receipt, TableId, Version};
+
+use crate::Mark;
 
 /// Changes and rows that commit together or not at all. The changes apply first.
 #[derive(Clone, Debug, Default)]
@@ -9,6 +11,9 @@ pub struct Transaction {
     pub changes: Vec<Change>,
     /// Each batch has the columns of its table, in order and of exactly their types.
     pub rows: Vec<(TableId, RecordBatch)>,
+    /// It is refused, with [`fulmar_catalog::CatalogError::KeyTaken`], if any of their keys is known.
+    pub receipts: Vec<Receipt>,
+    pub marks: Vec<Mark>,
 }
 
 /// The condition that no record has added rows to some tables, or removed any, after the version
@@ -18,10 +23,10 @@ pub struct Unchanged(pub Vec<(TableId, Version)>);
 
 impl Transaction {
     pub fn change(change: Change) -> Self {
-        Self { changes: vec![change], rows: Vec::new() }
+        Self { changes: vec![change], ..Self::default() }
     }
 
     pub fn insert(table: TableId, batch: RecordBatch) -> Self {
-        Self { changes: Vec::new(), rows: vec![(table, batch)] }
+        Self { rows: vec![(table, batch)], ..Self::default() }
     }
 }

@@ -86,7 +86,7 @@ impl Users<'_> {
         let (user, mut changes) = known.map_or_else(|| creation(ADMIN), |id| (id, Vec::new()));
         changes.push(AccessChange::SetPassword { user, password });
         let changes = changes.into_iter().map(Change::Access).collect();
-        store.commit(Transaction { changes, rows: Vec::new() }).await?;
+        store.commit(Transaction { changes, ..Transaction::default() }).await?;
         Ok(())
     }
 

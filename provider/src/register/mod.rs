@@ -71,7 +71,7 @@ impl Tables {
         if count > 0 || !replaced.is_empty() {
             let drop = Change::DropFiles { table: table.id, files: replaced.into_iter().collect() };
             let changes = vec![drop, Change::AddFiles { table: table.id, files }];
-            self.submit(Transaction { changes, rows: Vec::new() }).await?;
+            self.submit(Transaction { changes, ..Transaction::default() }).await?;
         }
         Ok(count)
     }

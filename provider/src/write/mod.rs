@@ -143,7 +143,8 @@ impl Tables {
                 writer.write(stream::iter(held).map(Ok).chain(rows).boxed()).await?;
             let count = files.iter().map(|file| file.rows).sum();
             changes.push(Change::AddFiles { table: target.id, files });
-            self.submit_with(Transaction { changes, rows: Vec::new() }, vec![uploads]).await?;
+            self.submit_with(Transaction { changes, ..Transaction::default() }, vec![uploads])
+                .await?;
             return Ok(count);
         }
         let batch = match <[_; 1]>::try_from(held) {
@@ -154,7 +155,7 @@ impl Tables {
         let rows =
             if count > 0 { vec![(target.id, without_spare_strings(batch)?)] } else { vec![] };
         if count > 0 || !changes.is_empty() {
-            self.submit(Transaction { changes, rows }).await?;
+            self.submit(Transaction { changes, rows, ..Transaction::default() }).await?;
         }
         Ok(count)
     }

@@ -84,7 +84,7 @@ impl NewFiles {
         self,
         changes: impl FnOnce(Vec<DataFile>) -> Vec<Change>,
     ) -> fulmar_realtime::Result<Version> {
-        let transaction = Transaction { changes: changes(self.files), rows: Vec::new() };
+        let transaction = Transaction { changes: changes(self.files), ..Transaction::default() };
         commit_with_uploads(&self.store, transaction, Unchanged::default(), &[self.uploads]).await
     }
 }

@@ -123,6 +123,7 @@ async fn a_refused_record_leaves_its_group_whole(place: Place) {
     let half_good = Transaction {
         changes: vec![Change::Truncate { table: TABLE }],
         rows: vec![(TABLE, batch([8])), (TableId(99), batch([9]))],
+        ..Transaction::default()
     };
     let transactions = [
         Transaction::insert(TABLE, batch([1])),
@@ -228,7 +229,10 @@ async fn a_truncation_overtakes_a_flush(place: Place) {
     insert(&store, 1).await.unwrap();
     let began = store.current();
     let changes = vec![Change::Truncate { table: TABLE }];
-    store.commit(Transaction { changes, rows: vec![(TABLE, batch([2]))] }).await.unwrap();
+    store
+        .commit(Transaction { changes, rows: vec![(TABLE, batch([2]))], ..Transaction::default() })
+        .await
+        .unwrap();
     let error = store.commit(flush(&began)).await.unwrap_err();
     assert!(matches!(error, StoreError::Catalog(CatalogError::Conflict(_))), "{error}");
     let reopened = place.open().await.current();
