@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    AccessChange, Catalog, DataFile, Definition, FileId, Location, RetiredFile, Scope, Table,
-    TableId, Version,
+    AccessChange, Catalog, DataFile, Definition, FileId, Location, RetiredFile, RowSet, Scope,
+    Table, TableId, Version,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,18 +36,29 @@ pub enum Change {
         table: TableId,
         files: Vec<FileId>,
     },
+    /// Removes rows. It is refused unless each of them is still there.
+    Delete {
+        table: TableId,
+        rows: RowSet,
+    },
     /// Moves the rows that were logged after `after` and up to `through` into files.
     Flush {
         table: TableId,
         after: Version,
         through: Version,
         files: Vec<DataFile>,
+        /// The [`Table::logged_rows_deleted`] that the files allow for. If more have been deleted
+        /// the change is refused, since it could bring them back.
+        deleted: u64,
     },
     /// Replaces files with others that hold the same rows.
     Compact {
         table: TableId,
         inputs: Vec<FileId>,
         outputs: Vec<DataFile>,
+        /// How many deleted rows of the inputs the outputs allow for. If more have been deleted the
+        /// change is refused, since it would bring them back.
+        deleted: u64,
     },
     CreateView {
         name: String,
@@ -95,6 +106,8 @@ pub enum CatalogError {
          ALTER TABLE … DROP FILES, then add it again"
     )]
     FileChanged { table: String, url: String },
+    #[error("another session has deleted or updated the same rows of `{0}`")]
+    RowsGone(String),
     #[error("the files of `{0}` changed while this statement ran; run it again")]
     Conflict(String),
     #[error(
@@ -137,6 +150,7 @@ impl Catalog {
                     registered: Default::default(),
                     // The same record may bring the table's first rows.
                     flushed_through: Version(version.0 - 1),
+                    logged_rows_deleted: 0,
                 };
                 self.tables.insert_mut(*table, created);
             }
@@ -175,27 +189,41 @@ impl Catalog {
                     self.retire(&file, version);
                 }
             }
-            Change::Flush { table, after, through, files } => {
-                let table = self.table_mut(*table)?;
-                if table.flushed_through != *after || !(*after..version).contains(through) {
+            Change::Delete { table: id, rows } => {
+                let table = self.table_mut(*id)?;
+                table.delete(rows)?;
+                self.retire_emptied(*id, rows.filed.keys().copied(), version)?;
+            }
+            Change::Flush { table: id, after, through, files, deleted } => {
+                let table = self.table_mut(*id)?;
+                if table.flushed_through != *after
+                    || !(*after..version).contains(through)
+                    || table.logged_rows_deleted != *deleted
+                {
                     return Err(CatalogError::Conflict(table.name.clone()));
                 }
                 table.flushed_through = *through;
                 files.iter().for_each(|file| table.insert(file, Version(after.0 + 1), *through));
+                self.retire_emptied(*id, files.iter().map(|file| file.id), version)?;
             }
-            Change::Compact { table, inputs, outputs } => {
-                let (mut first, mut last) = (version, Version(0));
+            Change::Compact { table: id, inputs, outputs, deleted } => {
+                let (mut first, mut last, mut deleted_now) = (version, Version(0), 0);
                 for input in inputs {
-                    let input = self.table_mut(*table)?.remove(*input)?;
+                    let input = self.table_mut(*id)?.remove(*input)?;
+                    deleted_now += input.deleted_rows();
                     self.retire(&input, version);
                     first = first.min(*input.versions.start());
                     last = last.max(*input.versions.end());
                 }
-                let table = self.table_mut(*table)?;
+                let table = self.table_mut(*id)?;
+                if deleted_now != *deleted {
+                    return Err(CatalogError::Conflict(table.name.clone()));
+                }
                 for file in outputs {
                     let (versions, merged_at) = (first..=last, Some(version));
                     table.hold(DataFile { versions, merged_at, ..file.clone() });
                 }
+                self.retire_emptied(*id, outputs.iter().map(|file| file.id), version)?;
             }
             Change::CreateView { name, query } => {
                 self.check_name_is_free(name)?;
@@ -242,6 +270,24 @@ impl Catalog {
         }
     }
 
+    /// Retires those of these files whose rows have all been deleted. A registered file stays, or
+    /// adding its folder again would bring the rows back.
+    fn retire_emptied(
+        &mut self,
+        table: TableId,
+        files: impl Iterator<Item = FileId>,
+        since: Version,
+    ) -> Result<(), CatalogError> {
+        for id in files {
+            let table = self.table_mut(table)?;
+            if table.files.get(&id).is_some_and(|file| file.is_owned() && file.live_rows() == 0) {
+                let file = table.remove(id)?;
+                self.retire(&file, since);
+            }
+        }
+        Ok(())
+    }
+
     fn check_name_is_free(&self, name: &str) -> Result<(), CatalogError> {
         if self.table_ids.contains_key(name) || self.views.contains_key(name) {
             return Err(CatalogError::NameTaken(name.to_owned()));
@@ -265,6 +311,24 @@ impl Table {
             return Err(CatalogError::FileChanged { table, url });
         }
         Ok(true)
+    }
+
+    /// Whether the logged rows are still there is for the memtable to say.
+    fn delete(&mut self, RowSet { filed, logged }: &RowSet) -> Result<(), CatalogError> {
+        let gone = CatalogError::RowsGone(self.name.clone());
+        if logged.versions().is_some_and(|(first, _)| first <= self.flushed_through) {
+            return Err(gone);
+        }
+        self.logged_rows_deleted += logged.len();
+        for (id, rows) in filed {
+            let file = self.files.get_mut(id).filter(|file| {
+                rows.max().is_none_or(|last| u64::from(last) < file.rows)
+                    && file.deleted.as_ref().is_none_or(|deleted| deleted.is_disjoint(rows))
+            });
+            let Some(file) = file else { return Err(gone) };
+            Arc::make_mut(file).delete(rows);
+        }
+        Ok(())
     }
 
     fn insert(&mut self, file: &DataFile, first: Version, last: Version) {

@@ -1,6 +1,9 @@
 //! A Parquet file's entry in the catalog.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
 
 use crate::{ColumnId, FileId, Layout, Value, Version, Zone};
 
@@ -9,7 +12,10 @@ use crate::{ColumnId, FileId, Layout, Value, Version, Zone};
 pub struct DataFile {
     pub id: FileId,
     pub location: Location,
+    /// Deleted ones too.
     pub rows: u64,
+    /// The numbers of the rows that have been deleted. It only ever grows, and is never empty.
+    pub deleted: Option<Arc<RoaringBitmap>>,
     pub bytes: u64,
     /// About how much memory all its rows take as Arrow arrays.
     pub decoded_bytes: u64,
@@ -61,6 +67,21 @@ pub enum ColumnSource {
 }
 
 impl DataFile {
+    pub fn deleted_rows(&self) -> u64 {
+        self.deleted.as_ref().map_or(0, |deleted| deleted.len())
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.rows - self.deleted_rows()
+    }
+
+    /// Marks more of its rows as deleted.
+    pub fn delete(&mut self, rows: &RoaringBitmap) {
+        if !rows.is_empty() {
+            *Arc::make_mut(self.deleted.get_or_insert_default()) |= rows;
+        }
+    }
+
     pub fn column(&self, id: ColumnId) -> Option<&FileColumn> {
         let position = self.columns.binary_search_by_key(&id, |column| column.id).ok()?;
         Some(&self.columns[position])

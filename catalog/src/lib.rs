@@ -6,6 +6,7 @@ mod definition;
 mod file;
 mod ids;
 mod receipts;
+mod rows;
 mod state;
 pub mod stored;
 
@@ -20,4 +21,6 @@ pub use ids::{ColumnId, FileId, TableId, UserId, Version};
 pub use receipts::{
     Bundle, RECEIPT_LIFE, RECEIPTS_KEPT, Receipt, ReceiptKey, Receipts, StoredReceipts,
 };
+pub use roaring::RoaringBitmap;
+pub use rows::{LoggedRow, LoggedRows, RowSet};
 pub use state::{Catalog, RetiredFile, Table};

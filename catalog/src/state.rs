@@ -36,6 +36,8 @@ pub struct Table {
     pub registered: Map<String, FileId>,
     /// Rows that were logged up to this version are in files; later ones are in the memtable.
     pub flushed_through: Version,
+    /// How many rows have ever been deleted from its memtable.
+    pub logged_rows_deleted: u64,
 }
 
 impl Catalog {

@@ -7,6 +7,7 @@ use arrow::error::ArrowError;
 use bytes::Bytes;
 use fulmar_catalog::{ColumnDefinition, ColumnId, Definition};
 use fulmar_columns::{Column, Encoding, inverted};
+use roaring::RoaringBitmap;
 
 use crate::batch::batch_of;
 
@@ -14,12 +15,14 @@ use crate::batch::batch_of;
 const INDEXED_ROWS_MIN: usize = 2048;
 
 /// Some rows of a memtable.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct MemorySegment {
     rows: usize,
+    /// Never empty.
+    deleted: Option<Arc<RoaringBitmap>>,
     columns: Vec<(ColumnId, Arc<Column>)>,
     /// The inverted index of each column that can have one, once a query has asked for it.
-    indexes: Vec<(ColumnId, OnceLock<Bytes>)>,
+    indexes: Vec<(ColumnId, Arc<OnceLock<Bytes>>)>,
 }
 
 impl MemorySegment {
@@ -31,12 +34,28 @@ impl MemorySegment {
         let indexed = definition.columns.iter().filter(|column| {
             batch.num_rows() >= INDEXED_ROWS_MIN && inverted::covers(column.field.data_type())
         });
-        let indexes = indexed.map(|column| (column.id, OnceLock::new())).collect();
-        Self { rows: batch.num_rows(), columns: columns.collect(), indexes }
+        let indexes = indexed.map(|column| (column.id, Arc::default())).collect();
+        Self { rows: batch.num_rows(), deleted: None, columns: columns.collect(), indexes }
     }
 
+    /// The same columns, with these rows deleted too.
+    #[must_use]
+    pub fn without(&self, rows: &RoaringBitmap) -> Self {
+        let deleted = self.deleted.as_deref().map_or_else(|| rows.clone(), |before| before | rows);
+        Self { deleted: (!deleted.is_empty()).then(|| Arc::new(deleted)), ..self.clone() }
+    }
+
+    /// Deleted ones too.
     pub fn rows(&self) -> usize {
         self.rows
+    }
+
+    pub fn deleted(&self) -> Option<&Arc<RoaringBitmap>> {
+        self.deleted.as_ref()
+    }
+
+    pub fn live_rows(&self) -> usize {
+        self.rows - self.deleted.as_ref().map_or(0, |deleted| deleted.len() as usize)
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -57,7 +76,7 @@ impl MemorySegment {
         Some(index.get_or_init(|| inverted::build(&column.decode()).into()))
     }
 
-    /// All the rows, in `definition`'s schema.
+    /// All the rows, deleted ones too, in `definition`'s schema.
     pub fn decode(&self, definition: &Definition) -> Result<RecordBatch, ArrowError> {
         let arrays = definition.columns.iter().map(|wanted| self.column(wanted).decode());
         batch_of(definition.schema(), arrays.collect(), self.rows)

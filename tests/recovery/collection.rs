@@ -77,8 +77,9 @@ async fn an_upload_that_stalls_past_its_time_cannot_commit(place: Place) {
         rig.stored("data").await == expected
     })
     .await;
-    let late =
-        stalled.commit(|outputs| vec![Change::Compact { table: TABLE, inputs, outputs }]).await;
+    let late = stalled
+        .commit(|outputs| vec![Change::Compact { table: TABLE, inputs, outputs, deleted: 0 }])
+        .await;
     assert!(matches!(late, Err(StoreError::Catalog(CatalogError::Abandoned(_)))), "{late:?}");
     rig.insert_and_flush([4]).await;
     assert_eq!(rig.numbers().await, [1, 2, 3, 4]);

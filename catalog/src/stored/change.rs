@@ -4,23 +4,67 @@ use serde::{Deserialize, Serialize};
 
 use super::definition::StoredDefinition;
 use super::file::StoredFile;
+use super::rows::StoredRowSet;
 use super::{FormatError, convert_all};
 use crate::{AccessChange, Change, FileId, TableId, Version};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum StoredChange {
-    CreateTable { table: u64, name: String, definition: StoredDefinition },
-    AlterTable { table: u64, definition: StoredDefinition },
-    DropTable { table: u64 },
-    Truncate { table: u64 },
-    AddFiles { table: u64, files: Vec<StoredFile> },
-    DropFiles { table: u64, files: Vec<u128> },
-    Flush { table: u64, after: u64, through: u64, files: Vec<StoredFile> },
-    Compact { table: u64, inputs: Vec<u128>, outputs: Vec<StoredFile> },
-    CreateView { name: String, query: String },
-    DropView { name: String },
-    Forget { files: Vec<u128> },
-    Abandon { through: u128 },
+    CreateTable {
+        table: u64,
+        name: String,
+        definition: StoredDefinition,
+    },
+    AlterTable {
+        table: u64,
+        definition: StoredDefinition,
+    },
+    DropTable {
+        table: u64,
+    },
+    Truncate {
+        table: u64,
+    },
+    AddFiles {
+        table: u64,
+        files: Vec<StoredFile>,
+    },
+    DropFiles {
+        table: u64,
+        files: Vec<u128>,
+    },
+    Flush {
+        table: u64,
+        after: u64,
+        through: u64,
+        files: Vec<StoredFile>,
+        #[serde(default)]
+        deleted: u64,
+    },
+    Compact {
+        table: u64,
+        inputs: Vec<u128>,
+        outputs: Vec<StoredFile>,
+        #[serde(default)]
+        deleted: u64,
+    },
+    Delete {
+        table: u64,
+        rows: StoredRowSet,
+    },
+    CreateView {
+        name: String,
+        query: String,
+    },
+    DropView {
+        name: String,
+    },
+    Forget {
+        files: Vec<u128>,
+    },
+    Abandon {
+        through: u128,
+    },
     Access(AccessChange),
 }
 
@@ -44,15 +88,20 @@ impl StoredChange {
             Change::DropFiles { table, files } => {
                 Self::DropFiles { table: table.0, files: ids(files) }
             }
-            Change::Flush { table, after, through, files } => Self::Flush {
+            Change::Delete { table, rows } => Self::Delete { table: table.0, rows: rows.into() },
+            Change::Flush { table, after, through, files, deleted } => Self::Flush {
+                deleted: *deleted,
                 table: table.0,
                 after: after.0,
                 through: through.0,
                 files: convert_all(files),
             },
-            Change::Compact { table, inputs, outputs } => {
-                Self::Compact { table: table.0, inputs: ids(inputs), outputs: convert_all(outputs) }
-            }
+            Change::Compact { table, inputs, outputs, deleted } => Self::Compact {
+                table: table.0,
+                inputs: ids(inputs),
+                outputs: convert_all(outputs),
+                deleted: *deleted,
+            },
             Change::CreateView { name, query } => {
                 Self::CreateView { name: name.clone(), query: query.clone() }
             }
@@ -80,13 +129,18 @@ impl StoredChange {
             Self::DropFiles { table, files } => {
                 Change::DropFiles { table: TableId(table), files: ids(files) }
             }
-            Self::Flush { table, after, through, files } => Change::Flush {
+            Self::Delete { table, rows } => {
+                Change::Delete { table: TableId(table), rows: rows.into() }
+            }
+            Self::Flush { table, after, through, files, deleted } => Change::Flush {
+                deleted,
                 table: TableId(table),
                 after: Version(after),
                 through: Version(through),
                 files: convert_all(files),
             },
-            Self::Compact { table, inputs, outputs } => Change::Compact {
+            Self::Compact { table, inputs, outputs, deleted } => Change::Compact {
+                deleted,
                 table: TableId(table),
                 inputs: ids(inputs),
                 outputs: convert_all(outputs),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::convert_all;
 use super::definition::StoredLayout;
+use super::rows::StoredBitmap;
 use crate::{
     ColumnId, ColumnSource, DataFile, FileColumn, FileId, Location, Registration, Value, Version,
     Zone,
@@ -24,6 +25,8 @@ pub(super) struct StoredFile {
     last_version: u64,
     merged_at: Option<u64>,
     generation: u32,
+    #[serde(default)]
+    deleted: Option<StoredBitmap>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,6 +78,7 @@ impl From<&DataFile> for StoredFile {
             id: file.id.0,
             location,
             rows: file.rows,
+            deleted: file.deleted.clone().map(StoredBitmap),
             bytes: file.bytes,
             decoded_bytes: file.decoded_bytes,
             columns: convert_all(&file.columns),
@@ -100,6 +104,7 @@ impl From<StoredFile> for DataFile {
             id: FileId(stored.id),
             location,
             rows: stored.rows,
+            deleted: stored.deleted.map(|deleted| deleted.0),
             bytes: stored.bytes,
             decoded_bytes: stored.decoded_bytes,
             columns: convert_all(stored.columns),

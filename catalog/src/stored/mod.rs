@@ -9,6 +9,7 @@ mod change;
 mod definition;
 mod envelope;
 mod file;
+mod rows;
 mod state;
 
 use std::sync::Arc;

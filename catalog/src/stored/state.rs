@@ -28,6 +28,8 @@ struct StoredTable {
     definition: StoredDefinition,
     files: Vec<StoredFile>,
     flushed_through: u64,
+    #[serde(default)]
+    logged_rows_deleted: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +54,7 @@ impl StoredCatalog {
                 definition: StoredDefinition::new(&table.definition)?,
                 files: convert_all(table.files.values().map(AsRef::as_ref)),
                 flushed_through: table.flushed_through.0,
+                logged_rows_deleted: table.logged_rows_deleted,
             })
         });
         let views = catalog.views();
@@ -91,6 +94,7 @@ impl StoredCatalog {
                 files: Default::default(),
                 registered: Default::default(),
                 flushed_through: Version(stored.flushed_through),
+                logged_rows_deleted: stored.logged_rows_deleted,
             };
             stored.files.into_iter().for_each(|file| table.hold(file.into()));
             catalog.table_ids.insert_mut(table.name.clone(), table.id);

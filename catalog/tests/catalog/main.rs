@@ -42,6 +42,7 @@ fn owned(id: u128) -> DataFile {
         id: FileId(id),
         location: Location::Owned(format!("data/{id}.parquet")),
         rows: 1,
+        deleted: None,
         bytes: 2,
         decoded_bytes: 3,
         columns: vec![
@@ -78,8 +79,19 @@ fn changes() -> Vec<Change> {
     vec![
         create(table, "t"),
         Change::AddFiles { table, files: vec![owned(1), registered(2), registered(3)] },
-        Change::Flush { table, after: Version(0), through: Version(2), files: vec![owned(4)] },
-        Change::Compact { table, inputs: vec![FileId(1), FileId(4)], outputs: vec![owned(5)] },
+        Change::Flush {
+            table,
+            after: Version(0),
+            through: Version(2),
+            files: vec![owned(4)],
+            deleted: 0,
+        },
+        Change::Compact {
+            table,
+            inputs: vec![FileId(1), FileId(4)],
+            outputs: vec![owned(5)],
+            deleted: 0,
+        },
         Change::DropFiles { table, files: vec![FileId(2)] },
         Change::Forget { files: vec![FileId(1)] },
         create(other, "u"),

@@ -40,7 +40,8 @@ impl Chores {
             files.sort_by_key(|file| file.id);
             let outputs = writer.merge(&self.storage.files, &files).await?;
             let inputs = files.into_iter().map(|file| file.id).collect();
-            let compact = |outputs| vec![Change::Compact { table: id, inputs, outputs }];
+            let compact =
+                |outputs| vec![Change::Compact { table: id, inputs, outputs, deleted: 0 }];
             unless_overtaken(outputs.commit(compact).await)?;
         }
         Ok(())

@@ -39,7 +39,7 @@ impl Chores {
         self.store.become_leader().await?;
         let batches = stream::iter(segments).map(move |segment| Ok(segment.decode(&definition)?));
         let files = writer.write(batches.boxed()).await?;
-        let flush = |files| vec![Change::Flush { table: id, after, through, files }];
+        let flush = |files| vec![Change::Flush { table: id, after, through, files, deleted: 0 }];
         unless_overtaken(files.commit(flush).await)
     }
 

@@ -32,6 +32,7 @@ pub(super) fn entry(
             modified_ns: stamp.modified_ns,
         }),
         rows: footer.rows(),
+        deleted: None,
         bytes: stamp.bytes,
         decoded_bytes: footer.decoded_bytes(),
         columns,

@@ -174,6 +174,7 @@ impl Job {
             partition,
             versions: Version::default()..=Version::default(),
             merged_at: None,
+            deleted: None,
             generation: 0,
         }))
     }

@@ -101,7 +101,10 @@ async fn merged_files_hold_every_row_once_and_do_not_overlap() {
         let merged = writer.merge(&fixture.tables.storage.files, &inputs).await.unwrap();
         assert_eq!(fixture.files_on_disk(), inputs.len() + merged.files().len(), "seed {seed}");
         let inputs = inputs.iter().map(|file| file.id).collect();
-        merged.commit(|outputs| vec![Change::Compact { table, inputs, outputs }]).await.unwrap();
+        merged
+            .commit(|outputs| vec![Change::Compact { table, inputs, outputs, deleted: 0 }])
+            .await
+            .unwrap();
 
         let files = fixture.files();
         assert!(files.len() <= 9 && files.iter().all(|file| file.rows <= 160), "seed {seed}");

@@ -114,6 +114,7 @@ pub fn flush(began: &Snapshot) -> Transaction {
         id: FileId(began.version.0.into()),
         location: Location::Owned(format!("data/{}.parquet", began.version)),
         rows: numbers(began).len() as u64,
+        deleted: None,
         bytes: 0,
         decoded_bytes: 0,
         columns: Vec::new(),
@@ -123,8 +124,10 @@ pub fn flush(began: &Snapshot) -> Transaction {
         merged_at: None,
         generation: 0,
     };
-    let (after, through) = (began.catalog.table(TABLE).unwrap().flushed_through, began.version);
-    Transaction::change(Change::Flush { table: TABLE, after, through, files: vec![file] })
+    let table = began.catalog.table(TABLE).unwrap();
+    let (after, through) = (table.flushed_through, began.version);
+    let (files, deleted) = (vec![file], table.logged_rows_deleted);
+    Transaction::change(Change::Flush { table: TABLE, after, through, files, deleted })
 }
 
 pub fn rows_in_files(snapshot: &Snapshot) -> u64 {
