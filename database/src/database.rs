@@ -245,7 +245,10 @@ async fn open_store(address: &Address, options: &Options) -> Result<Arc<Store>> 
     Ok(match address {
         Address::Local(folder) => Store::open_folder(folder, options).await?,
         Address::Bucket { .. } => {
-            let objects = ObjectStores::default().rooted_at(address)?;
+            let objects = match options.bucket.clone() {
+                Some(objects) => objects,
+                None => ObjectStores::default().rooted_at(address)?,
+            };
             Store::open_bucket(&address.to_string(), objects, options).await?
         }
         Address::Web(_) => {

@@ -1,10 +1,9 @@
 //! A local folder as an object store whose finished writes survive a power cut.
 //!
-//! [`LocalFileSystem`] never syncs. Here each object is written in a staging folder, synced, moved
+//! object_store never syncs. Here each object is written in a staging folder, synced, moved
 //! into place, and then its folders are synced. So an object is there whole or not at all.
 
 use std::fmt;
-use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,36 +13,36 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
     CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
     ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult,
     Result, UploadPart,
 };
-use uuid::Uuid;
 
+use crate::disk::is_full;
+use crate::reserve::{Reserve, SMALL_BYTES};
 use crate::root::Anchor;
+use crate::{Clock, Disk, StoreError, StoreOptions};
 
 const STAGING_FOLDER: &str = ".staging";
 
-/// Syncs a file, or the entries of a folder.
-pub(crate) fn sync_path(path: &std::path::Path) -> std::io::Result<()> {
-    File::open(path)?.sync_all()
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct DurableFolder {
-    files: Arc<LocalFileSystem>,
+    files: Arc<dyn ObjectStore>,
     root: PathBuf,
+    disk: Arc<dyn Disk>,
+    clock: Arc<dyn Clock>,
+    pub reserve: Arc<Reserve>,
     /// Unset until the folder is known to be a database.
     anchor: Option<Arc<Anchor>>,
 }
 
 impl DurableFolder {
-    pub fn new(root: &std::path::Path) -> Result<Self> {
-        let files = Arc::new(LocalFileSystem::new_with_prefix(root)?);
-        Ok(Self { files, root: root.into(), anchor: None })
+    pub fn new(root: &std::path::Path, options: &StoreOptions) -> Result<Self> {
+        let (disk, clock) = (options.disk.clone(), options.clock.clone());
+        let (files, reserve) = (disk.objects(root)?, Arc::new(Reserve::new(disk.clone(), root)));
+        Ok(Self { files, root: root.into(), disk, clock, reserve, anchor: None })
     }
 
     /// From now on, nothing is changed once the path leads to another database, or to none.
@@ -72,7 +71,19 @@ impl DurableFolder {
 
     fn staging_path(&self) -> Result<Path> {
         self.check_may_change()?;
-        Ok(Path::from(STAGING_FOLDER).join(Uuid::new_v4().to_string()))
+        Ok(Path::from(STAGING_FOLDER).join(self.clock.random_id().to_string()))
+    }
+
+    async fn put_once(
+        &self,
+        to: &Path,
+        payload: PutPayload,
+        opts: PutOptions,
+    ) -> Result<PutResult> {
+        let (staged, overwrite) = (self.staging_path()?, opts.mode == PutMode::Overwrite);
+        let result = self.files.put_opts(&staged, payload, opts).await?;
+        self.move_into_place(&staged, to, overwrite).await?;
+        Ok(result)
     }
 
     async fn move_into_place(&self, staged: &Path, to: &Path, overwrite: bool) -> Result<()> {
@@ -93,13 +104,20 @@ impl DurableFolder {
     }
 
     /// Syncs these ancestors of an object, of which the first is itself.
-    async fn sync(&self, location: &Path, ancestors: Range<usize>) -> Result<()> {
-        let path = self.files.path_to_filesystem(location)?;
+    pub async fn sync(&self, location: &Path, ancestors: Range<usize>) -> Result<()> {
+        let (path, disk) = (self.root.join(location.as_ref()), self.disk.clone());
         let synced = tokio::task::spawn_blocking(move || {
-            path.ancestors().take(ancestors.end).skip(ancestors.start).try_for_each(sync_path)
+            let mut paths = path.ancestors().take(ancestors.end).skip(ancestors.start);
+            paths.try_for_each(|path| disk.sync_path(path))
         });
         synced.await?.map_err(failure)
     }
+}
+
+fn found_no_room(error: &Error) -> bool {
+    let first: &(dyn std::error::Error + 'static) = error;
+    let mut causes = std::iter::successors(Some(first), |&error| error.source());
+    causes.any(|cause| cause.downcast_ref().is_some_and(is_full))
 }
 
 fn failure(error: impl std::error::Error + Send + Sync + 'static) -> Error {
@@ -120,10 +138,19 @@ impl ObjectStore for DurableFolder {
         payload: PutPayload,
         opts: PutOptions,
     ) -> Result<PutResult> {
-        let (staged, overwrite) = (self.staging_path()?, opts.mode == PutMode::Overwrite);
-        let result = self.files.put_opts(&staged, payload, opts).await?;
-        self.move_into_place(&staged, to, overwrite).await?;
-        Ok(result)
+        let is_small = payload.content_length() <= SMALL_BYTES;
+        if !is_small {
+            self.reserve.check().map_err(failure)?;
+        }
+        let mut outcome = self.put_once(to, payload.clone(), opts.clone()).await;
+        if is_small && outcome.as_ref().is_err_and(found_no_room) {
+            self.reserve.spend();
+            outcome = self.put_once(to, payload, opts).await;
+        }
+        match outcome {
+            Err(error) if found_no_room(&error) => Err(failure(StoreError::disk_full(&self.root))),
+            outcome => outcome,
+        }
     }
 
     async fn put_multipart_opts(

@@ -47,7 +47,18 @@ impl StoreError {
     }
 
     pub(crate) fn io(action: &str, path: &Path, error: std::io::Error) -> Self {
+        if crate::disk::is_full(&error) {
+            return Self::disk_full(path);
+        }
         Self::Unavailable(format!("cannot {action} {}: {error}", path.display()))
+    }
+
+    pub(crate) fn disk_full(path: &Path) -> Self {
+        Self::Unavailable(format!(
+            "the disk that holds {} is full; free some space, or remove data with DROP TABLE or \
+             DELETE and then run VACUUM RETAIN 0 HOURS",
+            path.display()
+        ))
     }
 
     /// The same failure, met after a write that may have landed.

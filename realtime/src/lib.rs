@@ -2,6 +2,7 @@
 
 mod clock;
 mod commit;
+mod disk;
 mod draft;
 mod durable;
 mod error;
@@ -14,6 +15,7 @@ mod pressure;
 mod published;
 mod record;
 mod replay;
+mod reserve;
 mod root;
 mod rows;
 mod snapshot;
@@ -21,6 +23,7 @@ mod store;
 mod transaction;
 
 pub use clock::Clock;
+pub use disk::Disk;
 pub use draft::Draft;
 pub use error::{Result, StoreError};
 pub use ledger::{Ledger, Mark};

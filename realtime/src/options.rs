@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fulmar_exec::Encoding;
+use object_store::ObjectStore;
 
 use crate::clock::{Clock, SystemClock};
+use crate::disk::{Disk, SystemDisk};
 
 #[derive(Clone, Debug)]
 pub struct StoreOptions {
@@ -18,6 +20,11 @@ pub struct StoreOptions {
     /// How long after a leader falls silent another may replace it, in a bucket.
     pub lease: Duration,
     pub clock: Arc<dyn Clock>,
+    /// How a folder's files are reached.
+    pub disk: Arc<dyn Disk>,
+    /// For a database in a bucket: a store that is rooted at it, in place of the one that its URL
+    /// and the environment describe.
+    pub bucket: Option<Arc<dyn ObjectStore>>,
 }
 
 impl Default for StoreOptions {
@@ -28,6 +35,8 @@ impl Default for StoreOptions {
             encoding: Encoding::Adaptive,
             lease: Duration::from_secs(15),
             clock: Arc::new(SystemClock),
+            disk: Arc::new(SystemDisk),
+            bucket: None,
         }
     }
 }

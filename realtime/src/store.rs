@@ -18,12 +18,12 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
 use crate::commit::Leader;
-use crate::durable::{DurableFolder, sync_path};
-use crate::log::{BucketLog, FolderLog, LOG_FOLDER, Log};
+use crate::durable::DurableFolder;
+use crate::log::{BucketLog, FolderLog, Log};
 use crate::published::Published;
 use crate::replay::Follower;
 use crate::root::{self, Presence};
-use crate::{Result, Snapshot, StoreError, StoreOptions};
+use crate::{Disk, Result, Snapshot, StoreError, StoreOptions};
 
 /// A handle on a database. Any number may read; the first to write leads until it closes.
 #[derive(Debug)]
@@ -54,19 +54,19 @@ impl Store {
     /// Opens the database in a folder, which becomes one if it is missing or empty. Does not take
     /// the right to write.
     pub async fn open_folder(path: &Path, options: StoreOptions) -> Result<Arc<Self>> {
-        let path = &make_folder(path).map_err(|error| {
+        let path = &make_folder(&*options.disk, path).map_err(|error| {
             let path = path.display();
             StoreError::Invalid(format!("cannot use {path} as a database's folder: {error}"))
         })?;
-        let (folder, place) = (DurableFolder::new(path)?, path.display().to_string());
+        let (folder, place) = (DurableFolder::new(path, &options)?, path.display().to_string());
         let objects: Arc<dyn ObjectStore> = Arc::new(folder.clone());
         if !root::is_database(&objects, &place).await? {
             root::mark_as_database(&objects).await?;
         }
         let folder = folder.anchored()?;
         let objects = Arc::new(folder.clone());
+        let log = Box::new(FolderLog::new(path, folder.reserve.clone(), &options));
         let local = Some((folder, Presence::announce(path)?));
-        let log = Box::new(FolderLog::new(&path.join(LOG_FOLDER)));
         Self::open(place, objects, log, local, true, options).await
     }
 
@@ -78,7 +78,7 @@ impl Store {
         options: StoreOptions,
     ) -> Result<Arc<Self>> {
         let is_marked = root::is_database(&objects, place).await?;
-        let log = Box::new(BucketLog::new(objects.clone(), options.lease));
+        let log = Box::new(BucketLog::new(objects.clone(), &options));
         Self::open(place.to_owned(), objects, log, None, is_marked, options).await
     }
 
@@ -197,6 +197,11 @@ impl Store {
         self.folder.as_ref().map_or(Ok(()), DurableFolder::check_is_in_place)
     }
 
+    /// Refuses new rows while the disk has room only for removing data.
+    pub(crate) fn check_disk_has_room(&self) -> Result<()> {
+        self.folder.as_ref().map_or(Ok(()), |folder| folder.reserve.check())
+    }
+
     pub(crate) fn refuse_more_work(&self) {
         self.is_closed.store(true, SeqCst);
         self.published.catalog_changed.notify_waiters();
@@ -209,11 +214,11 @@ impl Store {
 }
 
 /// Makes the folder, durably, if it is missing, and returns its one true path.
-fn make_folder(path: &Path) -> io::Result<std::path::PathBuf> {
+fn make_folder(disk: &dyn Disk, path: &Path) -> io::Result<std::path::PathBuf> {
     let missing = std::path::absolute(path)?.ancestors().take_while(|path| !path.exists()).count();
     fs::create_dir_all(path)?;
     let path = path.canonicalize()?;
-    path.ancestors().skip(1).take(missing).try_for_each(sync_path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|folder| disk.sync_path(folder))?;
     Ok(path)
 }
 

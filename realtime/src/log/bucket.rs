@@ -6,7 +6,6 @@
 //! leaves `trimmed-<version>`, which comes last in the listing that shows them the log.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -14,7 +13,8 @@ use fulmar_catalog::Version;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::frame::{HEADER_BYTES, Header};
 use super::lease::Candidate;
@@ -23,7 +23,7 @@ use super::{
     number_in_name, numbered_name,
 };
 use crate::root::delete_all;
-use crate::{Result, StoreError};
+use crate::{Result, StoreError, StoreOptions};
 
 const TRIMMED_PREFIX: &str = "trimmed-";
 const CONCURRENT_GETS: usize = 32;
@@ -37,8 +37,8 @@ pub(crate) struct BucketLog {
 }
 
 impl BucketLog {
-    pub fn new(objects: Arc<dyn ObjectStore>, lease: Duration) -> Self {
-        Self { candidate: Arc::new(Candidate::new(objects.clone(), lease)), objects }
+    pub fn new(objects: Arc<dyn ObjectStore>, options: &StoreOptions) -> Self {
+        Self { candidate: Arc::new(Candidate::new(objects.clone(), options)), objects }
     }
 }
 
@@ -51,9 +51,9 @@ impl Log for BucketLog {
     async fn lead(&self) -> Result<Box<dyn LogWriter>> {
         let (objects, candidate) = (self.objects.clone(), self.candidate.clone());
         let epoch = candidate.acquire().await?;
-        let renewals =
-            AbortOnDropHandle::new(tokio::spawn(keep_renewing(candidate.clone(), epoch)));
-        Ok(Box::new(BucketWriter { objects, candidate, epoch, renewals }))
+        let stop = CancellationToken::new();
+        let tenure = tokio::spawn(hold(candidate.clone(), epoch, stop.clone()));
+        Ok(Box::new(BucketWriter { objects, candidate, epoch, tenure, stop: stop.drop_guard() }))
     }
 
     fn is_unrivalled(&self) -> bool {
@@ -167,16 +167,17 @@ async fn fetch(objects: Arc<dyn ObjectStore>, object: ObjectMeta) -> Result<Opti
     }
 }
 
-async fn keep_renewing(candidate: Arc<Candidate>, epoch: u64) {
-    loop {
-        tokio::time::sleep(candidate.duration / 5).await;
-        if !candidate.holds_lease() {
-            return;
-        }
-        if let Err(error) = candidate.renew(epoch).await {
+/// Renews the lease until `stop`, and then releases it. So a writer that is only dropped frees it too.
+async fn hold(candidate: Arc<Candidate>, epoch: u64, stop: CancellationToken) -> Result<()> {
+    // A renewal is not cut short, or it might land after the release and undo it.
+    while stop.run_until_cancelled(candidate.clock.sleep(candidate.duration / 5)).await.is_some() {
+        if candidate.holds_lease()
+            && let Err(error) = candidate.renew(epoch).await
+        {
             tracing::warn!(%error, "the lease on the database could not be renewed");
         }
     }
+    candidate.release(epoch).await
 }
 
 #[derive(Debug)]
@@ -184,7 +185,8 @@ struct BucketWriter {
     objects: Arc<dyn ObjectStore>,
     candidate: Arc<Candidate>,
     epoch: u64,
-    renewals: AbortOnDropHandle<()>,
+    tenure: JoinHandle<Result<()>>,
+    stop: DropGuard,
 }
 
 impl BucketWriter {
@@ -226,9 +228,8 @@ impl LogWriter for BucketWriter {
     }
 
     async fn resign(self: Box<Self>) -> Result<()> {
-        self.renewals.abort();
-        // A renewal that ran on would undo the release.
-        self.renewals.await.ok();
-        self.candidate.release(self.epoch).await
+        let Self { tenure, stop, .. } = *self;
+        drop(stop);
+        tenure.await.map_err(|error| StoreError::Unavailable(error.to_string()))?
     }
 }

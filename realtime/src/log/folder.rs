@@ -4,7 +4,6 @@
 //! dead leader is replaced at once, and a stalled one never is.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::Path;
 use std::sync::Arc;
@@ -14,14 +13,15 @@ use async_trait::async_trait;
 use fulmar_catalog::Version;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use super::appender::Appender;
+use super::files::LogFiles;
 use super::frame::Kind;
-use super::segment::{Appender, Frame, Segment};
+use super::segment::{Frame, Segment};
 use super::{
-    Appended, Group, LOG_SUFFIX, Log, LogReader, LogWriter, READ_BYTES, Read, number_in_name,
-    this_process,
+    Appended, Group, LOG_FOLDER, Log, LogReader, LogWriter, READ_BYTES, Read, this_process,
 };
-use crate::durable::sync_path;
-use crate::{Result, StoreError};
+use crate::reserve::Reserve;
+use crate::{Clock, Result, StoreError, StoreOptions};
 
 /// Names the leader, for the errors of other writers.
 const HOLDER_FILE: &str = "leader";
@@ -32,39 +32,57 @@ const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(crate) struct FolderLog {
-    folder: Arc<Path>,
+    files: Arc<LogFiles>,
+    clock: Arc<dyn Clock>,
 }
 
 impl FolderLog {
-    pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into() }
+    pub fn new(root: &Path, reserve: Arc<Reserve>, options: &StoreOptions) -> Self {
+        let files = LogFiles { folder: root.join(LOG_FOLDER), disk: options.disk.clone(), reserve };
+        Self { files: Arc::new(files), clock: options.clock.clone() }
+    }
+
+    async fn lock(&self) -> Result<File> {
+        let folder = &self.files.folder;
+        let failed = |error| StoreError::io("write to", folder, error);
+        fs::create_dir_all(folder).map_err(failed)?;
+        let lock = File::open(folder).map_err(failed)?;
+        for _ in 0..LOCK_ATTEMPTS {
+            match lock.try_lock() {
+                Ok(()) => {
+                    return match fs::write(folder.join(HOLDER_FILE), this_process()) {
+                        // A full disk must not keep out a leader who could make room.
+                        Err(error) if !crate::disk::is_full(&error) => Err(failed(error)),
+                        _ => Ok(lock),
+                    };
+                }
+                Err(TryLockError::WouldBlock) => self.clock.sleep(LOCK_PAUSE).await,
+                Err(TryLockError::Error(error)) => return Err(failed(error)),
+            }
+        }
+        let holder = fs::read_to_string(folder.join(HOLDER_FILE)).ok();
+        let holder = holder.filter(|holder| !holder.is_empty());
+        Err(StoreError::Locked { holder: holder.unwrap_or_else(|| "another process".into()) })
     }
 }
 
 #[async_trait]
 impl Log for FolderLog {
     fn read_after(&self, version: Version) -> Box<dyn LogReader> {
-        let (folder, next) = (self.folder.clone(), Version(version.0 + 1));
-        Box::new(FolderReader { folder, next, segment: None, has_checked_end: false })
+        let (files, next) = (self.files.clone(), Version(version.0 + 1));
+        Box::new(FolderReader { files, next, segment: None, has_checked_end: false })
     }
 
     async fn lead(&self) -> Result<Box<dyn LogWriter>> {
-        let failed = |error| StoreError::io("write to", &self.folder, error);
-        fs::create_dir_all(&self.folder).map_err(failed)?;
-        let lock = File::open(&self.folder).map_err(failed)?;
-        for _ in 0..LOCK_ATTEMPTS {
-            match lock.try_lock() {
-                Ok(()) => {
-                    fs::write(self.folder.join(HOLDER_FILE), this_process()).map_err(failed)?;
-                    let folder = self.folder.clone();
-                    return Ok(Box::new(FolderWriter { folder, lock, appender: None }));
-                }
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_PAUSE).await,
-                Err(TryLockError::Error(error)) => return Err(failed(error)),
+        let (lock, files) = (self.lock().await?, self.files.clone());
+        blocking(move || {
+            files.reserve.set_aside();
+            if let Some(last) = files.list()?.pop() {
+                files.open(last, true)?.map(Appender::settle).transpose()?;
             }
-        }
-        let holder = fs::read_to_string(self.folder.join(HOLDER_FILE));
-        Err(StoreError::Locked { holder: holder.unwrap_or_else(|_| "another process".into()) })
+            Ok(Box::new(FolderWriter { files, lock, appender: None }) as Box<dyn LogWriter>)
+        })
+        .await
     }
 
     fn is_unrivalled(&self) -> bool {
@@ -72,13 +90,8 @@ impl Log for FolderLog {
     }
 
     async fn trim(&self, version: Version) -> Result<()> {
-        let firsts = list(&self.folder)?;
-        for pair in firsts.windows(2).filter(|pair| pair[1].0 <= version.0 + 1) {
-            let path = Segment::path(&self.folder, pair[0]);
-            let removed = tokio::fs::remove_file(&path).await;
-            removed.map_err(|error| StoreError::io("delete", &path, error))?;
-        }
-        Ok(())
+        let files = self.files.clone();
+        blocking(move || files.trim(version)).await
     }
 
     fn group_overhead_bytes(&self) -> usize {
@@ -86,37 +99,16 @@ impl Log for FolderLog {
     }
 }
 
-/// The first version of each segment, in order.
-fn list(folder: &Path) -> Result<Vec<Version>> {
-    let entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        entries => entries.map_err(|error| StoreError::io("list", folder, error))?,
-    };
-    let numbers =
-        entries.iter().filter_map(|e| number_in_name(e.file_name().to_str()?, LOG_SUFFIX));
-    let mut firsts: Vec<_> = numbers.map(Version).collect();
-    firsts.sort();
-    Ok(firsts)
-}
-
-/// The last segment that begins at `latest_first` or before, positioned at `next`.
-fn open_at(
-    folder: &Path,
-    latest_first: Version,
-    next: Version,
-    writable: bool,
-) -> Result<Option<Segment>> {
-    let Some(first) = list(folder)?.into_iter().rfind(|first| *first <= latest_first) else {
-        return Ok(None);
-    };
-    let mut segment = Segment::open(folder, first, writable)?;
-    segment.as_mut().map(|segment| segment.seek(next)).transpose()?;
-    Ok(segment)
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(|error| StoreError::InDoubt(error.to_string()))?
 }
 
 #[derive(Debug)]
 struct FolderReader {
-    folder: Arc<Path>,
+    files: Arc<LogFiles>,
     next: Version,
     segment: Option<Segment>,
     /// Whether an end has been searched past, for signs that it is really damage.
@@ -129,11 +121,11 @@ impl FolderReader {
         let mut is_whole_for_certain = false;
         loop {
             let Some(segment) = &mut self.segment else {
-                let is_unwritten = self.next == Version(1) && list(&self.folder)?.is_empty();
+                let is_unwritten = self.next == Version(1) && self.files.list()?.is_empty();
                 if is_unwritten {
                     return Ok(Break(Read::End));
                 }
-                self.segment = open_at(&self.folder, self.next, self.next, false)?;
+                self.segment = self.files.open_at(self.next, self.next, false)?;
                 if self.segment.is_none() {
                     return Ok(Break(Read::Gone));
                 }
@@ -145,7 +137,7 @@ impl FolderReader {
                     return Ok(Continue(group));
                 }
                 Frame::Continued => {
-                    self.segment = Segment::open(&self.folder, self.next, false)?;
+                    self.segment = self.files.open(self.next, false)?;
                     if self.segment.is_none() {
                         return Ok(Break(Read::Gone));
                     }
@@ -156,7 +148,7 @@ impl FolderReader {
                 Frame::End | Frame::Broken => {
                     // The leader may have written on since the frame was read, so read it again.
                     is_whole_for_certain = segment.has_later_header()?
-                        || list(&self.folder)?.last().is_some_and(|first| *first > self.next);
+                        || self.files.list()?.last().is_some_and(|first| *first > self.next);
                     if !is_whole_for_certain {
                         self.has_checked_end = true;
                         return Ok(Break(Read::End));
@@ -188,7 +180,7 @@ impl LogReader for FolderReader {
 
 #[derive(Debug)]
 struct FolderWriter {
-    folder: Arc<Path>,
+    files: Arc<LogFiles>,
     lock: File,
     /// Opened by the first write, when the caller knows where the log ends.
     appender: Option<Appender>,
@@ -198,16 +190,14 @@ impl FolderWriter {
     async fn write(
         &mut self,
         next: Version,
-        work: impl FnOnce(&Path, Appender) -> Result<Appender> + Send + 'static,
+        work: impl FnOnce(&Arc<LogFiles>, Appender) -> Result<Appender> + Send + 'static,
     ) -> Result<()> {
-        let (folder, appender) = (self.folder.clone(), self.appender.take());
-        let write = move || work(&folder, appender.map_or_else(|| resume(&folder, next), Ok)?);
+        let (files, appender) = (self.files.clone(), self.appender.take());
+        let write = move || work(&files, appender.map_or_else(|| resume(&files, next), Ok)?);
         // Staying on this thread saves two wake-ups, which together take as long as a fast sync.
         self.appender = Some(match Handle::current().runtime_flavor() {
             RuntimeFlavor::MultiThread => tokio::task::block_in_place(write)?,
-            _ => tokio::task::spawn_blocking(write)
-                .await
-                .map_err(|error| StoreError::InDoubt(error.to_string()))??,
+            _ => blocking(write).await?,
         });
         Ok(())
     }
@@ -222,13 +212,13 @@ impl LogWriter for FolderWriter {
     }
 
     async fn cut(&mut self, end: Version) -> Result<()> {
-        self.write(Version(end.0 + 1), |folder, mut appender| {
+        self.write(Version(end.0 + 1), |files, mut appender| {
             appender.check_is_linked()?;
             if appender.segment.is_at_start() {
                 return Ok(appender);
             }
             // In this order, a marker that points to no file means that the file was removed.
-            let following = create(folder, appender.segment.next)?;
+            let following = files.create(appender.segment.next)?;
             appender.finish(Kind::Continued)?;
             Appender::resume(following)
         })
@@ -241,32 +231,23 @@ impl LogWriter for FolderWriter {
                 .await?;
         }
         // Closing the file is not enough while a child process has a copy of it.
-        self.lock.unlock().map_err(|error| StoreError::io("unlock", &self.folder, error))
+        self.lock.unlock().map_err(|error| StoreError::io("unlock", &self.files.folder, error))
     }
 }
 
 /// Opens the log for appending at `next`, where it ends.
-fn resume(folder: &Path, next: Version) -> Result<Appender> {
-    let segment = match open_at(folder, next, next, true)? {
+fn resume(files: &Arc<LogFiles>, next: Version) -> Result<Appender> {
+    let segment = match files.open_at(next, next, true)? {
         Some(segment) => segment,
-        None if next == Version(1) => create(folder, next)?,
-        None => return Err(StoreError::damaged(folder.display(), "the log is missing")),
+        None if next == Version(1) => return Appender::resume(files.create(next)?),
+        None => return Err(StoreError::damaged(files.folder.display(), "the log is missing")),
     };
     if segment.is_at_start() {
         // A cut may have been interrupted, with followers still waiting in the file before.
-        sync_path(folder).map_err(|error| StoreError::io("sync", folder, error))?;
-        if let Some(before) = open_at(folder, Version(next.0 - 1), next, true)? {
+        files.sync_names()?;
+        if let Some(before) = files.open_at(Version(next.0 - 1), next, true)? {
             Appender::new(before).finish(Kind::Continued)?;
         }
     }
     Appender::resume(segment)
-}
-
-fn create(folder: &Path, first: Version) -> Result<Segment> {
-    let path = Segment::path(folder, first);
-    File::create_new(&path)
-        .and_then(|_| path.ancestors().take(3).try_for_each(sync_path))
-        .map_err(|error| StoreError::io("create", &path, error))?;
-    Segment::open(folder, first, true)?
-        .ok_or_else(|| StoreError::unreadable(path.display(), "it has been deleted"))
 }

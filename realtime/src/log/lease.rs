@@ -12,16 +12,20 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::{numbered_name, this_process};
 use crate::record::StoredTime;
 use crate::root::{delete_all, list_numbered};
-use crate::{Result, StoreError};
+use crate::{Clock, Result, StoreError, StoreOptions};
 
 const LEASE_FOLDER: &str = "leases";
 const SUFFIX: &str = ".lease";
 const MAGIC: &[u8; 4] = b"FLEA";
+
+/// A handle that this process has just dropped may still be releasing its lease. So a refusal waits
+/// for this many pauses, each twice as long as the last.
+const RELEASE_PAUSES: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(40);
 
 #[derive(Serialize, Deserialize)]
 struct StoredLease {
@@ -36,35 +40,28 @@ pub(super) struct Candidate {
     objects: Arc<dyn ObjectStore>,
     id: u128,
     pub duration: Duration,
+    pub clock: Arc<dyn Clock>,
     /// When the last renewal that proved this handle the leader began.
     renewed_at: Mutex<Option<SystemTime>>,
 }
 
 impl Candidate {
-    pub fn new(objects: Arc<dyn ObjectStore>, duration: Duration) -> Self {
-        Self { objects, id: Uuid::new_v4().as_u128(), duration, renewed_at: Mutex::default() }
+    pub fn new(objects: Arc<dyn ObjectStore>, options: &StoreOptions) -> Self {
+        let (id, clock) = (options.clock.random_id().as_u128(), options.clock.clone());
+        Self { objects, id, duration: options.lease, clock, renewed_at: Mutex::default() }
     }
 
     /// Leaves a third of the lease for differences between clocks. This is the wall clock, because
     /// the monotonic one stands still while a machine sleeps.
     pub fn holds_lease(&self) -> bool {
-        let age = self.renewed_at.lock().and_then(|renewed_at| renewed_at.elapsed().ok());
+        let age = self.renewed_at.lock().and_then(|at| self.clock.now().duration_since(at).ok());
         age.is_some_and(|age| age < self.duration * 2 / 3)
     }
 
     /// Takes the next epoch, unless someone else's lease is running.
     pub async fn acquire(&self) -> Result<u64> {
-        let earlier = self.epochs().await?;
-        if let Some(&last) = earlier.last() {
-            let lease = self.read(last).await?;
-            let left = SystemTime::from(lease.expires_at).duration_since(SystemTime::now());
-            if let (true, Ok(left)) = (lease.candidate != self.id, left) {
-                let seconds = left.as_secs() + 1;
-                let holder = format!("{} (if it has died, wait {seconds} s)", lease.holder);
-                return Err(StoreError::Locked { holder });
-            }
-        }
-        let (epoch, now) = (earlier.last().map_or(1, |last| last + 1), SystemTime::now());
+        let earlier = self.epochs_once_free().await?;
+        let (epoch, now) = (earlier.last().map_or(1, |last| last + 1), self.clock.now());
         if let Err(error) = self.write(epoch, now + self.duration, PutMode::Create).await {
             // Either a rival was first, or only the reply was lost.
             let lease = self.read(epoch).await.map_err(|_| error)?;
@@ -79,6 +76,25 @@ impl Candidate {
             tracing::warn!(%error, "old leases could not be deleted");
         }
         Ok(epoch)
+    }
+
+    /// The epochs so far, unless the last is someone else's and is running.
+    async fn epochs_once_free(&self) -> Result<Vec<u64>> {
+        let mut pauses = 0;
+        loop {
+            let epochs = self.epochs().await?;
+            let Some(&last) = epochs.last() else { return Ok(epochs) };
+            let lease = self.read(last).await?;
+            let left = SystemTime::from(lease.expires_at).duration_since(self.clock.now());
+            let (true, Ok(left)) = (lease.candidate != self.id, left) else { return Ok(epochs) };
+            if lease.holder != this_process() || pauses == RELEASE_PAUSES {
+                let seconds = left.as_secs() + 1;
+                let holder = format!("{} (if it has died, wait {seconds} s)", lease.holder);
+                return Err(StoreError::Locked { holder });
+            }
+            self.clock.sleep(FIRST_PAUSE * (1 << pauses)).await;
+            pauses += 1;
+        }
     }
 
     /// Fails if a later epoch has begun.
@@ -96,7 +112,7 @@ impl Candidate {
     /// After a lapse, a rival may have seen the old expiry and be about to take over. So a lapsed
     /// lease stays lapsed, and its holder competes for the next epoch like anyone else.
     pub async fn renew(&self, epoch: u64) -> Result<()> {
-        let now = SystemTime::now();
+        let now = self.clock.now();
         self.write(epoch, now + self.duration, PutMode::Overwrite).await?;
         self.check(epoch).await?;
         if self.holds_lease() {

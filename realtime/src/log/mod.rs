@@ -1,6 +1,8 @@
 //! The log: groups of records in one order, appended by one leader and read by anyone.
 
+mod appender;
 mod bucket;
+mod files;
 mod folder;
 mod frame;
 mod lease;

@@ -6,28 +6,29 @@
 //!
 //! A group is synced before the next is begun, so only the last can be torn. `End` is written once
 //! that sync has returned. So a bad group with any whole header after it had been acknowledged, and
-//! is damage; one without is a write that never finished.
+//! is damage; one without is a write that never finished. Readers take a whole group with
+//! nothing after it only if its writer has gone, so they see no row that a power cut could take back.
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use fulmar_catalog::Version;
 
+use super::Group;
+use super::files::LogFiles;
 use super::frame::{HEADER_BYTES, Header, Kind, MAGIC};
-use super::{Group, LOG_SUFFIX, numbered_name};
 use crate::{Result, StoreError};
-
-/// Zeros are laid ahead of small groups, because a sync that need not grow the file is faster.
-static ZEROS: [u8; 256 << 10] = [0; _];
 
 /// A file, and a position between two of its groups.
 #[derive(Debug)]
 pub(super) struct Segment {
-    file: File,
-    path: PathBuf,
-    offset: u64,
+    pub files: Arc<LogFiles>,
+    pub file: File,
+    first: Version,
+    pub offset: u64,
     /// The version of the record at `offset`.
     pub next: Version,
 }
@@ -42,18 +43,12 @@ pub(super) enum Frame {
 }
 
 impl Segment {
-    pub fn path(folder: &Path, first: Version) -> PathBuf {
-        folder.join(numbered_name(first.0, LOG_SUFFIX))
+    pub fn new(files: Arc<LogFiles>, file: File, first: Version) -> Self {
+        Self { files, file, first, offset: 0, next: first }
     }
 
-    /// `None` if there is no such file.
-    pub fn open(folder: &Path, first: Version, writable: bool) -> Result<Option<Self>> {
-        let path = Self::path(folder, first);
-        match File::options().read(true).write(writable).open(&path) {
-            Ok(file) => Ok(Some(Self { file, path, offset: 0, next: first })),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(StoreError::io("open", &path, error)),
-        }
+    pub fn path(&self) -> PathBuf {
+        self.files.path(self.first)
     }
 
     pub fn is_at_start(&self) -> bool {
@@ -82,17 +77,54 @@ impl Segment {
             Kind::Continued => return Ok(Frame::Continued),
             Kind::Group => {}
         }
-        let mut payload = vec![0; header.payload_bytes as usize];
-        let read = self.read_at(&mut payload, self.offset + HEADER_BYTES as u64)?;
-        if !header.describes(&payload[..read]) {
-            return Ok(Frame::Broken);
+        let Some((group, is_marked)) = self.group(&header)? else { return Ok(Frame::Broken) };
+        if !is_marked && !self.is_saved_by_now(&header, &bytes)? {
+            return Ok(Frame::End);
         }
         self.pass(&header);
-        Ok(Frame::Group(Group {
-            first: header.first,
-            count: header.count,
-            payload: payload.into(),
-        }))
+        Ok(Frame::Group(group))
+    }
+
+    /// Goes to the start of the last group, and returns it if it is whole and nothing follows it.
+    pub fn last_group_if_unmarked(&mut self) -> Result<Option<Group>> {
+        let mut last = None;
+        while let Some(header) = self.header(&self.header_bytes()?)?
+            && header.kind == Kind::Group
+        {
+            last = Some((self.offset, header));
+            self.pass(&header);
+        }
+        let Some((offset, header)) = last else { return Ok(None) };
+        (self.offset, self.next) = (offset, header.first);
+        Ok(self.group(&header)?.and_then(|(group, is_marked)| (!is_marked).then_some(group)))
+    }
+
+    /// The group here if it is whole, and whether anything has been written after it.
+    fn group(&self, header: &Header) -> Result<Option<(Group, bool)>> {
+        let length = header.payload_bytes as usize;
+        let mut bytes = vec![0; length + HEADER_BYTES];
+        let read = self.read_at(&mut bytes, self.offset + HEADER_BYTES as u64)?;
+        if !header.describes(&bytes[..read.min(length)]) {
+            return Ok(None);
+        }
+        // Not decoded, since the next group's header may be overwriting the marker just now.
+        let is_marked = bytes[length..] != [0; HEADER_BYTES];
+        let payload = Bytes::from(bytes).slice(..length);
+        Ok(Some((Group { first: header.first, count: header.count, payload }, is_marked)))
+    }
+
+    /// Whether a group that had no marker is here to stay. If not, it was not acknowledged.
+    fn is_saved_by_now(&self, header: &Header, encoded: &[u8]) -> Result<bool> {
+        let is_being_written = self.file.try_lock_shared().is_err();
+        if is_being_written {
+            // It may be an old group, which a new leader has marked since.
+            return Ok(self.group(header)?.is_some_and(|(_, is_marked)| is_marked));
+        }
+        self.file.unlock().map_err(|error| self.failed("unlock", error))?;
+        // Its writer may have died before the sync. Read-only media refuse one, and need none.
+        self.sync().ok();
+        // Or it may have taken the group back before it left.
+        Ok(self.header_bytes()? == encoded)
     }
 
     /// Whether anything further on shows that the record at this position was once whole.
@@ -108,7 +140,7 @@ impl Segment {
 
     pub fn damaged(&self) -> StoreError {
         let problem = format!("record {} at byte {} is not whole", self.next, self.offset);
-        StoreError::damaged(self.path.display(), problem)
+        StoreError::damaged(self.path().display(), problem)
     }
 
     fn header_bytes(&self) -> Result<[u8; HEADER_BYTES]> {
@@ -120,11 +152,11 @@ impl Segment {
     fn header(&self, bytes: &[u8]) -> Result<Option<Header>> {
         match Header::decode(bytes, self.offset) {
             Ok(Some(header)) if header.first != self.next => Err(self.damaged()),
-            header => header.map_err(|error| StoreError::unreadable(self.path.display(), error)),
+            header => header.map_err(|error| StoreError::unreadable(self.path().display(), error)),
         }
     }
 
-    fn pass(&mut self, header: &Header) {
+    pub fn pass(&mut self, header: &Header) {
         self.offset += header.frame_bytes();
         self.next.0 += u64::from(header.count);
     }
@@ -133,7 +165,8 @@ impl Segment {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         let mut filled = 0;
         while filled < buffer.len() {
-            match self.file.read_at(&mut buffer[filled..], offset + filled as u64) {
+            match self.files.disk.read_at(&self.file, &mut buffer[filled..], offset + filled as u64)
+            {
                 Ok(0) => break,
                 Ok(read) => filled += read,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -143,82 +176,11 @@ impl Segment {
         Ok(filled)
     }
 
-    fn failed(&self, action: &str, error: io::Error) -> StoreError {
-        StoreError::io(action, &self.path, error)
-    }
-}
-
-/// Appends to a segment.
-#[derive(Debug)]
-pub(super) struct Appender {
-    pub segment: Segment,
-    file_bytes: u64,
-}
-
-impl Appender {
-    pub fn new(segment: Segment) -> Self {
-        Self { file_bytes: 0, segment }
+    pub fn sync(&self) -> io::Result<()> {
+        self.files.disk.sync_data(&self.file)
     }
 
-    /// Drops what an earlier leader left half written, and syncs what it left whole.
-    pub fn resume(segment: Segment) -> Result<Self> {
-        let mut appender = Self::new(segment);
-        appender.sync()?;
-        appender.finish(Kind::End)?;
-        Ok(appender)
-    }
-
-    pub fn append(&mut self, group: &Group) -> Result<()> {
-        self.check_is_linked()?;
-        let header = Header::of(group);
-        let start = self.segment.offset;
-        let end = start + header.frame_bytes() + HEADER_BYTES as u64;
-        if end > self.file_bytes {
-            // A full disk shows here, before any of the group is visible.
-            let padding = if group.payload.len() < ZEROS.len() / 4 { ZEROS.len() } else { 0 };
-            self.write(&ZEROS[..padding], end)?;
-            self.file_bytes = end + padding as u64;
-        }
-        // The header goes last, so that a reader who sees it finds the payload there.
-        self.write(&group.payload, start + HEADER_BYTES as u64)?;
-        let commit = |this: &mut Self| {
-            this.write(&header.encode(start), start)?;
-            this.sync()?;
-            this.segment.pass(&header);
-            this.mark(Kind::End)
-        };
-        commit(self).map_err(StoreError::in_doubt)
-    }
-
-    /// Ends the file with a marker, durably.
-    pub fn finish(&mut self, kind: Kind) -> Result<()> {
-        self.mark(kind)?;
-        self.file_bytes = self.segment.offset + HEADER_BYTES as u64;
-        let cut = self.segment.file.set_len(self.file_bytes);
-        cut.map_err(|error| self.segment.failed("write", error))?;
-        self.sync()
-    }
-
-    /// Writes to a deleted file would succeed, and be lost.
-    pub fn check_is_linked(&self) -> Result<()> {
-        let metadata = self.segment.file.metadata();
-        match metadata.map_err(|error| self.segment.failed("write", error))?.nlink() {
-            0 => Err(StoreError::unreadable(self.segment.path.display(), "it has been deleted")),
-            _ => Ok(()),
-        }
-    }
-
-    fn mark(&self, kind: Kind) -> Result<()> {
-        let Segment { offset, next, .. } = self.segment;
-        self.write(&Header::marker(kind, next).encode(offset), offset)
-    }
-
-    fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        let written = self.segment.file.write_all_at(bytes, offset);
-        written.map_err(|error| self.segment.failed("write", error))
-    }
-
-    fn sync(&self) -> Result<()> {
-        self.segment.file.sync_data().map_err(|error| self.segment.failed("sync", error))
+    pub fn failed(&self, action: &str, error: io::Error) -> StoreError {
+        StoreError::io(action, &self.path(), error)
     }
 }
