@@ -6,3 +6,5 @@ mod golden;
 mod kill;
 pub mod process;
 pub mod rig;
+#[path = "../../realtime/tests/store/s3.rs"]
+pub mod s3;

@@ -20,7 +20,7 @@ use object_store::ObjectStore;
 
 pub const TABLE: TableId = TableId(1);
 
-/// Runs each function, which takes a [`Place`], as one test in a folder and one in a bucket.
+/// Runs each function, which takes a [`Place`], as tests in a folder, in a bucket in memory and in S3.
 macro_rules! in_every_place {
     ($($test:ident),* $(,)?) => {
         mod in_a_folder {
@@ -34,6 +34,13 @@ macro_rules! in_every_place {
             $(#[tokio::test(flavor = "multi_thread")]
             async fn $test() {
                 let objects = std::sync::Arc::new(object_store::memory::InMemory::new());
+                super::$test(super::Place::Bucket(objects)).await
+            })*
+        }
+        mod in_s3 {
+            $(#[tokio::test(flavor = "multi_thread")]
+            async fn $test() {
+                let Some(objects) = $crate::recovery::s3::new_prefix() else { return };
                 super::$test(super::Place::Bucket(objects)).await
             })*
         }

@@ -12,9 +12,9 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use crate::common::*;
 use crate::faults::{Fault, Faulty};
 
-/// A leader with the table, on a connection of its own.
+/// A leader with the table, on a connection of its own to the real server if there is one.
 async fn faulty_leader(options: StoreOptions) -> (Place, Arc<Faulty>, Arc<Store>) {
-    let objects = Arc::new(InMemory::new());
+    let objects = crate::s3::new_prefix().unwrap_or_else(|| Arc::new(InMemory::new()));
     let connection = Faulty::new(&objects);
     let store = Store::open_bucket("s3://test", connection.clone(), options).await.unwrap();
     store.commit(create_table()).await.unwrap();

@@ -9,6 +9,7 @@ use fulmar_catalog::{
     Change, ColumnId, DataFile, Definition, FileId, Location, SortKey, TableId, Version,
 };
 use fulmar_realtime::{Result, Snapshot, Store, StoreOptions, Transaction};
+use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use tempfile::TempDir;
 
@@ -16,7 +17,7 @@ pub const TABLE: TableId = TableId(7);
 
 pub enum Place {
     Folder(TempDir),
-    Bucket(Arc<InMemory>),
+    Bucket(Arc<dyn ObjectStore>),
 }
 
 impl Place {
@@ -25,7 +26,7 @@ impl Place {
     }
 
     pub fn bucket() -> Self {
-        Self::Bucket(Arc::default())
+        Self::Bucket(Arc::new(InMemory::new()))
     }
 
     pub async fn try_open(&self) -> Result<Arc<Store>> {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
@@ -28,7 +27,7 @@ pub enum Fault {
 /// One process's connection to a bucket.
 #[derive(Debug)]
 pub struct Faulty {
-    objects: Arc<InMemory>,
+    objects: Arc<dyn ObjectStore>,
     /// What happens to the next puts.
     pub faults: Mutex<VecDeque<Fault>>,
     /// Puts stall while this is held for writing.
@@ -36,7 +35,7 @@ pub struct Faulty {
 }
 
 impl Faulty {
-    pub fn new(objects: &Arc<InMemory>) -> Arc<Self> {
+    pub fn new(objects: &Arc<dyn ObjectStore>) -> Arc<Self> {
         Arc::new(Self {
             objects: objects.clone(),
             faults: Mutex::default(),

@@ -5,4 +5,5 @@ mod common;
 mod faults;
 mod folder;
 mod memtable;
+mod s3;
 mod suite;

@@ -22,11 +22,19 @@ macro_rules! on_every_log {
             $(#[tokio::test]
             async fn $test() { super::$test(super::Place::bucket()).await })*
         }
+        mod in_s3 {
+            $(#[tokio::test(flavor = "multi_thread")]
+            async fn $test() {
+                let Some(objects) = crate::s3::new_prefix() else { return };
+                super::$test(super::Place::Bucket(objects)).await
+            })*
+        }
     };
 }
 
 on_every_log!(
     rows_survive_a_leader_that_never_closed,
+    a_leader_that_is_dropped_makes_way,
     a_follower_sees_each_acknowledged_write,
     a_follower_left_behind_by_trimming_catches_up,
     a_second_writer_is_told_who_leads,
@@ -54,6 +62,12 @@ async fn rows_survive_a_leader_that_never_closed(place: Place) {
     let store = take_over(&place).await;
     assert_eq!(insert(&store, 2).await.unwrap(), Version(3));
     assert_eq!(latest(&*place.open().await).await, [1, 2]);
+}
+
+async fn a_leader_that_is_dropped_makes_way(place: Place) {
+    let for_ever = StoreOptions { lease: Duration::from_secs(3600), ..StoreOptions::default() };
+    place.open_with(for_ever).await.unwrap().commit(create_table()).await.unwrap();
+    assert_eq!(insert(&*take_over(&place).await, 1).await.unwrap(), Version(2));
 }
 
 async fn a_follower_sees_each_acknowledged_write(place: Place) {
