@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     AccessChange, Catalog, DataFile, Definition, FileId, Location, RetiredFile, RowSet, Scope,
-    Table, TableId, Version,
+    SourceChange, Table, TableId, Version,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +77,7 @@ pub enum Change {
         through: FileId,
     },
     Access(AccessChange),
+    Source(SourceChange),
 }
 
 impl Change {
@@ -123,6 +124,14 @@ pub enum CatalogError {
     TokenExists(String),
     #[error("another session has changed `{0}` since this transaction read it")]
     Overtaken(String),
+    #[error("a source named `{0}` already exists; drop it or choose another name")]
+    SourceExists(String),
+    #[error("the source was dropped while this statement ran")]
+    SourceDropped,
+    #[error("the source has changed since these messages were read")]
+    SourceMoved,
+    #[error("the table holds the dead letters of source `{0}`; drop that first, or use TRUNCATE")]
+    HoldsDeadLetters(String),
     #[error("another write has just used this idempotency key; send this one again")]
     KeyTaken,
     #[error("the offsets have moved since these messages were read")]
@@ -163,6 +172,7 @@ impl Catalog {
             }
             Change::DropTable { table } => {
                 let dropped = self.table_mut(*table)?.clone();
+                self.drop_sources_of(*table)?;
                 dropped.files.values().for_each(|file| self.retire(file, version));
                 self.table_ids.remove_mut(&dropped.name);
                 self.tables.remove_mut(table);
@@ -249,6 +259,7 @@ impl Catalog {
                 }
                 self.access.apply(change)?;
             }
+            Change::Source(change) => self.change_source(change)?,
         }
         Ok(())
     }

@@ -39,3 +39,7 @@ identifier!(
     /// Names a user. It is drawn at random and never shown.
     UserId(u128)
 );
+identifier!(
+    /// Names a source. It is drawn at random.
+    SourceId(u64)
+);

@@ -7,6 +7,7 @@ mod file;
 mod ids;
 mod receipts;
 mod rows;
+mod source;
 mod state;
 pub mod stored;
 
@@ -17,10 +18,13 @@ pub use definition::{
 };
 pub use file::{ColumnSource, DataFile, FileColumn, Location, Registration};
 pub use fulmar_columns::{Value, Zone};
-pub use ids::{ColumnId, FileId, TableId, UserId, Version};
+pub use ids::{ColumnId, FileId, SourceId, TableId, UserId, Version};
 pub use receipts::{
     Bundle, RECEIPT_LIFE, RECEIPTS_KEPT, Receipt, ReceiptKey, Receipts, StoredReceipts,
 };
 pub use roaring::RoaringBitmap;
 pub use rows::{LoggedRow, LoggedRows, RowSet};
+pub use source::{
+    Incident, MessageCounts, Position, Progress, Source, SourceChange, SourceOptions,
+};
 pub use state::{Catalog, RetiredFile, Table};

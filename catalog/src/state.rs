@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync as Map;
 
-use crate::{Access, DataFile, Definition, FileId, TableId, Version};
+use crate::{Access, DataFile, Definition, FileId, Source, SourceId, TableId, Version};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
@@ -16,6 +16,7 @@ pub struct Catalog {
     /// See [`crate::Change::Abandon`].
     pub(crate) abandoned_through: Option<FileId>,
     pub(crate) access: Access,
+    pub(crate) sources: Map<SourceId, Arc<Source>>,
 }
 
 /// One of the database's own files that has left its table, and that older versions still need.

@@ -285,6 +285,7 @@ impl From<CatalogError> for Error {
             | CatalogError::Overtaken(_)
             | CatalogError::Altered(_) => (ErrorKind::Unavailable, Cause::Conflict),
             CatalogError::NameTaken(_)
+            | CatalogError::SourceExists(_)
             | CatalogError::UserExists(_)
             | CatalogError::TokenExists(_) => (ErrorKind::Invalid, Cause::AlreadyExists),
             CatalogError::TableDropped | CatalogError::NoSuchView(_) => {

@@ -18,7 +18,7 @@ use crate::{Ledger, Memtable, Result, StoreError, Transaction, Unchanged};
 pub struct Snapshot {
     pub version: Version,
     pub catalog: Catalog,
-    /// The catalog has been the same since this version.
+    /// The catalog has been the same since this version, but for [`Change::is_quiet`] changes.
     pub catalog_version: Version,
     pub ledger: Ledger,
     /// None is empty.
@@ -185,7 +185,10 @@ impl Step {
         self.ledger.note(transaction, version, committed_at);
         self.last_writes.note(transaction, version);
         if !transaction.changes.is_empty() {
-            (self.catalog, self.catalog_version) = (catalog, Some(version));
+            self.catalog = catalog;
+        }
+        if !transaction.changes.iter().all(Change::is_quiet) {
+            self.catalog_version = Some(version);
         }
         self.to = version;
         Ok(version)

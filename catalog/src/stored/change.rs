@@ -6,7 +6,7 @@ use super::definition::StoredDefinition;
 use super::file::StoredFile;
 use super::rows::StoredRowSet;
 use super::{FormatError, convert_all};
-use crate::{AccessChange, Change, FileId, TableId, Version};
+use crate::{AccessChange, Change, FileId, SourceChange, TableId, Version};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum StoredChange {
@@ -66,6 +66,7 @@ pub(super) enum StoredChange {
         through: u128,
     },
     Access(AccessChange),
+    Source(SourceChange),
 }
 
 impl StoredChange {
@@ -109,6 +110,7 @@ impl StoredChange {
             Change::Forget { files } => Self::Forget { files: ids(files) },
             Change::Abandon { through } => Self::Abandon { through: through.0 },
             Change::Access(change) => Self::Access(change.clone()),
+            Change::Source(change) => Self::Source(change.clone()),
         })
     }
 
@@ -150,6 +152,7 @@ impl StoredChange {
             Self::Forget { files } => Change::Forget { files: ids(files) },
             Self::Abandon { through } => Change::Abandon { through: FileId(through) },
             Self::Access(change) => Change::Access(change),
+            Self::Source(change) => Change::Source(change),
         })
     }
 }

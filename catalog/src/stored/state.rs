@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::definition::StoredDefinition;
 use super::file::StoredFile;
 use super::{FormatError, convert_all};
-use crate::{Access, Account, Catalog, FileId, RetiredFile, Table, TableId, Token, Version};
+use crate::{
+    Access, Account, Catalog, FileId, RetiredFile, Source, Table, TableId, Token, Version,
+};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredCatalog {
@@ -19,6 +21,8 @@ pub(super) struct StoredCatalog {
     accounts: Vec<Arc<Account>>,
     #[serde(default)]
     tokens: Vec<Token>,
+    #[serde(default)]
+    sources: Vec<Arc<Source>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,6 +76,7 @@ impl StoredCatalog {
             abandoned_through: catalog.abandoned_through.map(|id| id.0),
             accounts: catalog.access.accounts().cloned().collect(),
             tokens: catalog.access.tokens().cloned().collect(),
+            sources: catalog.sources().cloned().collect(),
         })
     }
 
@@ -84,6 +89,7 @@ impl StoredCatalog {
             retired: retired.collect(),
             abandoned_through: self.abandoned_through.map(FileId),
             access: Access::of(self.accounts, self.tokens),
+            sources: self.sources.into_iter().map(|source| (source.id, source)).collect(),
             ..Catalog::default()
         };
         for stored in self.tables {

@@ -97,8 +97,9 @@ impl Tables {
         if catalog.view(name).is_some() || holder.is_some() && holder != replaces {
             return Err(StoreError::from(CatalogError::NameTaken(name.to_owned())).into());
         }
+        let mut changes = Vec::from_iter(replaces.and_then(|old| catalog.redirection(old, id)));
         drop(catalog);
-        let mut changes = Vec::from_iter(replaces.map(|table| Change::DropTable { table }));
+        changes.extend(replaces.map(|table| Change::DropTable { table }));
         let created = definition.clone();
         changes.push(Change::CreateTable { table: id, name: name.to_owned(), definition: created });
         changes.extend(self.requester.claim(Scope::Table(id)));
