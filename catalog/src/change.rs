@@ -81,6 +81,11 @@ pub enum Change {
 }
 
 impl Change {
+    /// The table, if this is a delete.
+    pub fn deletes_from(&self) -> Option<TableId> {
+        if let Self::Delete { table, .. } = self { Some(*table) } else { None }
+    }
+
     /// The files that it brings.
     pub fn new_files(&self) -> &[DataFile] {
         match self {
@@ -107,7 +112,7 @@ pub enum CatalogError {
          ALTER TABLE … DROP FILES, then add it again"
     )]
     FileChanged { table: String, url: String },
-    #[error("another session has deleted or updated the same rows of `{0}`")]
+    #[error("some of the same rows of `{0}` have been deleted, updated or rewritten meanwhile")]
     RowsGone(String),
     #[error("the files of `{0}` changed while this statement ran; run it again")]
     Conflict(String),
@@ -275,6 +280,12 @@ impl Catalog {
         }
     }
 
+    /// The refusal of a delete that came too late.
+    pub fn rows_gone(&self, table: TableId) -> CatalogError {
+        let name = self.table(table).map(|table| table.name.clone());
+        name.map_or(CatalogError::TableDropped, CatalogError::RowsGone)
+    }
+
     fn retire(&mut self, file: &DataFile, since: Version) {
         if let Location::Owned(path) = &file.location {
             self.retired.insert_mut(file.id, RetiredFile { path: path.clone(), since });
@@ -324,6 +335,15 @@ impl Table {
         Ok(true)
     }
 
+    /// Whether a compaction changes the table's rows, and not only their layout.
+    pub fn is_rewritten(&self, inputs: &[FileId], outputs: &[DataFile]) -> bool {
+        let inputs = || inputs.iter().filter_map(|id| self.files.get(id));
+        let youngest = inputs().map(|file| file.generation).min();
+        outputs.iter().any(|file| Some(file.generation) > youngest)
+            || inputs().map(|file| file.live_rows()).sum::<u64>()
+                != outputs.iter().map(DataFile::live_rows).sum::<u64>()
+    }
+
     /// Whether the logged rows are still there is for the memtable to say.
     fn delete(&mut self, RowSet { filed, logged }: &RowSet) -> Result<(), CatalogError> {
         let gone = CatalogError::RowsGone(self.name.clone());
@@ -350,7 +370,7 @@ impl Table {
         if let Location::Registered(registration) = &file.location {
             self.registered.insert_mut(registration.url.clone(), file.id);
         }
-        self.files.insert_mut(file.id, Arc::new(file));
+        self.files.insert_mut(file.id, Arc::new(DataFile { readers: Default::default(), ..file }));
     }
 
     fn remove(&mut self, id: FileId) -> Result<Arc<DataFile>, CatalogError> {

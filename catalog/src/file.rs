@@ -32,6 +32,18 @@ pub struct DataFile {
     pub merged_at: Option<Version>,
     /// How many of the table's compaction transforms its rows have been through.
     pub generation: u32,
+    pub readers: Readers,
+}
+
+/// Shared by the copies of a file's entry that deletes have made, to tell when none is left. It is
+/// not stored.
+#[derive(Clone, Debug, Default)]
+pub struct Readers(pub Arc<()>);
+
+impl PartialEq for Readers {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

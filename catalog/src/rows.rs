@@ -20,6 +20,15 @@ impl RowSet {
         Self { filed: [(file, rows)].into(), ..Self::default() }
     }
 
+    pub fn union(sets: impl IntoIterator<Item = Self>) -> Self {
+        let (mut filed, mut logged) = (BTreeMap::<_, RoaringBitmap>::new(), Vec::new());
+        for set in sets {
+            set.filed.into_iter().for_each(|(file, rows)| *filed.entry(file).or_default() |= rows);
+            logged.push(set.logged);
+        }
+        Self { filed, logged: LoggedRows::union(logged) }
+    }
+
     pub fn len(&self) -> u64 {
         self.filed.values().map(RoaringBitmap::len).sum::<u64>() + self.logged.len()
     }
@@ -67,13 +76,6 @@ impl LoggedRows {
     pub fn contains(&self, LoggedRow { version, ordinal }: LoggedRow) -> bool {
         let at = self.0.partition_point(|span| (span.version, span.end) <= (version, ordinal));
         self.0.get(at).is_some_and(|span| span.version == version && span.start <= ordinal)
-    }
-
-    pub fn is_disjoint(&self, other: &Self) -> bool {
-        other.0.iter().all(|&Span { version, start, end }| {
-            let at = self.0.partition_point(|span| (span.version, span.end) <= (version, start));
-            self.0.get(at).is_none_or(|span| span.version != version || span.start >= end)
-        })
     }
 
     /// Takes out the rows that records after `version` brought.

@@ -80,12 +80,13 @@ impl Store {
     /// As [`Self::commit`], but refused unless the condition holds at its place in the log.
     pub async fn commit_if(
         &self,
-        transaction: Transaction,
+        mut transaction: Transaction,
         condition: Unchanged,
     ) -> Result<Version> {
         if !transaction.rows.is_empty() {
             self.wait_for_room().await?;
         }
+        let _gates = self.forward_deletes(&mut transaction).await?;
         let record = StoredRecord::new(&transaction)?;
         if record.bytes() > RECORD_BYTES_MAX {
             return Err(StoreError::Invalid(format!(

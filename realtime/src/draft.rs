@@ -1,5 +1,6 @@
 //! A transaction that is put together over several statements, each of which sees those before it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -7,7 +8,7 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::error::ArrowError;
-use fulmar_catalog::{Change, Receipt, Table, Version};
+use fulmar_catalog::{Change, LoggedRow, Receipt, RowSet, Table, TableId, Version};
 use rpds::VectorSync;
 
 use crate::snapshot::run_of;
@@ -53,9 +54,17 @@ impl Draft {
         let snapshot = Arc::make_mut(&mut self.snapshot);
         let version = Version(snapshot.version.0 + 1);
         self.receipts.extend(transaction.receipts);
-        for change in transaction.changes {
+        for mut change in transaction.changes {
+            if let Change::Delete { table, rows } = &mut change {
+                delete_logged(snapshot, *table, rows)?;
+                if rows.is_empty() {
+                    continue;
+                }
+            }
             snapshot.catalog.apply(&change, version)?;
-            snapshot.catalog_version = private_version();
+            if !change.is_quiet() {
+                snapshot.catalog_version = private_version();
+            }
             if let Change::Truncate { table } | Change::DropTable { table } = change {
                 snapshot.edit_memtable(table, |_, memtable| *memtable = Memtable::default());
                 snapshot.uncommitted.remove_mut(&table);
@@ -66,7 +75,9 @@ impl Draft {
             // A copy, since the caller may change its arrays before the commit.
             let batch =
                 rows::encode(&batch).and_then(|bytes| rows::decode(&bytes)).map_err(unfit)?;
-            let (table, run) = run_of(&snapshot.catalog, id, &batch, version, SystemTime::now())?;
+            let first = LoggedRow { version: private_version(), ordinal: 0 };
+            let (table, run) =
+                run_of(&snapshot.catalog, id, &batch, first, SystemTime::UNIX_EPOCH)?;
             let mut memtable = snapshot.uncommitted.get(&id).cloned().unwrap_or_default();
             memtable.push(&table.definition, run);
             snapshot.uncommitted.insert_mut(id, memtable);
@@ -81,7 +92,7 @@ impl Draft {
         let tables =
             memtables.iter().filter_map(|(id, rows)| Some((snapshot.catalog.table(*id)?, rows)));
         let rows = tables.map(|(table, rows)| {
-            let batches = rows.segments().map(|segment| segment.decode(&table.definition));
+            let batches = rows.runs().iter().map(|run| run.live_rows(&table.definition, []));
             let batches = batches.collect::<Result<Vec<_>, _>>()?;
             Ok((table.clone(), concat_batches(&table.definition.schema(), &batches)?))
         });
@@ -94,7 +105,7 @@ impl Draft {
         let rows = self.take_rows()?.into_iter().map(|(table, rows)| (table.id, rows)).collect();
         let receipts = self.receipts().copied().collect();
         Ok(Transaction {
-            changes: self.changes().cloned().collect(),
+            changes: with_deletes_joined(self.changes().cloned()),
             rows,
             receipts,
             marks: Vec::new(),
@@ -102,10 +113,43 @@ impl Draft {
     }
 }
 
-/// Counts down from the top, so that no other catalog, committed or not, has the same version.
+/// Deletes from the memtables. The draft's own rows leave `rows`, as the log will never have them.
+fn delete_logged(snapshot: &mut Snapshot, table: TableId, rows: &mut RowSet) -> Result<()> {
+    let wanted = rows.logged.len();
+    let own = rows.logged.split_after(snapshot.version);
+    let mut found = snapshot.edit_memtable(table, |_, it| it.delete(&rows.logged)).unwrap_or(0);
+    if let Some(memtable) = snapshot.uncommitted.get_mut(&table) {
+        found += memtable.delete(&own);
+        if memtable.runs().is_empty() {
+            snapshot.uncommitted.remove_mut(&table);
+        }
+    }
+    if found == wanted { Ok(()) } else { Err(snapshot.catalog.rows_gone(table).into()) }
+}
+
+/// Puts off each delete until a change that could remove its rows, so that many become one.
+fn with_deletes_joined(changes: impl Iterator<Item = Change>) -> Vec<Change> {
+    let (mut joined, mut waiting) = (Vec::new(), BTreeMap::<TableId, Vec<RowSet>>::new());
+    let delete =
+        |(table, sets): (TableId, Vec<RowSet>)| Change::Delete { table, rows: RowSet::union(sets) };
+    for change in changes {
+        match change {
+            Change::Delete { table, rows } => waiting.entry(table).or_default().push(rows),
+            Change::AddFiles { .. } => joined.push(change),
+            _ => {
+                joined.extend(std::mem::take(&mut waiting).into_iter().map(delete).chain([change]))
+            }
+        }
+    }
+    joined.extend(waiting.into_iter().map(delete));
+    joined
+}
+
+/// It is above any that the log will reach, and above all that were given before. So no other
+/// catalog or row, committed or not, has it.
 fn private_version() -> Version {
-    static NEXT: AtomicU64 = AtomicU64::new(u64::MAX);
-    Version(NEXT.fetch_sub(1, Relaxed))
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
+    Version(NEXT.fetch_add(1, Relaxed))
 }
 
 fn unfit(error: ArrowError) -> StoreError {

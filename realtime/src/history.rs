@@ -4,9 +4,13 @@
 //! quiet table has a few rows that are not worth a file.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::datatypes::UInt64Type;
+use arrow::error::ArrowError;
 use bytes::Bytes;
 use fulmar_catalog::stored::{FormatError, decode_catalog, encode_catalog, seal, unseal};
 use fulmar_catalog::{FileId, TableId, Version};
@@ -16,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ledger::StoredLedger;
 use crate::log::numbered_name;
-use crate::memtable::Run;
+use crate::memtable::{Run, with_columns};
 use crate::record::StoredTime;
 use crate::root::{delete_all, list_numbered};
 use crate::{Result, Snapshot, Store, StoreError, rows};
@@ -42,7 +46,7 @@ struct StoredCheckpoint {
 struct StoredRun {
     table: u64,
     since: StoredTime,
-    /// With each row's version as a last column.
+    /// The live rows, with their versions and, since format 3, their ordinals as last columns.
     rows: Bytes,
 }
 
@@ -73,14 +77,33 @@ fn decode(bytes: &[u8], version: Version) -> Result<Snapshot, FormatError> {
     }
     let mut snapshot = Snapshot::of(decode_catalog(&stored.catalog)?, version);
     snapshot.ledger = stored.ledger.into();
+    let mut counts = BTreeMap::new();
     for StoredRun { table, since, rows } in stored.runs {
         let table = snapshot.catalog.table(TableId(table));
         let table = table.ok_or_else(|| FormatError::damaged("it holds rows of no table"))?;
         let run = rows::decode(&rows)
+            .and_then(|batch| match batch.num_columns() - table.definition.columns.len() {
+                1 => with_ordinals(batch, counts.entry(table.id).or_default()),
+                _ => Ok(batch),
+            })
             .and_then(|batch| Run::from_batch(&table.definition, &batch, since.into(), None));
         snapshot.push(table.id, run.map_err(FormatError::damaged)?);
     }
     Ok(snapshot)
+}
+
+/// Numbers the rows of a checkpoint from before format 3. `counts` has each version's rows so far.
+fn with_ordinals(
+    batch: RecordBatch,
+    counts: &mut BTreeMap<u64, u32>,
+) -> Result<RecordBatch, ArrowError> {
+    let versions = batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>();
+    let ordinals = UInt32Array::from_iter_values(versions.values().iter().map(|version| {
+        let count = counts.entry(*version).or_default();
+        *count += 1;
+        *count - 1
+    }));
+    with_columns(batch, [("ordinal", Arc::new(ordinals) as ArrayRef)])
 }
 
 fn path(version: Version) -> Path {
@@ -123,9 +146,7 @@ impl Store {
         let checkpoints = self.checkpoints().await?;
         // Asked after the listing, since a handle that opens later starts from what was listed.
         let grace = if self.is_alone() { Duration::ZERO } else { grace };
-        let is_old = |object: &ObjectMeta| {
-            SystemTime::from(object.last_modified).elapsed().unwrap_or_default() >= grace
-        };
+        let is_old = |object: &ObjectMeta| self.clock().since(object.last_modified.into()) >= grace;
         let Some((&oldest, _)) = checkpoints.iter().rfind(|(_, object)| is_old(object)) else {
             return Ok(Version(0));
         };

@@ -2,6 +2,7 @@
 
 mod clock;
 mod commit;
+mod deletions;
 mod disk;
 mod draft;
 mod durable;
@@ -10,6 +11,7 @@ mod history;
 mod ledger;
 mod log;
 mod memtable;
+mod moves;
 mod options;
 mod pressure;
 mod published;
@@ -28,6 +30,7 @@ pub use draft::Draft;
 pub use error::{Result, StoreError};
 pub use ledger::{Ledger, Mark};
 pub use memtable::Memtable;
+pub use moves::{Flushing, Keeping, Landing, Trace, Watch};
 pub use options::StoreOptions;
 pub use snapshot::Snapshot;
 pub use store::Store;

@@ -31,7 +31,7 @@ struct Editing {
     unsealed: BTreeSet<TableId>,
     is_sealing: bool,
     /// Retired files that a query in this process may still hold.
-    retired: Vec<(FileId, Weak<DataFile>)>,
+    retired: Vec<(FileId, Weak<()>)>,
 }
 
 impl Published {
@@ -139,10 +139,11 @@ impl Editing {
             // A catalog from a checkpoint has its own copy of every entry.
             let has_left = |file: &&Arc<DataFile>| {
                 let kept = files_after.and_then(|files| files.get(&file.id));
-                file.is_owned() && !kept.is_some_and(|kept| Arc::ptr_eq(kept, file))
+                file.is_owned()
+                    && !kept.is_some_and(|kept| Arc::ptr_eq(&kept.readers.0, &file.readers.0))
             };
             let left = table.files.values().filter(has_left);
-            self.retired.extend(left.map(|file| (file.id, Arc::downgrade(file))));
+            self.retired.extend(left.map(|file| (file.id, Arc::downgrade(&file.readers.0))));
         }
     }
 }

@@ -107,7 +107,7 @@ impl Store {
 
     /// The step over the records of `groups`, as far as `through`.
     fn replay(&self, snapshot: &Snapshot, groups: &[Group], through: Version) -> Result<Step> {
-        let mut step = Step::after(snapshot);
+        let mut step = Step::replaying(snapshot);
         let name =
             |step: &Step| format!("record {} of {}", step.to.0 + 1, self.name_of(LOG_FOLDER));
         for group in groups {

@@ -6,10 +6,14 @@ use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
-use fulmar_catalog::{Catalog, CatalogError, Change, Table, TableId, Version};
+use fulmar_catalog::{
+    Catalog, CatalogError, Change, LoggedRow, LoggedRows, RowSet, Table, TableId, Version,
+};
 use fulmar_exec::{MemorySegment, Segment, TableSnapshots};
+use roaring::RoaringBitmap;
 use rpds::RedBlackTreeMapSync as Map;
 
+use crate::deletions::Deletions;
 use crate::memtable::Run;
 use crate::{Ledger, Memtable, Result, StoreError, Transaction, Unchanged};
 
@@ -20,6 +24,8 @@ pub struct Snapshot {
     pub catalog: Catalog,
     /// The catalog has been the same since this version, but for [`Change::is_quiet`] changes.
     pub catalog_version: Version,
+    /// No row has been deleted after this version.
+    pub deleted_at: Version,
     pub ledger: Ledger,
     /// None is empty.
     memtables: Map<TableId, Memtable>,
@@ -41,13 +47,40 @@ impl Snapshot {
     /// A snapshot whose memtables are still empty.
     pub(crate) fn of(catalog: Catalog, version: Version) -> Self {
         let last_writes = LastWrites { by_table: Map::default(), of_others: version };
-        Self { version, catalog, catalog_version: version, last_writes, ..Self::default() }
+        Self {
+            version,
+            catalog,
+            catalog_version: version,
+            deleted_at: version,
+            last_writes,
+            ..Self::default()
+        }
     }
 
     /// The table's rows that are not yet in files, from old to new.
     pub fn memtable(&self, table: TableId) -> impl Iterator<Item = &Arc<MemorySegment>> {
+        self.runs(table).map(|run| &run.segment)
+    }
+
+    fn runs(&self, table: TableId) -> impl Iterator<Item = &Arc<Run>> {
         let memtables = self.memtables.get(&table).into_iter().chain(self.uncommitted.get(&table));
-        memtables.flat_map(Memtable::segments)
+        memtables.flat_map(Memtable::runs)
+    }
+
+    /// How many rows the table has.
+    pub fn live_rows(&self, table: TableId) -> u64 {
+        let files = self.catalog.table(table).into_iter().flat_map(|table| table.files.values());
+        let logged = self.memtable(table).map(|run| run.live_rows() as u64);
+        files.map(|file| file.live_rows()).chain(logged).sum()
+    }
+
+    /// The names of some rows, given by their positions in each of [`TableSnapshots::segments`].
+    pub fn name_rows(&self, table: &Table, positions: Vec<RoaringBitmap>) -> RowSet {
+        let mut positions = positions.into_iter();
+        let filed = table.files.keys().copied().zip(positions.by_ref());
+        let filed = filed.filter(|(_, rows)| !rows.is_empty()).collect();
+        let logged = self.runs(table.id).zip(positions).map(|(run, rows)| run.names.at(&rows));
+        RowSet { filed, logged: LoggedRows::union(logged) }
     }
 
     /// Every table that has rows that are not yet in files.
@@ -99,12 +132,16 @@ impl Snapshot {
             self.keep_rows(|table| Version(table.flushed_through.0 + 1)..=step.to)?;
         }
         step.runs.into_iter().for_each(|(table, run)| self.push(table, run));
+        self.deleted_at = step.deletions.last.unwrap_or(self.deleted_at);
+        for (table, rows) in step.deletions.into_rows() {
+            self.edit_memtable(table, |_, memtable| memtable.delete(&rows));
+        }
         Ok(())
     }
 
     /// An earlier version, if only rows have come since.
     pub(crate) fn rewind(&self, version: Version) -> Result<Option<Self>> {
-        if version < self.catalog_version {
+        if version < self.catalog_version.max(self.deleted_at) {
             return Ok(None);
         }
         let mut earlier = Self { version, ..self.clone() };
@@ -142,6 +179,7 @@ pub(crate) struct Step {
     pub catalog_version: Option<Version>,
     pub ledger: Ledger,
     pub runs: Vec<(TableId, Run)>,
+    deletions: Deletions,
     last_writes: LastWrites,
 }
 
@@ -156,8 +194,14 @@ impl Step {
             catalog_version: None,
             ledger: snapshot.ledger.clone(),
             runs: Vec::new(),
+            deletions: Deletions::checked_against(snapshot.memtables.clone()),
             last_writes,
         }
+    }
+
+    /// A step over records that are in the log already.
+    pub fn replaying(snapshot: &Snapshot) -> Self {
+        Self { deletions: Deletions::default(), ..Self::after(snapshot) }
     }
 
     pub fn check(&self, condition: &Unchanged) -> Result<()> {
@@ -176,19 +220,21 @@ impl Step {
         let version = Version(self.to.0 + 1);
         let mut catalog = self.catalog.clone();
         transaction.changes.iter().try_for_each(|change| catalog.apply(change, version))?;
-        let runs = transaction
-            .rows
-            .iter()
-            .map(|(id, batch)| Ok((*id, run_of(&catalog, *id, batch, version, committed_at)?.1)));
-        let runs = runs.collect::<Result<Vec<_>>>()?;
+        let mut runs: Vec<(TableId, Run)> = Vec::with_capacity(transaction.rows.len());
+        for (id, batch) in &transaction.rows {
+            let before = runs.iter().filter(|(table, _)| table == id).map(|(_, run)| run.rows());
+            let first = LoggedRow { version, ordinal: before.sum::<usize>() as u32 };
+            runs.push((*id, run_of(&catalog, *id, batch, first, committed_at)?.1));
+        }
+        self.deletions.add(&transaction.changes, version, &catalog)?;
         self.runs.extend(runs);
         self.ledger.note(transaction, version, committed_at);
-        self.last_writes.note(transaction, version);
+        self.last_writes.note(transaction, version, &self.catalog);
         if !transaction.changes.is_empty() {
+            let is_quiet = transaction.changes.iter().all(Change::is_quiet)
+                && catalog.retired().ptr_eq(self.catalog.retired());
+            self.catalog_version = if is_quiet { self.catalog_version } else { Some(version) };
             self.catalog = catalog;
-        }
-        if !transaction.changes.iter().all(Change::is_quiet) {
-            self.catalog_version = Some(version);
         }
         self.to = version;
         Ok(version)
@@ -196,13 +242,19 @@ impl Step {
 }
 
 impl LastWrites {
-    fn note(&mut self, transaction: &Transaction, version: Version) {
+    fn note(&mut self, transaction: &Transaction, version: Version, before: &Catalog) {
         transaction.rows.iter().for_each(|(table, _)| self.by_table.insert_mut(*table, version));
         for change in &transaction.changes {
             match change {
                 Change::Truncate { table }
+                | Change::Delete { table, .. }
                 | Change::AddFiles { table, .. }
                 | Change::DropFiles { table, .. } => self.by_table.insert_mut(*table, version),
+                Change::Compact { table, inputs, outputs, .. }
+                    if before.table(*table).is_some_and(|it| it.is_rewritten(inputs, outputs)) =>
+                {
+                    self.by_table.insert_mut(*table, version);
+                }
                 Change::DropTable { table } => drop(self.by_table.remove_mut(table)),
                 _ => {}
             }
@@ -215,12 +267,12 @@ pub(crate) fn run_of<'a>(
     catalog: &'a Catalog,
     id: TableId,
     batch: &RecordBatch,
-    version: Version,
+    first: LoggedRow,
     time: SystemTime,
 ) -> Result<(&'a Table, Run)> {
     let table = catalog.table(id).ok_or(CatalogError::TableDropped)?;
     let run =
-        check_fit(table, batch).and_then(|()| Run::new(&table.definition, batch, version, time));
+        check_fit(table, batch).and_then(|()| Run::new(&table.definition, batch, first, time));
     let run = run.map_err(|error| {
         StoreError::Invalid(format!("the rows do not fit `{}`: {error}", table.name))
     })?;

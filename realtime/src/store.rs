@@ -20,6 +20,7 @@ use tokio::sync::Notify;
 use crate::commit::Leader;
 use crate::durable::DurableFolder;
 use crate::log::{BucketLog, FolderLog, Log};
+use crate::moves::Moves;
 use crate::published::Published;
 use crate::replay::Follower;
 use crate::root::{self, Presence};
@@ -43,6 +44,7 @@ pub struct Store {
     pub(crate) published: Arc<Published>,
     pub(crate) leader: Leader,
     pub(crate) follower: Follower,
+    pub(crate) moves: Moves,
     pub(crate) attention: Notify,
     pub(crate) flush_failure: Mutex<Option<String>>,
     /// How much log there is after the last checkpoint.
@@ -105,6 +107,7 @@ impl Store {
             log,
             leader: Leader::default(),
             follower: Follower::default(),
+            moves: Moves::default(),
             attention: Notify::new(),
             flush_failure: Mutex::default(),
             unsaved_log_bytes: AtomicUsize::new(0),

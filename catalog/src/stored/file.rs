@@ -113,6 +113,7 @@ impl From<StoredFile> for DataFile {
             versions: Version(stored.first_version)..=Version(stored.last_version),
             merged_at: stored.merged_at.map(Version),
             generation: stored.generation,
+            readers: Default::default(),
         }
     }
 }

@@ -43,6 +43,7 @@ fn owned(id: u128) -> DataFile {
         location: Location::Owned(format!("data/{id}.parquet")),
         rows: 1,
         deleted: None,
+        readers: Default::default(),
         bytes: 2,
         decoded_bytes: 3,
         columns: vec![

@@ -33,6 +33,7 @@ pub(super) fn entry(
         }),
         rows: footer.rows(),
         deleted: None,
+        readers: Default::default(),
         bytes: stamp.bytes,
         decoded_bytes: footer.decoded_bytes(),
         columns,

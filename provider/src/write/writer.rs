@@ -175,6 +175,7 @@ impl Job {
             versions: Version::default()..=Version::default(),
             merged_at: None,
             deleted: None,
+            readers: Default::default(),
             generation: 0,
         }))
     }

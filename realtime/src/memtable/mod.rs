@@ -1,5 +1,6 @@
 //! A table's rows that are logged but not yet in files.
 
+mod names;
 mod run;
 mod tiers;
 
@@ -8,9 +9,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use arrow::error::ArrowError;
-use fulmar_catalog::{Definition, Version};
-use fulmar_exec::{Encoding, MemorySegment};
-pub(crate) use run::Run;
+use fulmar_catalog::{Definition, LoggedRows, Version};
+use fulmar_exec::Encoding;
+pub(crate) use names::Names;
+use roaring::RoaringBitmap;
+pub(crate) use run::{Run, with_columns};
 
 /// Immutable runs, from old to new. A copy shares them.
 #[derive(Clone, Debug, Default)]
@@ -19,10 +22,6 @@ pub struct Memtable {
 }
 
 impl Memtable {
-    pub fn segments(&self) -> impl Iterator<Item = &Arc<MemorySegment>> {
-        self.runs.iter().map(|run| &run.segment)
-    }
-
     /// The size of its rows as Arrow arrays. Encoded, they take less.
     pub fn bytes(&self) -> usize {
         self.runs.iter().map(|run| run.bytes).sum()
@@ -59,13 +58,41 @@ impl Memtable {
         Some(&self.runs[due?])
     }
 
-    /// Puts `merged` in the place of `inputs`, unless a flush has taken any of them meanwhile.
+    /// Puts `merged` in the place of `inputs`, unless any of them has gone meanwhile.
     pub(crate) fn replace(&mut self, inputs: &[Arc<Run>], merged: Run) {
-        let are_inputs =
-            |runs: &[Arc<Run>]| runs.iter().zip(inputs).all(|(a, b)| Arc::ptr_eq(a, b));
-        if let Some(start) = self.runs.windows(inputs.len()).position(are_inputs) {
-            self.runs.splice(start..start + inputs.len(), [Arc::new(merged)]);
-        }
+        let are_inputs = |runs: &[Arc<Run>]| runs.iter().zip(inputs).all(|(a, b)| a.is_copy_of(b));
+        let Some(start) = self.runs.windows(inputs.len()).position(are_inputs) else { return };
+        let place = start..start + inputs.len();
+        let changed =
+            self.runs[place.clone()].iter().zip(inputs).filter(|(a, b)| !Arc::ptr_eq(a, b));
+        let raced = changed.map(|(now, input)| input.names.at(&(input.live() - now.live())));
+        let merged = merged.without(&LoggedRows::union(raced)).unwrap_or(merged);
+        self.runs.splice(place, [Arc::new(merged)]);
+    }
+
+    /// Deletes those of the rows that are here and live, and returns their number.
+    pub(crate) fn delete(&mut self, rows: &LoggedRows) -> u64 {
+        let mut count = 0;
+        self.runs.retain_mut(|run| {
+            if let Some(rest) = run.without(rows) {
+                count += run.segment.live_rows() - rest.segment.live_rows();
+                *run = Arc::new(rest);
+            }
+            run.segment.live_rows() > 0
+        });
+        count as u64
+    }
+
+    /// For each run, the positions of its live rows that a `later` memtable does not have.
+    pub(crate) fn missing_from(&self, later: &Self) -> Vec<RoaringBitmap> {
+        let remaining = |run: &Run| match later.runs.iter().find(|other| other.is_copy_of(run)) {
+            Some(copy) => copy.live(),
+            None => {
+                let heirs = later.runs.iter().filter(|other| other.overlaps(&run.versions));
+                run.names.find(&LoggedRows::union(heirs.map(|heir| heir.names.at(&heir.live()))))
+            }
+        };
+        self.runs.iter().map(|run| run.live() - remaining(run)).collect()
     }
 
     /// Keeps only the rows that the `wanted` versions brought.

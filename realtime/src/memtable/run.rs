@@ -1,4 +1,4 @@
-//! Some rows of a memtable, and the versions that brought them.
+//! Some rows of a memtable, and the records that brought them.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -6,23 +6,26 @@ use std::time::SystemTime;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{concat_batches, filter_record_batch, max, min};
-use arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use arrow::datatypes::{Field, Schema, UInt64Type};
 use arrow::error::ArrowError;
-use fulmar_catalog::{Definition, Version};
+use fulmar_catalog::{Definition, LoggedRow, LoggedRows, Version};
 use fulmar_columns::{Column, Encoding};
 use fulmar_exec::MemorySegment;
 use fulmar_exec::files::sort_batch;
+use roaring::RoaringBitmap;
 
+use super::Names;
 use crate::rows;
 
-/// A run remembers each row's version. So runs can be merged at any time, and still be divided
-/// where a flush or an older snapshot ends.
-#[derive(Debug)]
+/// A run remembers each row's name. So runs can be merged at any time, and still be divided where a
+/// flush or an older snapshot ends, and a delete still finds its rows.
+#[derive(Clone, Debug)]
 pub(crate) struct Run {
+    /// At least one of its rows is live.
     pub segment: Arc<MemorySegment>,
     pub versions: RangeInclusive<Version>,
-    /// `None` if one version brought every row.
-    row_versions: Option<Column>,
+    /// Shared by the copies of a run that differ only in what is deleted.
+    pub names: Arc<Names>,
     /// The size of the rows as Arrow arrays, which is what a flush will need.
     pub bytes: usize,
     /// No row was committed before this.
@@ -36,13 +39,15 @@ impl Run {
     pub fn new(
         definition: &Definition,
         batch: &RecordBatch,
-        version: Version,
+        first: LoggedRow,
         since: SystemTime,
     ) -> Result<Self, ArrowError> {
+        let end = first.ordinal as usize + batch.num_rows();
+        let end = u32::try_from(end).map_err(|_| ArrowError::OffsetOverflowError(end))?;
         Ok(Self {
             segment: Arc::new(MemorySegment::new(definition, batch, Encoding::Plain)),
-            versions: version..=version,
-            row_versions: None,
+            versions: first.version..=first.version,
+            names: Arc::new(Names::Consecutive { first, rows: end - first.ordinal }),
             bytes: rows::size(batch)?,
             since,
             is_sealed: false,
@@ -60,33 +65,52 @@ impl Run {
             Some(_) => rows::compact(&sort_batch(definition, batch)?)?,
             None => rows::compact(batch)?,
         };
-        let row_versions = batch.remove_column(definition.columns.len());
-        let numbers = row_versions.as_primitive::<UInt64Type>();
+        let [versions, ordinals] = [(); 2].map(|()| batch.remove_column(definition.columns.len()));
+        let numbers = versions.as_primitive::<UInt64Type>();
         let (first, last) = min(numbers).zip(max(numbers)).unwrap_or_default();
         let encoding = sealing.unwrap_or(Encoding::Plain);
+        let [versions, ordinals] = [versions, ordinals].map(|it| Column::encode(&it, encoding));
         Ok(Self {
             segment: Arc::new(MemorySegment::new(definition, &batch, encoding)),
             versions: Version(first)..=Version(last),
-            row_versions: (first < last).then(|| Column::encode(&row_versions, encoding)),
+            names: Arc::new(Names::Listed { versions, ordinals }),
             bytes: rows::size(&batch)?,
             since,
             is_sealed: sealing.is_some(),
         })
     }
 
-    /// The rows, with their versions as one more column.
+    /// The live rows, with their versions and ordinals as two more columns.
     pub fn to_batch(&self, definition: &Definition) -> Result<RecordBatch, ArrowError> {
-        let (schema, mut columns, rows) = self.segment.decode(definition)?.into_parts();
-        columns.push(self.row_versions.as_ref().map_or_else(
-            || Arc::new(UInt64Array::from_value(self.versions.end().0, rows)) as ArrayRef,
-            Column::decode,
-        ));
-        let mut fields = schema.fields().to_vec();
-        fields.push(Arc::new(Field::new("version", DataType::UInt64, false)));
-        RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)
+        let [versions, ordinals] = self.names.arrays();
+        self.live_rows(definition, [("version", versions), ("ordinal", ordinals)])
     }
 
-    /// One run with the rows of `runs`, which are adjacent and at least one.
+    /// The live rows, each with its address in a source at this position as one more column.
+    pub fn addressed(
+        &self,
+        definition: &Definition,
+        position: usize,
+    ) -> Result<RecordBatch, ArrowError> {
+        let first = (position as u64) << 32;
+        let addresses = UInt64Array::from_iter_values(first..first + self.rows() as u64);
+        self.live_rows(definition, [("address", Arc::new(addresses) as ArrayRef)])
+    }
+
+    /// The live rows, with `more` columns, which have a value for deleted rows too.
+    pub fn live_rows<const N: usize>(
+        &self,
+        definition: &Definition,
+        more: [(&str, ArrayRef); N],
+    ) -> Result<RecordBatch, ArrowError> {
+        let batch = with_columns(self.segment.decode(definition)?, more)?;
+        let Some(deleted) = self.segment.deleted() else { return Ok(batch) };
+        let mut is_live = vec![true; self.rows()];
+        deleted.iter().for_each(|row| is_live[row as usize] = false);
+        filter_record_batch(&batch, &BooleanArray::from(is_live))
+    }
+
+    /// One run with the live rows of `runs`, which are adjacent and at least one.
     pub fn merge(
         definition: &Definition,
         runs: &[Arc<Self>],
@@ -108,7 +132,7 @@ impl Run {
         if wanted.contains(first) && wanted.contains(last) {
             return Ok(Some(self.clone()));
         }
-        if last < wanted.start() || first > wanted.end() {
+        if !self.overlaps(wanted) {
             return Ok(None);
         }
         let batch = self.to_batch(definition)?;
@@ -120,7 +144,45 @@ impl Run {
         Ok(run.transpose()?.map(Arc::new))
     }
 
+    /// The run without these rows, unless it has none of them.
+    pub fn without(&self, rows: &LoggedRows) -> Option<Self> {
+        rows.versions().filter(|&(first, last)| self.overlaps(&(first..=last)))?;
+        let positions = Some(self.names.find(rows)).filter(|found| !found.is_empty())?;
+        Some(Self { segment: Arc::new(self.segment.without(&positions)), ..self.clone() })
+    }
+
+    pub fn overlaps(&self, versions: &RangeInclusive<Version>) -> bool {
+        self.versions.start() <= versions.end() && self.versions.end() >= versions.start()
+    }
+
+    /// Whether the two differ only in what is deleted.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.names, &other.names)
+    }
+
+    /// The positions of the live rows.
+    pub fn live(&self) -> RoaringBitmap {
+        let mut live = RoaringBitmap::new();
+        live.insert_range(0..self.rows() as u32);
+        self.segment.deleted().inspect(|deleted| live -= deleted.as_ref());
+        live
+    }
+
+    /// Deleted ones too.
     pub fn rows(&self) -> usize {
         self.segment.rows()
     }
+}
+
+pub(crate) fn with_columns<const N: usize>(
+    batch: RecordBatch,
+    more: [(&str, ArrayRef); N],
+) -> Result<RecordBatch, ArrowError> {
+    let (schema, mut columns, _) = batch.into_parts();
+    let mut fields = schema.fields().to_vec();
+    for (name, column) in more {
+        fields.push(Arc::new(Field::new(name, column.data_type().clone(), false)));
+        columns.push(column);
+    }
+    RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)
 }

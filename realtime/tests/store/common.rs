@@ -116,6 +116,7 @@ pub fn flush(began: &Snapshot) -> Transaction {
         location: Location::Owned(format!("data/{}.parquet", began.version)),
         rows: numbers(began).len() as u64,
         deleted: None,
+        readers: Default::default(),
         bytes: 0,
         decoded_bytes: 0,
         columns: Vec::new(),

@@ -1,0 +1,52 @@
+//! A delete that commits after a move of its rows.
+
+use std::collections::BTreeSet;
+
+use fulmar_catalog::{Change, RowSet};
+use roaring::RoaringBitmap;
+use tokio::sync::OwnedRwLockReadGuard;
+
+use super::{Move, Sources};
+use crate::{Result, Store, Transaction};
+
+impl Store {
+    /// Has the transaction's deletes name their rows by where those are now. They stay there while
+    /// the guards are held.
+    pub(crate) async fn forward_deletes(
+        &self,
+        transaction: &mut Transaction,
+    ) -> Result<Vec<OwnedRwLockReadGuard<()>>> {
+        let tables: BTreeSet<_> =
+            transaction.changes.iter().filter_map(Change::deletes_from).collect();
+        let guards = self.moves.landings.pass(tables).await;
+        for change in &mut transaction.changes {
+            let Change::Delete { table, rows } = change else { continue };
+            let wanted = rows.len();
+            for committed in self.moves.recent.of(*table) {
+                committed.forward(rows).await?;
+            }
+            // A move leaves behind the rows that were deleted before it began.
+            if rows.len() < wanted {
+                return Err(self.current().catalog.rows_gone(*table).into());
+            }
+        }
+        Ok(guards)
+    }
+}
+
+impl Move {
+    async fn forward(&self, rows: &mut RowSet) -> Result<()> {
+        let moved: Vec<RoaringBitmap> = match &self.sources {
+            Sources::Files(files) => {
+                files.iter().map(|file| rows.filed.remove(file).unwrap_or_default()).collect()
+            }
+            Sources::Runs { names, through } => {
+                let later = rows.logged.split_after(*through);
+                let flushed = std::mem::replace(&mut rows.logged, later);
+                names.iter().map(|names| names.find(&flushed)).collect()
+            }
+        };
+        rows.filed.append(&mut self.follow(moved).await?);
+        Ok(())
+    }
+}

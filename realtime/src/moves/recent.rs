@@ -1,0 +1,83 @@
+//! The moves that a delete under way may still have to follow.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use fulmar_catalog::TableId;
+use parking_lot::Mutex;
+
+use super::Move;
+
+/// Each may hold a temporary file open.
+const MOVES_MAX: u64 = 128;
+
+/// How long the moves that a [`Watch`] asks for are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Keeping {
+    /// As long as it lasts, which must not be up to a client.
+    All,
+    /// Until there have been very many since.
+    Latest,
+}
+
+/// Moves are kept while this lasts.
+#[derive(Debug)]
+pub struct Watch {
+    recent: Arc<Recent>,
+    key: (Keeping, u64),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Recent(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// From old to new.
+    moves: VecDeque<Arc<Move>>,
+    /// The number that the next move gets.
+    next: u64,
+    /// How many watches there are of each kind, by the first move that they need.
+    watches: BTreeMap<(Keeping, u64), usize>,
+}
+
+impl Recent {
+    pub fn watch(self: &Arc<Self>, keeping: Keeping) -> Watch {
+        let mut state = self.0.lock();
+        let key = (keeping, state.next);
+        *state.watches.entry(key).or_default() += 1;
+        Watch { recent: self.clone(), key }
+    }
+
+    pub fn add(&self, committed: Move) {
+        let mut state = self.0.lock();
+        state.moves.push_back(Arc::new(committed));
+        state.next += 1;
+        state.forget_unwatched();
+    }
+
+    /// From old to new.
+    pub fn of(&self, table: TableId) -> Vec<Arc<Move>> {
+        self.0.lock().moves.iter().filter(|one| one.table == table).cloned().collect()
+    }
+}
+
+impl State {
+    fn forget_unwatched(&mut self) {
+        let needed = self.watches.keys().map(|&(keeping, first)| match keeping {
+            Keeping::All => first,
+            Keeping::Latest => first.max(self.next.saturating_sub(MOVES_MAX)),
+        });
+        let kept = needed.min().map_or(0, |first| (self.next - first) as usize);
+        self.moves.drain(..self.moves.len().saturating_sub(kept));
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut state = self.recent.0.lock();
+        if let Some(others) = state.watches.remove(&self.key).map(|count| count - 1) {
+            state.watches.extend((others > 0).then_some((self.key, others)));
+        }
+        state.forget_unwatched();
+    }
+}
