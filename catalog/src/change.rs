@@ -139,8 +139,6 @@ pub enum CatalogError {
     HoldsDeadLetters(String),
     #[error("another write has just used this idempotency key; send this one again")]
     KeyTaken,
-    #[error("the offsets have moved since these messages were read")]
-    MarkMoved,
 }
 
 impl Catalog {

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::{ArrayRef, UInt32Array, new_null_array};
+use arrow::compute::take;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::error::ArrowError;
 
 use crate::ColumnId;
 
@@ -30,6 +33,8 @@ pub struct TableOptions {
     pub compact_with: Option<String>,
     /// The age at which it does.
     pub compact_after: Option<Age>,
+    /// Whether a write adds the columns that the table lacks, instead of being refused.
+    pub new_columns: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +50,9 @@ pub struct ColumnDefinition {
     pub field: FieldRef,
     /// The SQL expression that fills the column when an `INSERT` leaves it out.
     pub default: Option<String>,
+    /// The one value that it has in rows that were written without it: the default with which it was
+    /// added. `None` stands for null.
+    pub initial: Option<ArrayRef>,
 }
 
 /// How rows are divided among files, and ordered within each.
@@ -78,12 +86,26 @@ pub enum Transform {
     Bucket(u32),
 }
 
+impl ColumnDefinition {
+    fn new(id: ColumnId, field: FieldRef) -> Self {
+        Self { id, field, default: None, initial: None }
+    }
+
+    /// Its values in so many rows that were written without it.
+    pub fn absent(&self, rows: usize) -> Result<ArrayRef, ArrowError> {
+        match &self.initial {
+            Some(value) => take(value, &UInt32Array::from_value(0, rows), None),
+            None => Ok(new_null_array(self.field.data_type(), rows)),
+        }
+    }
+}
+
 impl Definition {
     /// A definition with these fields, numbered from one, and no layout.
     pub fn new(fields: impl IntoIterator<Item = FieldRef>) -> Self {
         let columns: Vec<_> = (1..)
             .zip(fields)
-            .map(|(id, field)| ColumnDefinition { id: ColumnId(id), field, default: None })
+            .map(|(id, field)| ColumnDefinition::new(ColumnId(id), field))
             .collect();
         let next_column_id = ColumnId(columns.len() as u32 + 1);
         let (layout, options) = Default::default();
@@ -93,6 +115,14 @@ impl Definition {
     /// A copy to edit, which [`crate::Change::AlterTable`] takes in the place of this one.
     pub fn next_revision(&self) -> Self {
         Self { revision: self.revision + 1, ..self.clone() }
+    }
+
+    /// Adds a last column, with an id that none has had.
+    pub fn add_column(&mut self, field: FieldRef) -> &mut ColumnDefinition {
+        let (id, position) = (self.next_column_id, self.columns.len());
+        self.next_column_id = ColumnId(id.0 + 1);
+        self.columns.push(ColumnDefinition::new(id, field));
+        &mut self.columns[position]
     }
 
     pub fn schema(&self) -> SchemaRef {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
-use crate::{ColumnId, FileId, Layout, Value, Version, Zone};
+use crate::{ColumnDefinition, ColumnId, FileId, Layout, Value, Version, Zone};
 
 /// An immutable Parquet file that holds some of a table's rows.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +19,7 @@ pub struct DataFile {
     pub bytes: u64,
     /// About how much memory all its rows take as Arrow arrays.
     pub decoded_bytes: u64,
-    /// In order of id. A column of the table that is not here is null in every row.
+    /// In order of id. A column of the table that is not here has its `initial` value in every row.
     pub columns: Vec<FileColumn>,
     /// The layout that it was written in. Empty for a registered file, whose order is unproven.
     pub layout: Layout,
@@ -102,6 +102,13 @@ impl DataFile {
     pub fn zone(&self, id: ColumnId) -> &Zone {
         const ABSENT: &Zone = &Zone::NULLS;
         self.column(id).map_or(ABSENT, |column| &column.zone)
+    }
+
+    /// As [`Self::zone`], but also right for a column that has an `initial` value.
+    pub fn zone_of(&self, column: &ColumnDefinition) -> &Zone {
+        const UNKNOWN: &Zone = &Zone::UNKNOWN;
+        let is_initial = column.initial.is_some() && self.column(column.id).is_none();
+        if is_initial { UNKNOWN } else { self.zone(column.id) }
     }
 
     /// Whether the database wrote it, and so may replace and delete it.

@@ -11,7 +11,7 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use fulmar_catalog::CatalogError;
 use fulmar_formats::TextError;
-use fulmar_provider::OutOfBounds;
+use fulmar_provider::{MayNotAddColumn, OutOfBounds};
 use fulmar_realtime::StoreError;
 
 use crate::limits::BRACKET_DEPTH;
@@ -156,7 +156,7 @@ impl Error {
             error.clone().into()
         } else if let Some(error) = error.downcast_ref::<CatalogError>() {
             error.clone().into()
-        } else if error.is::<OutOfBounds>() {
+        } else if error.is::<OutOfBounds>() || error.is::<MayNotAddColumn>() {
             Self::new(ErrorKind::Forbidden, error.to_string())
         } else {
             Self::invalid(error.to_string())
@@ -280,7 +280,6 @@ impl From<CatalogError> for Error {
     fn from(error: CatalogError) -> Self {
         let (kind, cause) = match error {
             CatalogError::KeyTaken
-            | CatalogError::MarkMoved
             | CatalogError::Conflict(_)
             | CatalogError::Overtaken(_)
             | CatalogError::Altered(_) => (ErrorKind::Unavailable, Cause::Conflict),

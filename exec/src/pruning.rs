@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fulmar_catalog::{ColumnId, DataFile, Definition, Zone};
+use fulmar_catalog::{ColumnDefinition, ColumnId, DataFile, Definition, Zone};
 use fulmar_columns::Verdict;
 use itertools::Itertools;
 
@@ -10,20 +10,24 @@ use crate::files::ZoneTest;
 use crate::filter::{Filter, Leaf, Tree};
 
 /// How many of the rows under some zones pass a test.
-fn judge<'a>(leaf: &Leaf, definition: &Definition, zone: impl Fn(ColumnId) -> &'a Zone) -> Verdict {
+fn judge<'a>(
+    leaf: &Leaf,
+    definition: &Definition,
+    zone: impl Fn(&ColumnDefinition) -> &'a Zone,
+) -> Verdict {
     leaf.values().map_or(Verdict::Some, |(position, values)| {
         let column = &definition.columns[*position];
-        values.judge(zone(column.id), column.field.data_type())
+        values.judge(zone(column), column.field.data_type())
     })
 }
 
 pub(crate) fn may_match(filter: &Filter, definition: &Definition, file: &DataFile) -> bool {
-    filter.may_keep(&|leaf| judge(leaf, definition, |id| file.zone(id)) != Verdict::None)
+    filter.may_keep(&|leaf| judge(leaf, definition, |column| file.zone_of(column)) != Verdict::None)
 }
 
 /// The filter without the tests that the file's zones settle, whose columns then need no reading.
 pub(crate) fn specialise(filter: &Filter, definition: &Definition, file: &DataFile) -> Filter {
-    filter.map(&mut |leaf| match judge(leaf, definition, |id| file.zone(id)) {
+    filter.map(&mut |leaf| match judge(leaf, definition, |column| file.zone_of(column)) {
         Verdict::None => Tree::NOTHING,
         Verdict::Some => Tree::Leaf(leaf.clone()),
         Verdict::All => Tree::EVERYTHING,
@@ -55,8 +59,9 @@ impl ZoneTest for Pruning {
 
     fn may_match(&self, zones: &[&Zone]) -> bool {
         const UNKNOWN: &Zone = &Zone::UNKNOWN;
-        let zone =
-            |id| self.columns.iter().position(|&one| one == id).map_or(UNKNOWN, |at| zones[at]);
+        let zone = |column: &ColumnDefinition| {
+            self.columns.iter().position(|&one| one == column.id).map_or(UNKNOWN, |at| zones[at])
+        };
         self.filter.may_keep(&|leaf| judge(leaf, &self.definition, zone) != Verdict::None)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{RecordBatch, new_null_array};
+use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use bytes::Bytes;
 use fulmar_catalog::{ColumnDefinition, ColumnId, Definition};
@@ -62,11 +62,15 @@ impl MemorySegment {
         self.columns.iter().map(|(_, column)| column.memory_bytes()).sum()
     }
 
-    /// A column that was added after these rows holds nulls.
+    /// A column that was added after these rows holds its default, or nulls.
     pub(crate) fn column(&self, wanted: &ColumnDefinition) -> Arc<Column> {
         match self.columns.iter().find(|(id, _)| *id == wanted.id) {
             Some((_, column)) => column.clone(),
-            None => Arc::new(Column::Plain(new_null_array(wanted.field.data_type(), self.rows))),
+            None => {
+                let values =
+                    wanted.absent(self.rows).expect("a run's worth of a default fits an array");
+                Arc::new(Column::Plain(values))
+            }
         }
     }
 

@@ -45,6 +45,8 @@ pub struct Requester {
     pub staging: Option<Arc<Staging>>,
     /// What must hold when a write that is outside any transaction commits.
     pub condition: Unchanged,
+    /// Whether a write may add columns to a table that takes new ones.
+    pub may_add_columns: bool,
 }
 
 impl Requester {

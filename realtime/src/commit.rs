@@ -1,6 +1,6 @@
 //! Leading the log: taking the right to write, and committing in groups.
 //!
-//! Callers encode their own records and queue them. One task appends all that is queued with one
+//! Callers queue their writes. One task appends all that is queued with one
 //! sync, while the next group gathers. It runs apart from any caller, so that a cancelled one cannot
 //! leave a record logged but not visible.
 
@@ -9,18 +9,18 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::SystemTime;
 
 use fulmar_catalog::Version;
 use futures::FutureExt;
 use tokio::sync::{Mutex, oneshot};
 
+use crate::group::{Append, Encoded, Write, take_in};
 use crate::log::{Appended, Group, LogWriter};
-use crate::record::{StoredGroup, StoredRecord};
+use crate::pressure::{QueueRoom, Room};
+use crate::record::StoredGroup;
 use crate::snapshot::Step;
-use crate::{Result, Snapshot, Store, StoreError, Transaction, Unchanged, root};
+use crate::{Result, Snapshot, Store, StoreError, Transaction, Unchanged, root, rows};
 
-const RECORD_BYTES_MAX: usize = 1 << 30;
 /// A group takes no more records once it is this large.
 const GROUP_BYTES: usize = 16 << 20;
 /// How often a group is tried when the last leader's late appends take its place.
@@ -34,6 +34,15 @@ pub(crate) struct Leader {
     writer: Mutex<Writer>,
     /// Set while there is a writer and every record in the log has been published.
     is_caught_up: AtomicBool,
+    /// Set once that writer has synced a record, and so all before it.
+    has_appended: AtomicBool,
+    pub queue_room: QueueRoom,
+}
+
+impl Leader {
+    pub fn has_appended(&self) -> bool {
+        self.has_appended.load(SeqCst)
+    }
 }
 
 #[derive(Default)]
@@ -49,9 +58,8 @@ impl std::fmt::Debug for Queue {
 }
 
 struct Waiting {
-    record: StoredRecord,
-    transaction: Transaction,
-    condition: Unchanged,
+    write: Write,
+    room: Option<Room>,
     reply: oneshot::Sender<Result<Version>>,
 }
 
@@ -83,26 +91,28 @@ impl Store {
         mut transaction: Transaction,
         condition: Unchanged,
     ) -> Result<Version> {
-        if !transaction.rows.is_empty() {
-            self.wait_for_room().await?;
-        }
-        let _gates = self.forward_deletes(&mut transaction).await?;
-        let record = StoredRecord::new(&transaction)?;
-        if record.bytes() > RECORD_BYTES_MAX {
-            return Err(StoreError::Invalid(format!(
-                "one write holds {} bytes, and the limit is {RECORD_BYTES_MAX}; divide it",
-                record.bytes()
-            )));
-        }
-        // What is published is read back from the record. So it is what followers will see, and
-        // shares no memory with a caller who might change it.
-        drop(transaction);
-        let transaction = record.load()?;
+        let bytes = transaction.rows.iter().map(|(_, batch)| rows::size(batch).unwrap_or_default());
+        let bytes = bytes.sum();
+        let room = match transaction.rows.is_empty() {
+            true => None,
+            false => Some(self.take_room(bytes).await?),
+        };
+        let _gate = self.forward_deletes(&mut transaction).await?;
+        self.queue(Write::Record(Box::new(Encoded::new(transaction)?), condition), room).await
+    }
+
+    /// Returns once the rows are durable and visible. It is the quickest way in for a few.
+    pub async fn append(&self, append: Append) -> Result<Version> {
+        let room = self.take_room(append.bytes).await?;
+        self.queue(Write::Append(append), Some(room)).await
+    }
+
+    async fn queue(&self, write: Write, room: Option<Room>) -> Result<Version> {
         let (reply, outcome) = oneshot::channel();
         let was_draining = {
             let mut queue = self.leader.queue.lock();
             self.check_is_open()?;
-            queue.waiting.push_back(Waiting { record, transaction, condition, reply });
+            queue.waiting.push_back(Waiting { write, room, reply });
             std::mem::replace(&mut queue.is_draining, true)
         };
         if !was_draining {
@@ -179,6 +189,7 @@ impl Store {
     /// After a failure, the end of the log is found again as any new leader would find it.
     async fn step_down(&self, writer: &mut Writer) {
         self.leader.is_caught_up.store(false, SeqCst);
+        self.leader.has_appended.store(false, SeqCst);
         if let Some(writer) = writer.take()
             && let Err(error) = writer.resign().await
         {
@@ -190,7 +201,7 @@ impl Store {
         let mut queue = self.leader.queue.lock();
         let (mut group, mut bytes) = (Vec::new(), 0);
         while let Some(next) = queue.waiting.pop_front_if(|_| bytes < GROUP_BYTES) {
-            bytes += next.record.bytes();
+            bytes += next.write.bytes();
             group.push(next);
         }
         queue.is_draining = !group.is_empty();
@@ -198,10 +209,12 @@ impl Store {
     }
 
     async fn commit_group(&self, writer: &mut Writer, group: Vec<Waiting>) {
+        let (group, callers): (Vec<_>, Vec<_>) =
+            group.into_iter().map(|Waiting { write, room, reply }| (write, (room, reply))).unzip();
         let mut outcomes = Vec::new();
         for _ in 0..APPEND_ATTEMPTS {
             outcomes.clear();
-            match self.append(writer, &group, &mut outcomes).await {
+            match self.log_group(writer, &group, &mut outcomes).await {
                 Ok(Appended::Durably) => break,
                 Ok(Appended::Outrun) => {
                     let busy = "another process keeps writing to this database; try again";
@@ -216,31 +229,28 @@ impl Store {
                 }
             }
         }
-        for (waiting, outcome) in group.into_iter().zip(outcomes) {
+        // First, so that a caller's arrays are freed by the caller: Python's may need its lock.
+        drop(group);
+        for ((_room, reply), outcome) in callers.into_iter().zip(outcomes) {
             // The caller may have been cancelled.
-            waiting.reply.send(outcome).ok();
+            reply.send(outcome).ok();
         }
     }
 
     /// Appends and publishes the records that apply, and notes each one's version or refusal.
-    async fn append(
+    async fn log_group(
         &self,
         writer: &mut Writer,
-        group: &[Waiting],
+        group: &[Write],
         outcomes: &mut Vec<Result<Version>>,
     ) -> Result<Appended> {
         let log = self.lead(writer).await?;
-        let (mut step, now) = (Step::after(&self.current()), SystemTime::now());
-        if group.iter().any(|waiting| !waiting.transaction.receipts.is_empty()) {
-            self.load_bundles(&step.ledger.receipts).await?;
+        let (mut step, now) = (Step::after(&self.current()), self.clock().now());
+        if group.iter().any(Write::has_key) {
+            self.load_bundles(&step.receipts).await?;
         }
-        outcomes.extend(group.iter().map(|waiting| {
-            step.check(&waiting.condition)?;
-            step.ledger.check(&waiting.transaction, now)?;
-            step.add(&waiting.transaction, now)
-        }));
-        let accepted = group.iter().zip(&*outcomes).filter(|(_, outcome)| outcome.is_ok());
-        let records: Vec<_> = accepted.map(|(waiting, _)| waiting.record.clone()).collect();
+        let records;
+        (records, *outcomes) = take_in(&mut step, group, now);
         if records.is_empty() {
             return Ok(Appended::Durably);
         }
@@ -249,6 +259,7 @@ impl Store {
         let logged = Group { first, count, payload };
         let appended = log.append(logged.clone()).await?;
         if appended == Appended::Durably {
+            self.leader.has_appended.store(true, SeqCst);
             self.count_unsaved(&logged);
             self.publish_own(step).map_err(StoreError::in_doubt)?;
         }

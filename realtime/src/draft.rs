@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::error::ArrowError;
-use fulmar_catalog::{Change, LoggedRow, Receipt, RowSet, Table, TableId, Version};
-use rpds::VectorSync;
+use fulmar_catalog::{Change, LoggedRow, Receipt, ReceiptKey, RowSet, Table, TableId, Version};
+use rpds::{RedBlackTreeMapSync as Map, VectorSync};
 
 use crate::snapshot::run_of;
 use crate::{Memtable, Result, Snapshot, StoreError, Transaction, rows};
@@ -19,12 +19,12 @@ use crate::{Memtable, Result, Snapshot, StoreError, Transaction, rows};
 pub struct Draft {
     snapshot: Arc<Snapshot>,
     changes: VectorSync<Change>,
-    receipts: VectorSync<Receipt>,
+    receipts: Map<ReceiptKey, Receipt>,
 }
 
 impl Draft {
     pub fn on(snapshot: Arc<Snapshot>) -> Self {
-        Self { snapshot, changes: VectorSync::new_sync(), receipts: VectorSync::new_sync() }
+        Self { snapshot, changes: VectorSync::new_sync(), receipts: Map::default() }
     }
 
     /// It has the version that the draft began at.
@@ -40,8 +40,8 @@ impl Draft {
         self.changes.iter()
     }
 
-    pub fn receipts(&self) -> impl Iterator<Item = &Receipt> {
-        self.receipts.iter()
+    pub fn receipt(&self, key: ReceiptKey) -> Option<Receipt> {
+        self.receipts.get(&key).copied()
     }
 
     /// The size of the uncommitted rows that are in memory.
@@ -53,7 +53,12 @@ impl Draft {
     pub fn add(&mut self, transaction: Transaction) -> Result<()> {
         let snapshot = Arc::make_mut(&mut self.snapshot);
         let version = Version(snapshot.version.0 + 1);
-        self.receipts.extend(transaction.receipts);
+        for receipt in &transaction.receipts {
+            if self.receipts.contains_key(&receipt.key) {
+                return Err(fulmar_catalog::CatalogError::KeyTaken.into());
+            }
+            self.receipts.insert_mut(receipt.key, *receipt);
+        }
         for mut change in transaction.changes {
             if let Change::Delete { table, rows } = &mut change {
                 delete_logged(snapshot, *table, rows)?;
@@ -103,13 +108,8 @@ impl Draft {
     /// can apply first.
     pub fn into_transaction(mut self) -> Result<Transaction> {
         let rows = self.take_rows()?.into_iter().map(|(table, rows)| (table.id, rows)).collect();
-        let receipts = self.receipts().copied().collect();
-        Ok(Transaction {
-            changes: with_deletes_joined(self.changes().cloned()),
-            rows,
-            receipts,
-            marks: Vec::new(),
-        })
+        let receipts = self.receipts.values().copied().collect();
+        Ok(Transaction { changes: with_deletes_joined(self.changes().cloned()), rows, receipts })
     }
 }
 

@@ -13,12 +13,11 @@ use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use bytes::Bytes;
 use fulmar_catalog::stored::{FormatError, decode_catalog, encode_catalog, seal, unseal};
-use fulmar_catalog::{FileId, TableId, Version};
+use fulmar_catalog::{FileId, StoredReceipts, TableId, Version};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::StoredLedger;
 use crate::log::numbered_name;
 use crate::memtable::{Run, with_columns};
 use crate::record::StoredTime;
@@ -39,7 +38,7 @@ struct StoredCheckpoint {
     catalog: Bytes,
     runs: Vec<StoredRun>,
     #[serde(default)]
-    ledger: StoredLedger,
+    receipts: StoredReceipts,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,7 +64,7 @@ fn encode(snapshot: &Snapshot) -> Result<(Vec<u8>, usize), FormatError> {
         version: snapshot.version.0,
         catalog,
         runs,
-        ledger: (&snapshot.ledger).into(),
+        receipts: (&snapshot.receipts).into(),
     };
     Ok((seal(MAGIC, &stored)?, stored.catalog.len()))
 }
@@ -76,7 +75,7 @@ fn decode(bytes: &[u8], version: Version) -> Result<Snapshot, FormatError> {
         return Err(FormatError::damaged(format!("it holds version {}", stored.version)));
     }
     let mut snapshot = Snapshot::of(decode_catalog(&stored.catalog)?, version);
-    snapshot.ledger = stored.ledger.into();
+    snapshot.receipts = stored.receipts.into();
     let mut counts = BTreeMap::new();
     for StoredRun { table, since, rows } in stored.runs {
         let table = snapshot.catalog.table(TableId(table));
@@ -117,7 +116,7 @@ impl Store {
         let snapshot = self.cut_log().await?;
         let version = snapshot.version;
         if version > Version(0) && !self.checkpoints().await?.contains_key(&version.0) {
-            self.save_bundles(&snapshot.ledger.receipts).await?;
+            self.save_bundles(&snapshot.receipts).await?;
             let encoded = tokio::task::spawn_blocking(move || encode(&snapshot)).await;
             let (bytes, catalog_bytes) = encoded.map_err(FormatError::unstorable)??;
             self.objects().put(&path(version), bytes.into()).await?;

@@ -1,14 +1,31 @@
-//! Keeping memtables bounded: asking for flushes, and making writers wait for them.
+//! Keeping memtables and the queue of commits bounded: asking for flushes, and making writers wait for them.
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::time::SystemTime;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::snapshot::Step;
 use crate::{Result, Store, StoreError};
 
 /// Upkeep is woken each time the memtables grow past a multiple of this, not by every commit.
 const ATTENTION_BYTES: usize = 1 << 20;
+
+/// The rows that are on their way into the log take about this much at most, or one write's.
+const QUEUED_BYTES_MAX: usize = 32 << 20;
+
+#[derive(Debug)]
+pub(crate) struct QueueRoom(Arc<Semaphore>);
+
+/// A write's share of [`QueueRoom`].
+pub(crate) type Room = OwnedSemaphorePermit;
+
+impl Default for QueueRoom {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(QUEUED_BYTES_MAX)))
+    }
+}
 
 impl Store {
     /// Waits until there may be something new to flush, merge or checkpoint. For one caller only.
@@ -34,14 +51,32 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) async fn wait_for_room(&self) -> Result<()> {
+    /// Waits until the queue and the memtables can take rows. Writers that wait for a flush keep
+    /// their place in the queue, so the end of a flush lets in only as many as that holds.
+    pub(crate) async fn take_room(&self, bytes: usize) -> Result<Room> {
+        let (queue, bytes) = (&self.leader.queue_room.0, bytes.min(QUEUED_BYTES_MAX) as u32);
+        let (began, patience) = (self.clock().now(), self.options().flush_wait);
+        let room = match queue.clone().try_acquire_many_owned(bytes) {
+            Ok(room) => room,
+            Err(_) => {
+                let room = self.clock().timeout(patience, queue.clone().acquire_many_owned(bytes));
+                room.await.and_then(Result::ok).ok_or_else(|| {
+                    let busy = "rows are arriving faster than they can be saved; try again";
+                    StoreError::Unavailable(busy.into())
+                })?
+            }
+        };
+        self.wait_for_room(began).await?;
+        Ok(room)
+    }
+
+    async fn wait_for_room(&self, began: SystemTime) -> Result<()> {
         let bytes_max = self.options().memtable_bytes_max;
         if self.current().memtable_bytes() <= bytes_max {
             return Ok(());
         }
         // Only the leader flushes.
         self.become_leader().await?;
-        let deadline = Instant::now() + self.options().flush_wait;
         loop {
             let flushed = pin!(self.published.catalog_changed.notified());
             self.check_is_open()?;
@@ -51,9 +86,14 @@ impl Store {
             }
             self.attention.notify_one();
             let failure = self.flush_failure.lock().clone();
+            let patience = self.options().flush_wait.saturating_sub(self.clock().since(began));
             let cause = match failure {
                 Some(failure) => format!("flushing them fails: {failure}"),
-                None if timeout_at(deadline, flushed).await.is_ok() => continue,
+                None if !patience.is_zero()
+                    && self.clock().timeout(patience, flushed).await.is_some() =>
+                {
+                    continue;
+                }
                 None => "flushing has not kept up; try again, or raise `memtable_bytes_max`".into(),
             };
             return Err(StoreError::Unavailable(format!(

@@ -8,7 +8,7 @@ use fulmar_catalog::stored::{FormatError, decode_changes, encode_changes};
 use fulmar_catalog::{Receipt, TableId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Mark, Transaction, rows};
+use crate::{Transaction, rows};
 
 /// The records that shared one append.
 #[derive(Serialize, Deserialize)]
@@ -24,8 +24,6 @@ pub(crate) struct StoredRecord {
     rows: Vec<(u64, Bytes)>,
     #[serde(default)]
     receipts: Vec<Receipt>,
-    #[serde(default)]
-    marks: Vec<Mark>,
 }
 
 /// Microseconds since 1970.
@@ -47,14 +45,13 @@ impl StoredGroup {
 
 impl StoredRecord {
     pub fn new(transaction: &Transaction) -> Result<Self, FormatError> {
-        let Transaction { changes, rows, receipts, marks } = transaction;
+        let Transaction { changes, rows, receipts } = transaction;
         let changes = (!changes.is_empty()).then(|| encode_changes(changes)).transpose()?;
         let rows = rows.iter().filter(|(_, batch)| batch.num_rows() > 0).map(|(table, batch)| {
             Ok((table.0, rows::encode(batch).map_err(FormatError::unstorable)?))
         });
         let rows = rows.collect::<Result<_, FormatError>>()?;
-        let (receipts, marks) = (receipts.clone(), marks.clone());
-        Ok(Self { changes: changes.map(Bytes::from), rows, receipts, marks })
+        Ok(Self { changes: changes.map(Bytes::from), rows, receipts: receipts.clone() })
     }
 
     pub fn load(&self) -> Result<Transaction, FormatError> {
@@ -63,8 +60,8 @@ impl StoredRecord {
             Ok((TableId(*table), rows::decode(bytes).map_err(FormatError::damaged)?))
         });
         let rows = rows.collect::<Result<_, FormatError>>()?;
-        let (receipts, marks) = (self.receipts.clone(), self.marks.clone());
-        Ok(Transaction { changes: changes.unwrap_or_default(), rows, receipts, marks })
+        let receipts = self.receipts.clone();
+        Ok(Transaction { changes: changes.unwrap_or_default(), rows, receipts })
     }
 
     pub fn bytes(&self) -> usize {

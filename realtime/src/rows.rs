@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{
+    ArrayData, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array, make_array,
+};
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::ipc::MetadataVersion;
@@ -27,17 +30,40 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<RecordBatch, ArrowError> {
     batch.unwrap_or_else(|| Err(ArrowError::IpcError("the stream holds no batch".into())))
 }
 
-/// Lets go of the bytes that string views share with rows that are not in the batch.
+/// Lets go of the bytes that string views share with rows that are not in the batch, which may have
+/// been deleted.
 pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
-    let columns = batch.columns().iter().map(|column| -> ArrayRef {
-        match column.data_type() {
-            DataType::Utf8View => Arc::new(column.as_string_view().gc()),
-            DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-            _ => column.clone(),
+    let columns = batch.columns().iter().map(|column| {
+        if column.data_type().is_nested() && has_views(&column.to_data()) {
+            // A slice of lists still has the items of the others.
+            let all = UInt64Array::from_iter_values(0..column.len() as u64);
+            return compact_views(&take(column, &all, None)?);
         }
+        compact_views(column)
     });
+    let columns = columns.collect::<Result<_, _>>()?;
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    RecordBatch::try_new_with_options(batch.schema(), columns.collect(), &options)
+    RecordBatch::try_new_with_options(batch.schema(), columns, &options)
+}
+
+fn has_views(data: &ArrayData) -> bool {
+    matches!(data.data_type(), DataType::Utf8View | DataType::BinaryView)
+        || data.child_data().iter().any(has_views)
+}
+
+fn compact_views(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    Ok(match array.data_type() {
+        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        nested if nested.is_nested() && has_views(&array.to_data()) => {
+            let data = array.to_data();
+            let children = data.child_data().iter().map(|child| make_array(child.clone()));
+            let children = children.map(|child| Ok(compact_views(&child)?.to_data()));
+            let children = children.collect::<Result<_, ArrowError>>()?;
+            make_array(data.into_builder().child_data(children).build()?)
+        }
+        _ => array.clone(),
+    })
 }
 
 /// The bytes of the rows alone. Arrow's own count charges each column for a buffer they all share.

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use fulmar_catalog::{
-    Catalog, CatalogError, Change, LoggedRow, LoggedRows, RowSet, Table, TableId, Version,
+    Catalog, CatalogError, Change, LoggedRow, LoggedRows, Receipts, RowSet, Table, TableId, Version,
 };
 use fulmar_exec::{MemorySegment, Segment, TableSnapshots};
 use roaring::RoaringBitmap;
@@ -15,7 +15,7 @@ use rpds::RedBlackTreeMapSync as Map;
 
 use crate::deletions::Deletions;
 use crate::memtable::Run;
-use crate::{Ledger, Memtable, Result, StoreError, Transaction, Unchanged};
+use crate::{Memtable, Result, StoreError, Transaction, Unchanged};
 
 /// The catalog and the memtables at one version. It never changes.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +26,8 @@ pub struct Snapshot {
     pub catalog_version: Version,
     /// No row has been deleted after this version.
     pub deleted_at: Version,
-    pub ledger: Ledger,
+    /// They move with every keyed write, so they are no part of the catalog.
+    pub receipts: Receipts,
     /// None is empty.
     memtables: Map<TableId, Memtable>,
     memtable_bytes: usize,
@@ -126,7 +127,7 @@ impl Snapshot {
     /// Takes a step that began at this snapshot's version.
     pub(crate) fn advance(&mut self, step: Step) -> Result<()> {
         (self.version, self.catalog, self.last_writes) = (step.to, step.catalog, step.last_writes);
-        self.ledger = step.ledger;
+        self.receipts = step.receipts;
         if let Some(version) = step.catalog_version {
             self.catalog_version = version;
             self.keep_rows(|table| Version(table.flushed_through.0 + 1)..=step.to)?;
@@ -174,10 +175,10 @@ impl TableSnapshots for Snapshot {
 pub(crate) struct Step {
     pub from: Version,
     pub to: Version,
-    catalog: Catalog,
+    pub catalog: Catalog,
     /// The last of the records that changed the catalog.
     pub catalog_version: Option<Version>,
-    pub ledger: Ledger,
+    pub receipts: Receipts,
     pub runs: Vec<(TableId, Run)>,
     deletions: Deletions,
     last_writes: LastWrites,
@@ -192,7 +193,7 @@ impl Step {
             to: from,
             catalog,
             catalog_version: None,
-            ledger: snapshot.ledger.clone(),
+            receipts: snapshot.receipts.clone(),
             runs: Vec::new(),
             deletions: Deletions::checked_against(snapshot.memtables.clone()),
             last_writes,
@@ -228,7 +229,7 @@ impl Step {
         }
         self.deletions.add(&transaction.changes, version, &catalog)?;
         self.runs.extend(runs);
-        self.ledger.note(transaction, version, committed_at);
+        self.receipts.add(&transaction.receipts, version, committed_at);
         self.last_writes.note(transaction, version, &self.catalog);
         if !transaction.changes.is_empty() {
             let is_quiet = transaction.changes.iter().all(Change::is_quiet)
@@ -271,12 +272,20 @@ pub(crate) fn run_of<'a>(
     time: SystemTime,
 ) -> Result<(&'a Table, Run)> {
     let table = catalog.table(id).ok_or(CatalogError::TableDropped)?;
+    if table.definition.revision > 0 && !has_columns_of(table, batch) {
+        return Err(CatalogError::Altered(table.name.clone()).into());
+    }
     let run =
         check_fit(table, batch).and_then(|()| Run::new(&table.definition, batch, first, time));
     let run = run.map_err(|error| {
         StoreError::Invalid(format!("the rows do not fit `{}`: {error}", table.name))
     })?;
     Ok((table, run))
+}
+
+fn has_columns_of(table: &Table, batch: &RecordBatch) -> bool {
+    let own = table.definition.columns.iter().map(|it| (it.field.name(), it.field.data_type()));
+    own.eq(batch.schema_ref().fields().iter().map(|field| (field.name(), field.data_type())))
 }
 
 fn check_fit(table: &Table, batch: &RecordBatch) -> Result<(), ArrowError> {

@@ -3,8 +3,6 @@
 use arrow::array::RecordBatch;
 use fulmar_catalog::{Change, Receipt, TableId, Version};
 
-use crate::Mark;
-
 /// Changes and rows that commit together or not at all. The changes apply first.
 #[derive(Clone, Debug, Default)]
 pub struct Transaction {
@@ -13,7 +11,6 @@ pub struct Transaction {
     pub rows: Vec<(TableId, RecordBatch)>,
     /// It is refused, with [`fulmar_catalog::CatalogError::KeyTaken`], if any of their keys is known.
     pub receipts: Vec<Receipt>,
-    pub marks: Vec<Mark>,
 }
 
 /// The condition that no record has added rows to some tables, or removed any, after the version

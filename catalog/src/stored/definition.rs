@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
@@ -34,12 +36,29 @@ struct StoredOptions {
     ttl: Option<(Duration, String)>,
     compact_with: Option<String>,
     compact_after: Option<(Duration, String)>,
+    new_columns: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredColumn {
     id: u32,
     default: Option<String>,
+    /// An Arrow IPC stream of one value.
+    #[serde(default)]
+    initial: Option<Bytes>,
+}
+
+fn encode_value(value: &ArrayRef) -> Result<Bytes, ArrowError> {
+    let batch = RecordBatch::try_from_iter([("value", value.clone())])?;
+    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+    writer.write(&batch)?;
+    Ok(writer.into_inner()?.into())
+}
+
+fn decode_value(bytes: Bytes) -> Result<ArrayRef, FormatError> {
+    let batch = StreamReader::try_new(&bytes[..], None).and_then(|mut it| it.next().transpose());
+    let value = batch.map_err(FormatError::damaged)?.and_then(|it| it.columns().first().cloned());
+    value.ok_or_else(|| FormatError::damaged("a column's first default is missing"))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,12 +82,13 @@ impl StoredDefinition {
         let schema = StreamWriter::try_new(Vec::new(), &definition.schema())
             .and_then(StreamWriter::into_inner)
             .map_err(FormatError::unstorable)?;
-        let columns = definition.columns.iter();
+        let columns = definition.columns.iter().map(|column| {
+            let initial = column.initial.as_ref().map(encode_value).transpose()?;
+            Ok(StoredColumn { id: column.id.0, default: column.default.clone(), initial })
+        });
         Ok(Self {
             schema: schema.into(),
-            columns: columns
-                .map(|column| StoredColumn { id: column.id.0, default: column.default.clone() })
-                .collect(),
+            columns: columns.collect::<Result<_, ArrowError>>().map_err(FormatError::unstorable)?,
             layout: (&definition.layout).into(),
             next_column_id: definition.next_column_id.0,
             options: definition.options.clone().into(),
@@ -80,11 +100,12 @@ impl StoredDefinition {
         let reader = StreamReader::try_new(&self.schema[..], None).map_err(FormatError::damaged)?;
         let schema = reader.schema();
         let columns = self.columns.into_iter().zip(schema.fields()).map(|(column, field)| {
-            let StoredColumn { id, default } = column;
-            ColumnDefinition { id: ColumnId(id), field: field.clone(), default }
+            let StoredColumn { id, default, initial } = column;
+            let initial = initial.map(decode_value).transpose()?;
+            Ok(ColumnDefinition { id: ColumnId(id), field: field.clone(), default, initial })
         });
         Ok(Arc::new(Definition {
-            columns: columns.collect(),
+            columns: columns.collect::<Result<_, FormatError>>()?,
             layout: self.layout.into(),
             next_column_id: ColumnId(self.next_column_id),
             options: self.options.into(),
@@ -101,6 +122,7 @@ impl From<TableOptions> for StoredOptions {
             ttl: options.ttl.map(age),
             compact_with: options.compact_with,
             compact_after: options.compact_after.map(age),
+            new_columns: options.new_columns,
         }
     }
 }
@@ -113,6 +135,7 @@ impl From<StoredOptions> for TableOptions {
             ttl: stored.ttl.map(age),
             compact_with: stored.compact_with,
             compact_after: stored.compact_after.map(age),
+            new_columns: stored.new_columns,
         }
     }
 }

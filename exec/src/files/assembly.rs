@@ -42,7 +42,12 @@ impl Assembly {
                 Some(ColumnSource::Folder(text)) => folder_value(text, column.field.data_type())
                     .map(Origin::Constant)
                     .map_err(|misfit| in_column(&column.field, misfit)),
-                None => Ok(Origin::Absent),
+                None => match &column.initial {
+                    Some(value) => convert(value, column.field.data_type())
+                        .map(Origin::Constant)
+                        .map_err(|misfit| in_column(&column.field, misfit)),
+                    None => Ok(Origin::Absent),
+                },
             });
         let origins = origins.try_collect()?;
         fields.sort_by_key(|(field, _)| *field);

@@ -46,7 +46,9 @@ impl<'a> Tested<'a> {
                 }
                 _ => None,
             };
-            Self { whole: file.zone(id), field }
+            // A column that the file lacks may have a default.
+            const UNKNOWN: &Zone = &Zone::UNKNOWN;
+            Self { whole: file.column(id).map_or(UNKNOWN, |column| &column.zone), field }
         });
         columns.collect()
     }

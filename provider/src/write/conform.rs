@@ -1,5 +1,6 @@
 //! Makes incoming batches exactly the table's, or says which column and row do not fit.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -17,10 +18,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use fulmar_catalog::{ColumnDefinition, Definition};
-use fulmar_exec::files::{Misfit, Unpaired, convert, pair_fields, stored_type};
+use fulmar_exec::files::{Misfit, Unpaired, convert, pair_fields, position_of, stored_type};
 use fulmar_functions::{respell_cast, with_one_nan};
 use itertools::Itertools;
 
+use super::new_columns::grown;
 use super::partition::{PartitionKey, partitions};
 use crate::SqlPlanner;
 
@@ -67,7 +69,46 @@ impl Conformer {
         }
     }
 
+    /// The table's, with any columns that it has grown.
+    pub(super) fn definition(&self) -> &Arc<Definition> {
+        &self.definition
+    }
+
+    /// Takes on the columns that it lacks, if the table takes new ones. Says whether there were any.
+    pub(super) fn grow(&mut self, given: &Schema, has_right: bool) -> Result<bool> {
+        if self.matching == Matching::ByPosition {
+            return Ok(false);
+        }
+        let Some(grown) = grown(&self.table, &self.definition, given.fields(), has_right)? else {
+            return Ok(false);
+        };
+        self.defaults.resize(grown.columns.len(), None);
+        (self.schema, self.definition) = (grown.schema(), Arc::new(grown));
+        Ok(true)
+    }
+
+    /// A batch that was conformed earlier, with nulls in the columns that have been grown since.
+    pub(super) fn widen(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let added = self.schema.fields()[batch.num_columns()..].iter();
+        let added = added.map(|field| new_null_array(field.data_type(), batch.num_rows()));
+        let columns = batch.columns().iter().cloned().chain(added).collect();
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+
+    /// A field that holds only nulls has no type, so its column waits for its first value.
+    fn without_untyped<'a>(&self, batch: &'a RecordBatch) -> Result<Cow<'a, RecordBatch>> {
+        if !self.definition.options.new_columns || self.matching == Matching::ByPosition {
+            return Ok(Cow::Borrowed(batch));
+        }
+        let kept = batch.schema_ref().fields().iter().positions(|field| {
+            !field.data_type().is_null()
+                || position_of(self.schema.fields(), field.name()).is_some()
+        });
+        Ok(Cow::Owned(batch.project(&kept.collect_vec())?))
+    }
+
     pub(super) fn conform(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let batch = &*self.without_untyped(batch)?;
         let mut columns = Vec::with_capacity(self.defaults.len());
         for (position, source) in self.sources(batch.schema_ref())?.into_iter().enumerate() {
             let given = match source {

@@ -10,32 +10,32 @@ mod chunks;
 mod conform;
 mod definition;
 mod encode;
+mod key;
 mod merge;
+mod new_columns;
 mod new_files;
 mod partition;
 mod size;
 mod staging;
+mod submit;
 mod writer;
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use fulmar_catalog::{CatalogError, Change, Definition, Scope, Table, TableId};
-use fulmar_functions::batch_bytes;
-use fulmar_realtime::{StoreError, Transaction};
+use fulmar_realtime::StoreError;
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use uuid::Uuid;
 
 use crate::Tables;
-use conform::Conformer;
 pub use conform::Matching;
 pub use definition::checked_definition;
 pub(crate) use definition::column_type;
+pub use key::{WriteKey, Written};
+pub use new_columns::MayNotAddColumn;
 pub use new_files::{DATA_FOLDER, NewFiles};
-use size::without_spare_strings;
 pub use staging::{Staged, Staging};
 pub use writer::FileWriter;
 
@@ -65,6 +65,7 @@ impl Default for WriteOptions {
 }
 
 /// The table that a write goes to, which need not exist yet.
+#[derive(Clone, Copy)]
 struct Target<'a> {
     id: TableId,
     name: &'a str,
@@ -88,8 +89,20 @@ impl Tables {
         rows: Option<Batches>,
         replaces: Option<TableId>,
     ) -> Result<u64> {
+        self.create_table_with_key(name, definition, rows, replaces, None).await
+    }
+
+    /// As [`Self::create_table`], and the new table remembers the key.
+    pub async fn create_table_with_key(
+        &self,
+        name: &str,
+        definition: Definition,
+        rows: Option<Batches>,
+        replaces: Option<TableId>,
+        key: Option<&WriteKey>,
+    ) -> Result<u64> {
         let definition = Arc::new(checked_definition(definition)?);
-        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let (high, low) = self.store.clock().random_id().as_u64_pair();
         let id = TableId(high ^ low);
         self.store.become_leader().await?;
         let catalog = self.snapshot().await?.catalog.clone();
@@ -105,59 +118,38 @@ impl Tables {
         changes.extend(self.requester.claim(Scope::Table(id)));
         let rows = rows.unwrap_or_else(|| stream::empty().boxed());
         let target = Target { id, name, definition: &definition };
-        self.write(target, changes, rows, Matching::ByPosition).await
+        Ok(self.write(target, changes, rows, Matching::ByPosition, key).await?.rows)
     }
 
     /// Adds all the rows or none, and returns their number. Each batch is matched by itself, so
     /// they may differ in schema. Dropping the future cancels the write.
     pub async fn insert(&self, table: &Table, rows: Batches, matching: Matching) -> Result<u64> {
-        self.write(table.into(), Vec::new(), rows, matching).await
+        Ok(self.insert_once(table, rows, matching, None).await?.rows)
+    }
+
+    /// As [`Self::insert`], unless a write to the table has had the same key.
+    pub async fn insert_once(
+        &self,
+        table: &Table,
+        rows: Batches,
+        matching: Matching,
+        key: Option<&WriteKey>,
+    ) -> Result<Written> {
+        self.write(table.into(), Vec::new(), rows, matching, key).await
     }
 
     /// As [`Self::insert`], but the same transaction first removes the table's rows.
     pub async fn overwrite(&self, table: &Table, rows: Batches, matching: Matching) -> Result<u64> {
-        self.write(table.into(), vec![Change::Truncate { table: table.id }], rows, matching).await
+        let changes = vec![Change::Truncate { table: table.id }];
+        Ok(self.write(table.into(), changes, rows, matching, None).await?.rows)
     }
+}
 
-    /// Commits `changes` and then the rows, in one transaction.
-    async fn write(
-        &self,
-        target: Target<'_>,
-        mut changes: Vec<Change>,
-        rows: Batches,
-        matching: Matching,
-    ) -> Result<u64> {
-        let mut conformer =
-            Conformer::new(target.name, target.definition, matching, self.planner.clone());
-        let mut rows = rows.map(move |batch| conformer.conform(&batch?)).boxed();
-        let (mut held, mut held_bytes) = (Vec::new(), 0);
-        while let Some(batch) = rows.try_next().await? {
-            held_bytes += batch_bytes(&batch);
-            held.push(batch);
-            if held_bytes <= self.write_options.logged_bytes_max {
-                continue;
-            }
-            self.store.become_leader().await?;
-            let (store, options) = (self.store.clone(), self.write_options.clone());
-            let writer = FileWriter::new(store, target.id, target.definition.clone(), options);
-            let NewFiles { uploads, files, .. } =
-                writer.write(stream::iter(held).map(Ok).chain(rows).boxed()).await?;
-            let count = files.iter().map(|file| file.rows).sum();
-            changes.push(Change::AddFiles { table: target.id, files });
-            self.submit_with(Transaction { changes, ..Transaction::default() }, vec![uploads])
-                .await?;
-            return Ok(count);
-        }
-        let batch = match <[_; 1]>::try_from(held) {
-            Ok([only]) => only,
-            Err(held) => concat_batches(&target.definition.schema(), &held)?,
-        };
-        let count = batch.num_rows() as u64;
-        let rows =
-            if count > 0 { vec![(target.id, without_spare_strings(batch)?)] } else { vec![] };
-        if count > 0 || !changes.is_empty() {
-            self.submit(Transaction { changes, rows, ..Transaction::default() }).await?;
-        }
-        Ok(count)
+/// Why the catalog refused a commit, if it did.
+fn refusal_of(error: &DataFusionError) -> Option<&CatalogError> {
+    let DataFusionError::External(cause) = error else { return None };
+    match cause.downcast_ref()? {
+        StoreError::Catalog(refusal) => Some(refusal),
+        _ => None,
     }
 }
