@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    AccessChange, Catalog, DataFile, Definition, FileId, Location, RetiredFile, RowSet, Scope,
-    SourceChange, Table, TableId, Version,
+    AccessChange, Catalog, DataFile, Definition, FileId, JobChange, Location, RetiredFile, RowSet,
+    Scope, SourceChange, Table, TableId, Version,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +78,7 @@ pub enum Change {
     },
     Access(AccessChange),
     Source(SourceChange),
+    Job(JobChange),
 }
 
 impl Change {
@@ -105,6 +106,8 @@ pub enum CatalogError {
     TableDropped,
     #[error("`{0}` was altered while this statement ran; run it again")]
     Altered(String),
+    #[error("the job has lost its lease on these files")]
+    LeaseLost,
     #[error("there is no view named `{0}`")]
     NoSuchView(String),
     #[error(
@@ -176,12 +179,14 @@ impl Catalog {
             Change::DropTable { table } => {
                 let dropped = self.table_mut(*table)?.clone();
                 self.drop_sources_of(*table)?;
+                self.jobs.forget(*table);
                 dropped.files.values().for_each(|file| self.retire(file, version));
                 self.table_ids.remove_mut(&dropped.name);
                 self.tables.remove_mut(table);
                 self.access.forget(&Scope::Table(*table));
             }
             Change::Truncate { table } => {
+                self.jobs.forget(*table);
                 let table = self.table_mut(*table)?;
                 let files = std::mem::take(&mut table.files);
                 table.registered = Default::default();
@@ -233,7 +238,7 @@ impl Catalog {
                     return Err(CatalogError::Conflict(table.name.clone()));
                 }
                 for file in outputs {
-                    let (versions, merged_at) = (first..=last, Some(version));
+                    let (versions, merged_at) = (first..=last, file.merged_at.or(Some(version)));
                     table.hold(DataFile { versions, merged_at, ..file.clone() });
                 }
                 self.retire_emptied(*id, outputs.iter().map(|file| file.id), version)?;
@@ -263,6 +268,7 @@ impl Catalog {
                 self.access.apply(change)?;
             }
             Change::Source(change) => self.change_source(change)?,
+            Change::Job(change) => self.change_jobs(change)?,
         }
         Ok(())
     }

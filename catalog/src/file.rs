@@ -27,8 +27,8 @@ pub struct DataFile {
     pub partition: Vec<Option<Value>>,
     /// The log records that brought its rows. The catalog sets it when it takes the file in.
     pub versions: RangeInclusive<Version>,
-    /// The version of the compaction that wrote it, which the catalog sets. Files that share one
-    /// and a partition do not overlap in sort order.
+    /// The version of the compaction that wrote it, which the catalog sets if it is unset. Files
+    /// that share one and a partition do not overlap in sort order.
     pub merged_at: Option<Version>,
     /// How many of the table's compaction transforms its rows have been through.
     pub generation: u32,

@@ -43,3 +43,7 @@ identifier!(
     /// Names a source. It is drawn at random.
     SourceId(u64)
 );
+identifier!(
+    /// Names a compaction job. It is a time-ordered UUID.
+    JobId(u128)
+);

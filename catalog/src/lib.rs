@@ -5,6 +5,7 @@ mod change;
 mod definition;
 mod file;
 mod ids;
+mod jobs;
 mod receipts;
 mod rows;
 mod source;
@@ -18,7 +19,8 @@ pub use definition::{
 };
 pub use file::{ColumnSource, DataFile, FileColumn, Location, Readers, Registration};
 pub use fulmar_columns::{Value, Zone};
-pub use ids::{ColumnId, FileId, SourceId, TableId, UserId, Version};
+pub use ids::{ColumnId, FileId, JobId, SourceId, TableId, UserId, Version};
+pub use jobs::{JobChange, JobKind, Lease};
 pub use receipts::{
     Bundle, RECEIPT_LIFE, RECEIPTS_KEPT, Receipt, ReceiptKey, Receipts, StoredReceipts,
 };

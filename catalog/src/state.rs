@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync as Map;
 
+use crate::jobs::Jobs;
 use crate::{Access, DataFile, Definition, FileId, Source, SourceId, TableId, Version};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +18,7 @@ pub struct Catalog {
     pub(crate) abandoned_through: Option<FileId>,
     pub(crate) access: Access,
     pub(crate) sources: Map<SourceId, Arc<Source>>,
+    pub(crate) jobs: Jobs,
 }
 
 /// One of the database's own files that has left its table, and that older versions still need.

@@ -24,6 +24,7 @@ mod rows;
 mod snapshot;
 mod store;
 mod transaction;
+mod writes;
 
 pub use clock::Clock;
 pub use disk::Disk;

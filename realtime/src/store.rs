@@ -24,6 +24,7 @@ use crate::moves::Moves;
 use crate::published::Published;
 use crate::replay::Follower;
 use crate::root::{self, Presence};
+use crate::writes::Writes;
 use crate::{Disk, Result, Snapshot, StoreError, StoreOptions};
 
 /// A handle on a database. Any number may read; the first to write leads until it closes.
@@ -45,6 +46,7 @@ pub struct Store {
     pub(crate) leader: Leader,
     pub(crate) follower: Follower,
     pub(crate) moves: Moves,
+    pub(crate) writes: Writes,
     pub(crate) attention: Notify,
     pub(crate) flush_failure: Mutex<Option<String>>,
     /// How much log there is after the last checkpoint.
@@ -108,6 +110,7 @@ impl Store {
             leader: Leader::default(),
             follower: Follower::default(),
             moves: Moves::default(),
+            writes: Writes::default(),
             attention: Notify::new(),
             flush_failure: Mutex::default(),
             unsaved_log_bytes: AtomicUsize::new(0),

@@ -6,7 +6,7 @@ use super::definition::StoredDefinition;
 use super::file::StoredFile;
 use super::rows::StoredRowSet;
 use super::{FormatError, convert_all};
-use crate::{AccessChange, Change, FileId, SourceChange, TableId, Version};
+use crate::{AccessChange, Change, FileId, JobChange, SourceChange, TableId, Version};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum StoredChange {
@@ -67,6 +67,7 @@ pub(super) enum StoredChange {
     },
     Access(AccessChange),
     Source(SourceChange),
+    Job(JobChange),
 }
 
 impl StoredChange {
@@ -111,6 +112,7 @@ impl StoredChange {
             Change::Abandon { through } => Self::Abandon { through: through.0 },
             Change::Access(change) => Self::Access(change.clone()),
             Change::Source(change) => Self::Source(change.clone()),
+            Change::Job(change) => Self::Job(change.clone()),
         })
     }
 
@@ -153,6 +155,7 @@ impl StoredChange {
             Self::Abandon { through } => Change::Abandon { through: FileId(through) },
             Self::Access(change) => Change::Access(change),
             Self::Source(change) => Change::Source(change),
+            Self::Job(change) => Change::Job(change),
         })
     }
 }

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::definition::StoredDefinition;
 use super::file::StoredFile;
 use super::{FormatError, convert_all};
+use crate::jobs::Jobs;
 use crate::{
-    Access, Account, Catalog, FileId, RetiredFile, Source, Table, TableId, Token, Version,
+    Access, Account, Catalog, FileId, Lease, RetiredFile, Source, Table, TableId, Token, Version,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -23,6 +24,10 @@ pub(super) struct StoredCatalog {
     tokens: Vec<Token>,
     #[serde(default)]
     sources: Vec<Arc<Source>>,
+    #[serde(default)]
+    leases: Vec<Lease>,
+    #[serde(default)]
+    failures: Vec<(TableId, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,6 +82,13 @@ impl StoredCatalog {
             accounts: catalog.access.accounts().cloned().collect(),
             tokens: catalog.access.tokens().cloned().collect(),
             sources: catalog.sources().cloned().collect(),
+            leases: catalog.leases().cloned().collect(),
+            failures: catalog
+                .jobs
+                .failures
+                .iter()
+                .map(|(id, error)| (*id, error.clone()))
+                .collect(),
         })
     }
 
@@ -90,6 +102,10 @@ impl StoredCatalog {
             abandoned_through: self.abandoned_through.map(FileId),
             access: Access::of(self.accounts, self.tokens),
             sources: self.sources.into_iter().map(|source| (source.id, source)).collect(),
+            jobs: Jobs {
+                leases: self.leases.into_iter().map(|lease| (lease.job, lease)).collect(),
+                failures: self.failures.into_iter().collect(),
+            },
             ..Catalog::default()
         };
         for stored in self.tables {

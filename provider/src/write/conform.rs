@@ -27,7 +27,7 @@ use super::partition::{PartitionKey, partitions};
 use crate::SqlPlanner;
 
 /// Each partition is at least one file. This is more than two years of hours.
-const PARTITIONS_MAX: usize = 20_000;
+pub(super) const PARTITIONS_MAX: usize = 20_000;
 
 /// How the columns of incoming rows find the table's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,52 +1,48 @@
-//! Merges sorted files into files that do not overlap.
-//!
-//! Each input holds some rows in memory, and more are always read from the one that is furthest
-//! behind. No unread row can come before that input's last key, so everything up to it is cut off
-//! as a chunk:
+//! Merges files into files that do not overlap, and leaves their deleted rows behind.
 //!
 //! ```text
-//! a:  1 4 6 │ 9 …
-//! b:  2 3 7 │ …          b is furthest behind, at 7: the chunk is 1 4 6, 2 3 7, 5
-//! c:  5     │ 8 12 …
+//! files ─sample─► runs ─divide─► pieces ─cut─► chunks ─write─► files
 //! ```
-//!
-//! Chunks never overlap, so the writer's own sort, which merges runs, finishes the job in parallel.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet};
+use std::future::ready;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::SortOptions;
-use arrow::row::{OwnedRow, RowConverter, SortField};
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 use fulmar_catalog::{DataFile, Definition};
 use fulmar_exec::files::{FileReader, ReadRequest};
-use fulmar_functions::batch_bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::chunks::{Chunks, gather};
+use super::conform::PARTITIONS_MAX;
+use super::cutter::{Keys, cut};
+use super::partition::partitions;
+use super::pieces::{Piece, Run, Sampled, Source, divide, line_up};
+use super::trace::{addresser, with_address_column};
 use super::{Batches, FileWriter, NewFiles};
 
-/// More inputs than this are merged in several passes. Each holds a page of every column, or from
-/// a bucket a row group.
-const INPUTS_MAX: usize = 64;
+/// More runs than this are merged in several passes. Each holds a page of every column, or from a
+/// bucket a row group.
+pub const MERGED_RUNS_MAX: usize = 64;
 const BATCH_ROWS_MAX: usize = 8192;
-
-/// Files whose rows are in order when they are read one after another.
-type Run = Vec<Arc<DataFile>>;
+const SAMPLED_AT_ONCE: usize = 8;
 
 impl FileWriter {
-    /// Writes the rows of `inputs`, of any layout, to full files that do not overlap within a
+    /// Writes the live rows of `inputs`, of any layout, to full files that do not overlap within a
     /// partition. Memory stays bounded however many inputs there are.
     pub async fn merge(
         &self,
         reader: &Arc<FileReader>,
         inputs: &[Arc<DataFile>],
     ) -> Result<NewFiles> {
-        let merger = Merger { writer: self.clone(), reader: reader.clone() };
+        let mut interim_writer = self.clone();
+        interim_writer.definition = Arc::new(with_address_column(&self.definition));
+        let keys = Arc::new(Keys::new(&self.definition)?);
+        let merger = Merger { writer: self.clone(), interim_writer, reader: reader.clone(), keys };
         let mut interim = Vec::new();
-        let merged = merger.merge(inputs, &mut interim).await;
+        let merged = Arc::new(merger).merge(inputs, &mut interim).await;
         for files in interim {
             files.uploads.remove().await;
         }
@@ -54,198 +50,138 @@ impl FileWriter {
     }
 }
 
-#[derive(Clone)]
 struct Merger {
     writer: FileWriter,
+    /// For files that are written only to be read again. They keep their rows' addresses.
+    interim_writer: FileWriter,
     reader: Arc<FileReader>,
+    keys: Arc<Keys>,
 }
 
 impl Merger {
-    /// `interim` receives the files that are written only to be read again.
     async fn merge(
-        &self,
+        self: Arc<Self>,
         inputs: &[Arc<DataFile>],
         interim: &mut Vec<NewFiles>,
     ) -> Result<NewFiles> {
         let mut keep = |files: NewFiles| {
-            let run: Run = files.files().iter().cloned().map(Arc::new).collect();
+            let source = |file: &DataFile| Source::whole(Arc::new(file.clone()), None);
+            let sources = files.files().iter().map(source).collect_vec();
             interim.push(files);
-            run
+            sources
         };
         let layout = &self.writer.definition.layout;
-        let (mut files, others): (Run, Run) =
-            inputs.iter().cloned().partition(|file| file.layout == *layout);
-        files.extend(keep(self.writer.write(self.read(others, 1)).await?));
-        let mut partitions = BTreeMap::<_, Vec<Run>>::new();
-        for file in files {
-            partitions.entry(file.partition.clone()).or_default().push(vec![file]);
+        let sources = (0..).zip(inputs).map(|(at, file)| Source::whole(file.clone(), Some(at)));
+        let (mut sources, others): (Vec<_>, Vec<_>) =
+            sources.partition(|source| source.file.layout == *layout);
+        let others = within_partition_limit(self.read(others, 1), self.writer.definition.clone());
+        sources.extend(keep(self.interim_writer.write(others).await?));
+        let mut partitions = BTreeMap::<_, Vec<Source>>::new();
+        for source in sources {
+            partitions.entry(source.file.partition.clone()).or_default().push(source);
         }
-        for runs in partitions.values_mut() {
-            while runs.len() > INPUTS_MAX && !self.needs_no_merge(runs) {
-                let mut longer = Vec::new();
-                for group in runs.chunks(runs.len().div_ceil(runs.len().div_ceil(INPUTS_MAX))) {
-                    longer.push(keep(self.writer.write_chunks(self.chunks(group.to_vec())).await?));
+        let mut parts = Vec::new();
+        for mut sources in partitions.into_values() {
+            parts.push(loop {
+                if self.needs_no_merge(&sources) {
+                    break self.joined(sources);
                 }
-                *runs = longer;
-            }
+                let runs = line_up(self.sample(sources).await?);
+                if runs.len() <= MERGED_RUNS_MAX {
+                    break self.merged(&runs);
+                }
+                sources = Vec::new();
+                let groups = runs.len().div_ceil(MERGED_RUNS_MAX);
+                for group in runs.chunks(runs.len().div_ceil(groups)) {
+                    let longer = self.interim_writer.write_chunks(self.merged(group)).await?;
+                    sources.extend(keep(longer));
+                }
+            });
         }
-        let merger = self.clone();
-        let chunks =
-            stream::iter(partitions.into_values()).flat_map(move |runs| merger.chunks(runs));
-        self.writer.write_chunks(chunks.boxed()).await
+        self.writer.write_chunks(stream::iter(parts).flatten().boxed()).await
     }
 
-    /// Whether the runs may simply follow each other: they have no order, or make one chunk.
-    fn needs_no_merge(&self, runs: &[Run]) -> bool {
-        let sum =
-            |size: fn(&DataFile) -> u64| runs.iter().flatten().map(|file| size(file)).sum::<u64>();
+    /// Whether the sources may simply follow each other: they have no order, or make one chunk.
+    fn needs_no_merge(&self, sources: &[Source]) -> bool {
+        let sum = |size: fn(&DataFile) -> u64| -> u64 {
+            sources.iter().map(|source| size(&source.file)).sum()
+        };
         let options = &self.writer.options;
         self.writer.definition.layout.sort_by.is_empty()
-            || sum(|file| file.rows) <= options.file_rows_max as u64
+            || sum(DataFile::live_rows) <= options.file_rows_max as u64
                 && sum(|file| file.decoded_bytes) <= options.buffer_bytes_max as u64
     }
 
-    fn chunks(&self, runs: Vec<Run>) -> Chunks {
-        let options = &self.writer.options;
-        let (rows_max, bytes_max) = (options.file_rows_max, options.buffer_bytes_max);
-        if self.needs_no_merge(&runs) {
-            // Sizes are estimates, and a second chunk would overlap the first.
-            let is_sorted = !self.writer.definition.layout.sort_by.is_empty();
-            let bytes_max = if is_sorted { usize::MAX } else { bytes_max };
-            return gather(self.read(runs.concat(), 1), rows_max, bytes_max);
-        }
-        let inputs = runs.iter().map(|run| Input {
-            batches: Some(self.read(run.clone(), runs.len())),
-            held: VecDeque::new(),
-            last_key: None,
+    fn joined(self: &Arc<Self>, sources: Vec<Source>) -> Chunks {
+        // Sizes are estimates, and a second chunk would overlap the first.
+        let is_sorted = !self.writer.definition.layout.sort_by.is_empty();
+        let bytes_max = if is_sorted { usize::MAX } else { self.writer.options.buffer_bytes_max };
+        gather(self.read(sources, 1), self.writer.options.file_rows_max, bytes_max)
+    }
+
+    async fn sample(&self, sources: Vec<Source>) -> Result<Vec<Sampled>> {
+        let read = |source| Sampled::read(&self.reader, &self.writer.definition, source);
+        let reads = sources.into_iter().map(read).collect_vec();
+        stream::iter(reads).buffered(SAMPLED_AT_ONCE).try_collect().await
+    }
+
+    /// One piece is read at a time.
+    fn merged(self: &Arc<Self>, runs: &[Vec<Sampled>]) -> Chunks {
+        let (merger, pieces) = (self.clone(), divide(runs, &self.writer.options));
+        stream::iter(pieces).flat_map(move |piece| merger.merged_piece(piece)).boxed()
+    }
+
+    fn merged_piece(self: &Arc<Self>, Piece { runs, after, through }: Piece) -> Chunks {
+        let readers = runs.len();
+        let inputs = runs.into_iter().map(|run| {
+            let (keys, after, through) = (self.keys.clone(), after.clone(), through.clone());
+            let trimmed = move |batch: RecordBatch| {
+                let passed = |bound| keys.rows_through(&batch, bound);
+                let start = after.as_ref().map_or(Ok(0), passed)?;
+                let end = through.as_ref().map_or(Ok(batch.num_rows()), passed)?;
+                Ok((start < end).then(|| batch.slice(start, end - start)))
+            };
+            self.read(run, readers).try_filter_map(move |batch| ready(trimmed(batch))).boxed()
         });
-        let inputs = inputs.collect();
-        let cutter = Keys::new(&self.writer.definition).map(|keys| Cutter {
-            inputs,
-            keys,
-            rows_max,
-            bytes_max,
-        });
-        let chunks = stream::once(async { cutter }).map_ok(|cutter| {
-            stream::try_unfold(cutter, |mut cutter| async {
-                let chunk = cutter.next_chunk().await?;
-                Ok((!chunk.is_empty()).then_some((chunk, cutter)))
-            })
-        });
-        chunks.try_flatten().boxed()
+        cut(inputs.collect(), self.keys.clone(), &self.writer.options)
+    }
+
+    /// The live rows, with their addresses, in batches that are not empty.
+    fn read(self: &Arc<Self>, run: Run, readers: usize) -> Batches {
+        let merger = self.clone();
+        let reads = stream::iter(run).then(move |source| merger.clone().open(source, readers));
+        reads.try_flatten().try_filter(|batch| ready(batch.num_rows() > 0)).boxed()
     }
 
     /// One batch from each of `readers` takes a small part of a chunk, so that files come out full.
-    fn read(&self, files: Run, readers: usize) -> Batches {
-        let merger = self.clone();
-        let reads = stream::iter(files).then(move |file| {
-            let Self { writer, reader } = merger.clone();
-            let row_bytes = (file.decoded_bytes / file.rows.max(1)).max(1) as usize;
-            let chunk_rows =
-                writer.options.file_rows_max.min(writer.options.buffer_bytes_max / row_bytes);
-            let batch_rows = (chunk_rows / (8 * readers)).clamp(1, BATCH_ROWS_MAX);
-            let request = ReadRequest::all(&file, writer.definition.columns.clone(), batch_rows);
-            async move { reader.read(&file, request).await }
-        });
-        reads.try_flatten().boxed()
+    async fn open(self: Arc<Self>, source: Source, readers: usize) -> Result<Batches> {
+        let Source { file, number, rows } = source.clone();
+        let FileWriter { definition, options, .. } =
+            if number.is_some() { &self.writer } else { &self.interim_writer };
+        let row_bytes = (file.decoded_bytes / file.rows.max(1)).max(1) as usize;
+        let chunk_rows = options.file_rows_max.min(options.buffer_bytes_max / row_bytes);
+        let batch_rows = (chunk_rows / (8 * readers)).clamp(1, BATCH_ROWS_MAX);
+        let request = ReadRequest::all(&file, definition.columns.clone(), batch_rows);
+        let batches = self.reader.read(&file, ReadRequest { rows, ..request }).await?;
+        let Some(number) = number else { return Ok(batches) };
+        let mut addressed = addresser(definition, number, source.live());
+        Ok(batches.map(move |batch| addressed(batch?)).boxed())
     }
 }
 
-/// Gives a row's sort key as bytes that compare the way rows do.
-struct Keys {
-    columns: Vec<usize>,
-    converter: RowConverter,
-}
-
-impl Keys {
-    fn new(definition: &Definition) -> Result<Self> {
-        let keys = definition.layout.sort_by.iter().filter_map(|key| {
-            let column = definition.position(key.column)?;
-            let options = SortOptions { descending: key.descending, nulls_first: true };
-            let data_type = definition.columns[column].field.data_type().clone();
-            Some((column, SortField::new_with_options(data_type, options)))
-        });
-        let (columns, fields) = keys.unzip();
-        Ok(Self { columns, converter: RowConverter::new(fields)? })
-    }
-
-    fn at(&self, batch: &RecordBatch, row: usize) -> Result<OwnedRow> {
-        let values = self.columns.iter().map(|&column| batch.column(column).slice(row, 1));
-        Ok(self.converter.convert_columns(&values.collect_vec())?.row(0).owned())
-    }
-
-    /// How many of the batch's rows are not after `limit`.
-    fn rows_through(&self, batch: &RecordBatch, limit: &OwnedRow) -> Result<usize> {
-        let (mut low, mut high) = (0, batch.num_rows());
-        let mut probe = high - 1;
-        while low < high {
-            (low, high) =
-                if self.at(batch, probe)? <= *limit { (probe + 1, high) } else { (low, probe) };
-            probe = low.midpoint(high);
+/// A new `partition_by` could give every row a file of its own.
+fn within_partition_limit(batches: Batches, definition: Arc<Definition>) -> Batches {
+    let mut seen = HashSet::new();
+    let checked = batches.map(move |batch| {
+        let batch = batch?;
+        seen.extend(partitions(&definition, &batch)?.into_iter().map(|(key, _)| key));
+        if seen.len() > PARTITIONS_MAX {
+            return exec_err!(
+                "the rows fall into more than {PARTITIONS_MAX} partitions; set a coarser \
+                 partition_by, such as bucket(16, column)"
+            );
         }
-        Ok(low)
-    }
-}
-
-struct Input {
-    /// `None` once all is read.
-    batches: Option<Batches>,
-    held: VecDeque<RecordBatch>,
-    /// The key of the last row that was read.
-    last_key: Option<OwnedRow>,
-}
-
-struct Cutter {
-    inputs: Vec<Input>,
-    keys: Keys,
-    rows_max: usize,
-    bytes_max: usize,
-}
-
-impl Cutter {
-    /// Empty once there are no more rows.
-    async fn next_chunk(&mut self) -> Result<Vec<RecordBatch>> {
-        let (mut rows, mut bytes) = (0, 0);
-        for batch in self.inputs.iter().flat_map(|input| &input.held) {
-            (rows, bytes) = (rows + batch.num_rows(), bytes + batch_bytes(batch));
-        }
-        let limit = loop {
-            let unfinished = self.inputs.iter_mut().filter(|input| input.batches.is_some());
-            let Some(behind) = unfinished.min_by(|a, b| a.last_key.cmp(&b.last_key)) else {
-                break None;
-            };
-            // Stopping a batch short keeps the chunk within one file.
-            let is_full = |last: &RecordBatch| {
-                rows + last.num_rows() > self.rows_max || bytes >= self.bytes_max
-            };
-            if behind.held.back().is_some_and(is_full) {
-                break behind.last_key.clone();
-            }
-            if let Some(mut batches) = behind.batches.take()
-                && let Some(batch) = batches.try_next().await?
-            {
-                (rows, bytes) = (rows + batch.num_rows(), bytes + batch_bytes(&batch));
-                behind.last_key = Some(self.keys.at(&batch, batch.num_rows() - 1)?);
-                behind.held.push_back(batch);
-                behind.batches = Some(batches);
-            }
-            // Reading a local file never waits, and other tasks need their turn.
-            tokio::task::yield_now().await;
-        };
-        let mut chunk = Vec::new();
-        for input in &mut self.inputs {
-            while let Some(batch) = input.held.pop_front() {
-                let rows = batch.num_rows();
-                let taken = limit
-                    .as_ref()
-                    .map_or(Ok(rows), |limit| self.keys.rows_through(&batch, limit))?;
-                chunk.extend((taken > 0).then(|| batch.slice(0, taken)));
-                if taken < rows {
-                    input.held.push_front(batch.slice(taken, rows - taken));
-                    break;
-                }
-            }
-        }
-        Ok(chunk)
-    }
+        Ok(batch)
+    });
+    checked.boxed()
 }

@@ -8,6 +8,7 @@
 
 mod chunks;
 mod conform;
+mod cutter;
 mod definition;
 mod encode;
 mod key;
@@ -15,9 +16,11 @@ mod merge;
 mod new_columns;
 mod new_files;
 mod partition;
+mod pieces;
 mod size;
 mod staging;
 mod submit;
+mod trace;
 mod writer;
 
 use std::sync::Arc;
@@ -34,6 +37,7 @@ pub use conform::Matching;
 pub use definition::checked_definition;
 pub(crate) use definition::column_type;
 pub use key::{WriteKey, Written};
+pub use merge::MERGED_RUNS_MAX;
 pub use new_columns::MayNotAddColumn;
 pub use new_files::{DATA_FOLDER, NewFiles};
 pub use staging::{Staged, Staging};

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
-use fulmar_catalog::{Change, DataFile, Version};
-use fulmar_realtime::{Store, StoreError, Transaction, Unchanged};
+use fulmar_catalog::{Change, DataFile, FileId, Version};
+use fulmar_realtime::{Store, StoreError, Trace, Transaction, Unchanged};
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
+
+use super::trace::Origins;
 
 /// The folder of a database that holds its data files, as `data/<table id>/<file id>.parquet`.
 pub const DATA_FOLDER: &str = "data";
@@ -21,11 +23,17 @@ const REMOVALS_AT_ONCE: usize = 16;
 pub(super) struct Uploads {
     objects: Arc<dyn ObjectStore>,
     paths: Mutex<Vec<Path>>,
+    /// Keeps `VACUUM` from taking them for leftovers.
+    _under_way: Arc<FileId>,
 }
 
 impl Uploads {
     pub(super) fn new(store: &Store) -> Arc<Self> {
-        Arc::new(Self { objects: store.objects().clone(), paths: Mutex::default() })
+        Arc::new(Self {
+            objects: store.objects().clone(),
+            paths: Mutex::default(),
+            _under_way: store.begin_write(),
+        })
     }
 
     /// Puts an object at this path within the database, and returns the path.
@@ -72,11 +80,17 @@ pub struct NewFiles {
     pub(super) store: Arc<Store>,
     pub(super) uploads: Arc<Uploads>,
     pub(super) files: Vec<DataFile>,
+    pub(super) origins: Arc<Origins>,
 }
 
 impl NewFiles {
     pub fn files(&self) -> &[DataFile] {
         &self.files
+    }
+
+    /// Where their rows came from. It is empty unless they were merged or written with addresses.
+    pub fn trace(&self) -> Arc<dyn Trace> {
+        self.origins.clone()
     }
 
     /// Commits the changes that `changes` makes of the files. A refusal removes the files.

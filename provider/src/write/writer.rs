@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::concat;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{concat, take};
 use datafusion::common::Result;
 use fulmar_catalog::{DataFile, Definition, FileId, Location, TableId, Version};
 use fulmar_functions::batch_bytes;
@@ -14,12 +14,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use super::chunks::{Chunks, gather};
 use super::encode::{Piece, encode, indexes};
 use super::new_files::{DATA_FOLDER, Uploads};
 use super::partition::{PartitionKey, sorted_partitions};
+use super::trace::Origins;
 use super::{Batches, NewFiles, WriteOptions};
 use crate::joined;
 
@@ -35,6 +35,7 @@ pub struct FileWriter {
     pub(super) table: TableId,
     pub(super) definition: Arc<Definition>,
     pub(super) options: WriteOptions,
+    generation: u32,
 }
 
 impl FileWriter {
@@ -44,10 +45,18 @@ impl FileWriter {
         definition: Arc<Definition>,
         options: WriteOptions,
     ) -> Self {
-        Self { store, table, definition, options }
+        Self { store, table, definition, options, generation: 0 }
+    }
+
+    /// For rows that have been through this many transforms.
+    #[must_use]
+    pub fn with_generation(self, generation: u32) -> Self {
+        Self { generation, ..self }
     }
 
     /// Writes batches in the definition's schema to sorted, partitioned files, which may overlap.
+    ///
+    /// If the batches have one more column, it holds the addresses for [`NewFiles::trace`].
     pub async fn write(&self, batches: Batches) -> Result<NewFiles> {
         // Partitions divide a chunk further, so then it is as large as memory allows.
         let is_partitioned = !self.definition.layout.partition_by.is_empty();
@@ -62,7 +71,9 @@ impl FileWriter {
         // Tasks are told to stop rather than aborted: a put that landed after the removal would stay.
         let _stop_when_dropped = stop.clone().drop_guard();
         let mut jobs = VecDeque::<JoinHandle<Result<Vec<DataFile>>>>::new();
-        let mut files = Vec::new();
+        let (mut files, origins) = (Vec::new(), Origins::new());
+        let job =
+            Job { writer: self.clone(), uploads: uploads.clone(), origins, stop: stop.clone() };
         let outcome = async {
             while let Some(chunk) = chunks.try_next().await? {
                 if jobs.len() >= cores.min(CHUNKS_AT_ONCE_MAX)
@@ -70,9 +81,8 @@ impl FileWriter {
                 {
                     files.extend(oldest.await.map_err(joined)??);
                 }
-                let job =
-                    Job { writer: self.clone(), uploads: uploads.clone(), stop: stop.clone() };
-                jobs.push_back(tokio::spawn(job.run(chunk, Uuid::now_v7().as_u128())));
+                let first_id = self.store.clock().ordered_id().as_u128();
+                jobs.push_back(tokio::spawn(job.clone().run(chunk, first_id)));
             }
             while let Some(oldest) = jobs.pop_front() {
                 files.extend(oldest.await.map_err(joined)??);
@@ -85,7 +95,7 @@ impl FileWriter {
             uploads.remove().await;
             return Err(error);
         }
-        Ok(NewFiles { store: self.store.clone(), uploads, files })
+        Ok(NewFiles { store: self.store.clone(), uploads, files, origins: job.origins })
     }
 
     /// The chunk's rows as files of even size, each sorted and of one partition.
@@ -121,6 +131,7 @@ fn concatenated(chunk: Vec<RecordBatch>) -> Result<RecordBatch> {
 struct Job {
     writer: FileWriter,
     uploads: Arc<Uploads>,
+    origins: Arc<Origins>,
     stop: CancellationToken,
 }
 
@@ -146,14 +157,22 @@ impl Job {
         &self,
         id: FileId,
         partition: PartitionKey,
-        piece: Piece,
+        mut piece: Piece,
     ) -> Result<Option<DataFile>> {
         if self.stop.is_cancelled() {
             return Ok(None);
         }
-        let FileWriter { table, definition, options, .. } = self.writer.clone();
+        let FileWriter { table, definition, options, generation, .. } = self.writer.clone();
+        let origins = self.origins.clone();
         let (rows, layout) = (piece.rows() as u64, definition.layout.clone());
         let encoding = spawn_blocking(move || -> Result<_> {
+            if piece.batch.num_columns() > definition.columns.len() {
+                let mut addresses = piece.batch.remove_column(definition.columns.len());
+                if let Some(order) = &piece.order {
+                    addresses = take(&addresses, order, None)?;
+                }
+                origins.add(id, addresses.as_primitive())?;
+            }
             let encoded = encode(&definition, &piece, options.row_group_rows_max)?;
             Ok((encoded, indexes(id, &definition, &piece)?))
         });
@@ -176,7 +195,7 @@ impl Job {
             merged_at: None,
             deleted: None,
             readers: Default::default(),
-            generation: 0,
+            generation,
         }))
     }
 }

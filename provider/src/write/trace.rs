@@ -1,0 +1,89 @@
+//! Where each row of some new files came from, so that a delete that raced their writing can follow.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt64Array};
+use arrow::datatypes::{DataType, Field, ToByteSlice};
+use datafusion::common::{Result, exec_datafusion_err};
+use fulmar_catalog::{ColumnDefinition, Definition, FileId, RoaringBitmap};
+use fulmar_realtime::Trace;
+use parking_lot::Mutex;
+use tempfile::SpooledTempFile;
+
+/// Enough for an ordinary flush, which so needs no temporary file.
+const MEMORY_BYTES_MAX: usize = 16 << 20;
+
+/// The addresses of each file's rows, one file after another.
+#[derive(Debug)]
+pub(super) struct Origins(Mutex<Spool>);
+
+#[derive(Debug)]
+struct Spool {
+    addresses: SpooledTempFile,
+    /// With how many rows each has.
+    files: Vec<(FileId, usize)>,
+}
+
+impl Origins {
+    pub fn new() -> Arc<Self> {
+        let addresses = SpooledTempFile::new(MEMORY_BYTES_MAX);
+        Arc::new(Self(Mutex::new(Spool { addresses, files: Vec::new() })))
+    }
+
+    /// It may block.
+    pub fn add(&self, file: FileId, rows: &UInt64Array) -> Result<()> {
+        let Spool { addresses, files } = &mut *self.0.lock();
+        files.push((file, rows.len()));
+        addresses.write_all(rows.values().to_byte_slice()).map_err(|error| {
+            exec_datafusion_err!("cannot write a temporary file: {error}; make room in TMPDIR")
+        })
+    }
+}
+
+impl Trace for Origins {
+    fn find(&self, is_wanted: &dyn Fn(u64) -> bool) -> io::Result<BTreeMap<FileId, RoaringBitmap>> {
+        let Spool { addresses, files } = &mut *self.0.lock();
+        addresses.seek(SeekFrom::Start(0))?;
+        let (mut found, mut bytes) = (BTreeMap::new(), Vec::new());
+        for (file, rows) in files {
+            bytes.resize(*rows * size_of::<u64>(), 0);
+            addresses.read_exact(&mut bytes)?;
+            let origins = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+            let wanted = (0_u32..).zip(origins).filter(|(_, address)| is_wanted(*address));
+            let wanted: RoaringBitmap = wanted.map(|(row, _)| row).collect();
+            if !wanted.is_empty() {
+                found.insert(*file, wanted);
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// The definition with one more column, for addresses.
+pub(super) fn with_address_column(definition: &Definition) -> Definition {
+    let mut definition = definition.clone();
+    let field = Arc::new(Field::new("origin of the row", DataType::UInt64, false));
+    definition.columns.push(ColumnDefinition {
+        id: definition.next_column_id,
+        field,
+        default: None,
+    });
+    definition
+}
+
+/// Gives the batches of one source, which leave out its deleted rows, their addresses.
+pub(super) fn addresser(
+    definition: &Definition,
+    source: u32,
+    live: RoaringBitmap,
+) -> impl FnMut(RecordBatch) -> Result<RecordBatch> + Send + use<> {
+    let schema = with_address_column(definition).schema();
+    let mut addresses = live.into_iter().map(move |row| u64::from(source) << 32 | u64::from(row));
+    move |batch| {
+        let (_, mut columns, rows) = batch.into_parts();
+        columns.push(Arc::new(UInt64Array::from(Vec::from_iter(addresses.by_ref().take(rows)))));
+        Ok(RecordBatch::try_new(schema.clone(), columns)?)
+    }
+}
