@@ -17,6 +17,8 @@ pub struct DataFile {
     /// The numbers of the rows that have been deleted. It only ever grows, and is never empty.
     pub deleted: Option<Arc<RoaringBitmap>>,
     pub bytes: u64,
+    /// `None` for a registered file, and for one that was written before format 3.
+    pub seal: Option<Seal>,
     /// About how much memory all its rows take as Arrow arrays.
     pub decoded_bytes: u64,
     /// In order of id. A column of the table that is not here has its `initial` value in every row.
@@ -44,6 +46,15 @@ impl PartialEq for Readers {
     fn eq(&self, _: &Self) -> bool {
         true
     }
+}
+
+/// What a file's checksums are found and checked by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seal {
+    /// The length of all that they cover, which is also where they start.
+    pub body_bytes: u64,
+    /// The CRC-32 of the rest of the file: the checksums and the footer.
+    pub tail_crc: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

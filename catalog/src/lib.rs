@@ -17,7 +17,7 @@ pub use change::{CatalogError, Change};
 pub use definition::{
     Age, ColumnDefinition, Definition, Layout, Partitioner, SortKey, TableOptions, Transform,
 };
-pub use file::{ColumnSource, DataFile, FileColumn, Location, Readers, Registration};
+pub use file::{ColumnSource, DataFile, FileColumn, Location, Readers, Registration, Seal};
 pub use fulmar_columns::{Value, Zone};
 pub use ids::{ColumnId, FileId, JobId, SourceId, TableId, UserId, Version};
 pub use jobs::{JobChange, JobKind, Lease};

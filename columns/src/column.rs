@@ -135,6 +135,12 @@ impl Column {
         match (self, rows) {
             (Self::Plain(array), Rows::Range(range)) => array.slice(range.start, range.len()),
             (Self::Plain(array), Rows::Listed(rows)) => take(array, rows.clone()),
+            (Self::Plain(array), Rows::Marked(selection, _)) if selection.is_nearly_whole() => {
+                let rows = selection.span().end - selection.start;
+                let mask = selection.clone().into_mask(rows);
+                arrow::compute::filter(&array.slice(selection.start, rows), &mask)
+                    .expect("the mask is as long as the slice")
+            }
             (Self::Plain(_), Rows::Marked(selection, _)) => self.take(&selection.rows()),
             (Self::Coded(coded), _) => coded.values(&coded.codes.read(rows)),
             (Self::Fsst(fsst), _) => fsst.take(rows),

@@ -91,7 +91,7 @@ impl Rows {
         }
     }
 
-    pub(crate) fn for_each(&self, visit: &mut impl FnMut(usize)) {
+    pub fn for_each(&self, visit: &mut impl FnMut(usize)) {
         match self {
             Self::Range(range) => range.clone().for_each(visit),
             Self::Marked(selection, _) => selection.rows().for_each(visit),
@@ -128,6 +128,12 @@ impl Selection {
         Self { list: Some(Arc::new(Rows::Listed(rows))), ..all }
     }
 
+    /// Selects the rows whose bits are set.
+    pub fn of_mask(mask: &BooleanBuffer) -> Self {
+        let words = mask.bit_chunks().iter_padded().take(mask.len().div_ceil(WORD_ROWS));
+        Self { start: 0, list: None, words: words.collect() }
+    }
+
     pub fn count(&self) -> usize {
         vectorized!(count(&self.words))
     }
@@ -135,6 +141,27 @@ impl Selection {
     /// Whether so many rows are selected that reading all and compressing beats fetching each.
     pub fn is_dense(&self) -> bool {
         self.list.is_none() && self.count() >= self.words.len() * DENSE_ROWS_PER_WORD
+    }
+
+    /// Whether its rows lie in long stretches, as they do where a few have been deleted.
+    pub fn is_nearly_whole(&self) -> bool {
+        self.list.is_none() && is_nearly_all(self.count(), self.words.len() * WORD_ROWS)
+    }
+
+    /// Keeps its first words, which cover at most `rows_max`, and gives the rest. `None` if it has
+    /// a list, or if not even one word is that short.
+    pub fn split_off(&mut self, rows_max: usize) -> Option<Self> {
+        let words = (rows_max / WORD_ROWS).min(self.words.len());
+        (self.list.is_none() && words > 0).then(|| Self {
+            start: self.start + words * WORD_ROWS,
+            list: None,
+            words: self.words.split_off(words),
+        })
+    }
+
+    /// How many rows of a range are selected, unless it has a list.
+    pub(crate) fn count_in(&self, rows: Range<usize>) -> usize {
+        count_within(&self.words, rows.start - self.start..rows.end - self.start)
     }
 
     /// Adds the rows of another selection over the same rows.
@@ -262,6 +289,22 @@ pub(crate) fn count(words: &[u64]) -> usize {
         count += word.count_ones() as usize;
     }
     count
+}
+
+/// How many bits of a range are set.
+pub(crate) fn count_within(words: &[u64], positions: Range<usize>) -> usize {
+    if positions.is_empty() {
+        return 0;
+    }
+    let (first, last) = (positions.start / WORD_ROWS, (positions.end - 1) / WORD_ROWS);
+    let before = words[first] & !(u64::MAX << (positions.start % WORD_ROWS));
+    let after = words[last] >> ((positions.end - 1) % WORD_ROWS) >> 1;
+    vectorized!(count(&words[first..=last])) - (before.count_ones() + after.count_ones()) as usize
+}
+
+/// Whether so few of some rows are left out that it pays to work through them all.
+pub fn is_nearly_all(kept: usize, rows: usize) -> bool {
+    kept >= rows - rows / 8
 }
 
 /// The positions of a word's set bits.

@@ -40,6 +40,8 @@ pub(crate) enum Item {
         length: u64,
     },
     IndexRoot,
+    /// The part's deleted rows, which belong to no column.
+    Deleted,
     /// How often its index has had to be read from the disk.
     IndexMisses,
     /// Only while it is being saved, or if it cannot be.

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt64Array};
 use fulmar_catalog::FileId;
-use fulmar_columns::{Coded, Column, Rows};
+use fulmar_columns::{Coded, Column, Mask, Rows, Selection};
 use roaring::RoaringBitmap;
 
+use crate::deleted::Deleted;
 use crate::filter::Filter;
 
 /// Part of a memtable, of a cached file, or of a file that is being streamed.
@@ -19,10 +20,14 @@ pub(crate) struct Piece {
     pub(crate) rows: Range<usize>,
     /// Those of them that indexes allow.
     pub(crate) allowed: Option<Arc<RoaringBitmap>>,
-    /// What is left to test of those.
+    /// `None` if no row of its columns is.
+    pub(crate) deleted: Option<Arc<Deleted>>,
+    /// What is left to test of the others.
     pub(crate) filter: Arc<Filter>,
     /// The file and its row where cached columns start.
     pub(crate) origin: Option<(FileId, u64)>,
+    /// Where the column of addresses stands, if it is to be made, and the first row's.
+    pub(crate) addresses: Option<(usize, u64)>,
 }
 
 impl Piece {
@@ -37,7 +42,8 @@ impl Piece {
         for (&position, column) in positions.iter().zip(columns) {
             placed[position] = Some(column);
         }
-        Self { columns: placed, rows, allowed: None, filter, origin: None }
+        let (allowed, deleted, origin, addresses) = Default::default();
+        Self { columns: placed, rows, allowed, deleted, filter, origin, addresses }
     }
 
     pub(crate) fn column(&self, position: usize) -> &Arc<Column> {
@@ -45,10 +51,35 @@ impl Piece {
     }
 
     pub(crate) fn coded(&self, position: usize) -> Option<&Arc<Coded>> {
-        self.column(position).coded()
+        self.columns.get(position)?.as_ref()?.coded()
     }
 
     pub(crate) fn take(&self, position: usize, rows: &Rows) -> ArrayRef {
-        self.column(position).take(rows)
+        let Some((_, first)) = self.addresses.filter(|&(at, _)| at == position) else {
+            return self.column(position).take(rows);
+        };
+        let mut addresses = Vec::with_capacity(rows.len());
+        rows.for_each(&mut |row| addresses.push(first + row as u64));
+        Arc::new(UInt64Array::from(addresses))
+    }
+
+    pub(crate) fn mask(&self) -> Option<&Mask> {
+        self.deleted.as_ref().map(|deleted| &deleted.mask)
+    }
+
+    /// How many rows of a range are not deleted.
+    pub(crate) fn count_live(&self, rows: Range<usize>) -> usize {
+        rows.len() - self.mask().map_or(0, |mask| mask.deleted_in(rows))
+    }
+
+    /// Its mask, if any row of the range is deleted.
+    pub(crate) fn mask_of(&self, rows: &Range<usize>) -> Option<&Mask> {
+        self.mask().filter(|mask| mask.deleted_in(rows.clone()) > 0)
+    }
+
+    pub(crate) fn drop_deleted(&self, selection: &mut Selection) {
+        if let Some(mask) = self.mask() {
+            mask.apply(selection);
+        }
     }
 }

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::files::ZoneTest;
 use crate::filter::{Filter, Leaf, Tree};
+use crate::row_address::ADDRESS_ID;
 
 /// How many of the rows under some zones pass a test.
 fn judge<'a>(
@@ -17,7 +18,10 @@ fn judge<'a>(
 ) -> Verdict {
     leaf.values().map_or(Verdict::Some, |(position, values)| {
         let column = &definition.columns[*position];
-        values.judge(zone(column), column.field.data_type())
+        match column.id {
+            ADDRESS_ID => Verdict::Some,
+            _ => values.judge(zone(column), column.field.data_type()),
+        }
     })
 }
 

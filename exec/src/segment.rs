@@ -10,6 +10,7 @@ use fulmar_columns::{Column, Encoding, inverted};
 use roaring::RoaringBitmap;
 
 use crate::batch::batch_of;
+use crate::deleted::Deleted;
 
 /// Fewer rows are quicker to test than to look up.
 const INDEXED_ROWS_MIN: usize = 2048;
@@ -20,6 +21,8 @@ pub struct MemorySegment {
     rows: usize,
     /// Never empty.
     deleted: Option<Arc<RoaringBitmap>>,
+    /// The same rows, once a scan has asked for them.
+    mask: OnceLock<Arc<Deleted>>,
     columns: Vec<(ColumnId, Arc<Column>)>,
     /// The inverted index of each column that can have one, once a query has asked for it.
     indexes: Vec<(ColumnId, Arc<OnceLock<Bytes>>)>,
@@ -35,14 +38,16 @@ impl MemorySegment {
             batch.num_rows() >= INDEXED_ROWS_MIN && inverted::covers(column.field.data_type())
         });
         let indexes = indexed.map(|column| (column.id, Arc::default())).collect();
-        Self { rows: batch.num_rows(), deleted: None, columns: columns.collect(), indexes }
+        let (deleted, mask) = Default::default();
+        Self { rows: batch.num_rows(), deleted, mask, columns: columns.collect(), indexes }
     }
 
     /// The same columns, with these rows deleted too.
     #[must_use]
     pub fn without(&self, rows: &RoaringBitmap) -> Self {
         let deleted = self.deleted.as_deref().map_or_else(|| rows.clone(), |before| before | rows);
-        Self { deleted: (!deleted.is_empty()).then(|| Arc::new(deleted)), ..self.clone() }
+        let deleted = (!deleted.is_empty()).then(|| Arc::new(deleted));
+        Self { deleted, mask: OnceLock::new(), ..self.clone() }
     }
 
     /// Deleted ones too.
@@ -52,6 +57,12 @@ impl MemorySegment {
 
     pub fn deleted(&self) -> Option<&Arc<RoaringBitmap>> {
         self.deleted.as_ref()
+    }
+
+    pub(crate) fn mask(&self) -> Option<Arc<Deleted>> {
+        let deleted = self.deleted.as_ref()?;
+        let build = || Arc::new(Deleted::new(deleted, &(0..self.rows as u64)));
+        Some(self.mask.get_or_init(build).clone())
     }
 
     pub fn live_rows(&self) -> usize {

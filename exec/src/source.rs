@@ -18,6 +18,14 @@ pub enum Segment {
 }
 
 impl Segment {
+    pub fn live_rows(&self) -> u64 {
+        match self {
+            Self::File(file) => file.live_rows(),
+            Self::Memory(segment) => segment.live_rows() as u64,
+        }
+    }
+
+    /// Deleted ones too.
     pub fn rows(&self) -> u64 {
         match self {
             Self::File(file) => file.rows,

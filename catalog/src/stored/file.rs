@@ -7,8 +7,8 @@ use super::convert_all;
 use super::definition::StoredLayout;
 use super::rows::StoredBitmap;
 use crate::{
-    ColumnId, ColumnSource, DataFile, FileColumn, FileId, Location, Registration, Value, Version,
-    Zone,
+    ColumnId, ColumnSource, DataFile, FileColumn, FileId, Location, Registration, Seal, Value,
+    Version, Zone,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub(super) struct StoredFile {
     generation: u32,
     #[serde(default)]
     deleted: Option<StoredBitmap>,
+    #[serde(default)]
+    seal: Option<(u64, u32)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +82,7 @@ impl From<&DataFile> for StoredFile {
             rows: file.rows,
             deleted: file.deleted.clone().map(StoredBitmap),
             bytes: file.bytes,
+            seal: file.seal.map(|seal| (seal.body_bytes, seal.tail_crc)),
             decoded_bytes: file.decoded_bytes,
             columns: convert_all(&file.columns),
             layout: (&file.layout).into(),
@@ -106,6 +109,7 @@ impl From<StoredFile> for DataFile {
             rows: stored.rows,
             deleted: stored.deleted.map(|deleted| deleted.0),
             bytes: stored.bytes,
+            seal: stored.seal.map(|(body_bytes, tail_crc)| Seal { body_bytes, tail_crc }),
             decoded_bytes: stored.decoded_bytes,
             columns: convert_all(stored.columns),
             layout: stored.layout.into(),

@@ -44,6 +44,7 @@ fn owned(id: u128) -> DataFile {
         rows: 1,
         deleted: None,
         readers: Default::default(),
+        seal: Some(Seal { body_bytes: 4, tail_crc: u32::MAX }),
         bytes: 2,
         decoded_bytes: 3,
         columns: vec![

@@ -67,6 +67,13 @@ impl<L: Lane> Codes for Runs<L> {
                 }
                 codes
             }
+            Rows::Marked(selection, count) if selection.is_nearly_whole() => {
+                let mut codes = Vec::with_capacity(*count);
+                for (code, covered) in self.covering(selection.span()) {
+                    codes.resize(codes.len() + selection.count_in(covered), code);
+                }
+                codes
+            }
             Rows::Marked(selection, _) => return self.read(&selection.rows()),
             Rows::Listed(rows) => {
                 debug_assert!(rows.is_sorted());

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 
 use crate::lanes::{Lane, Lanes, vectorized, with_lanes};
-use crate::{Arithmetic, Coded, Rows};
+use crate::mask::LiveSummaries;
+use crate::{Arithmetic, BLOCK_ROWS, Coded, Mask, Rows};
 
 /// What one group has seen. No field can overflow in fewer than 2^32 rows.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +48,8 @@ pub struct Summaries {
     source: Source,
     extremes: bool,
     groups: Vec<Summary>,
+    /// Set once a block has had deleted rows.
+    live_blocks: Option<LiveSummaries>,
 }
 
 #[derive(Debug)]
@@ -68,7 +71,7 @@ impl Summaries {
     }
 
     fn of(source: Source, groups: usize) -> Self {
-        Self { source, extremes: false, groups: vec![Summary::EMPTY; groups] }
+        Self { source, extremes: false, groups: vec![Summary::EMPTY; groups], live_blocks: None }
     }
 
     pub fn has_nulls(&self) -> bool {
@@ -78,7 +81,7 @@ impl Summaries {
         }
     }
 
-    fn column(&self) -> &Coded {
+    fn column(&self) -> &Arc<Coded> {
         let Source::Column(column) = &self.source else { unreachable!("only sums are computed") };
         column
     }
@@ -103,9 +106,24 @@ impl Summaries {
         });
     }
 
-    /// Adds all the rows of a block to one group, without reading them.
-    pub fn update_with_block(&mut self, block: usize, group: u32) {
-        let added = self.column().landmarks.blocks[block].summary;
+    /// The summary of a block's live rows, which are read once for all queries.
+    fn of_live(&mut self, block: usize, mask: &Mask) -> Summary {
+        let known = self.live_blocks.take().unwrap_or_else(|| mask.summaries_of(self.column()));
+        let summary = *known[block].get_or_init(|| {
+            let mut live = Self { extremes: true, ..Self::new(self.column().clone(), 1) };
+            live.update(&mask.live_in(block * BLOCK_ROWS..(block + 1) * BLOCK_ROWS), None);
+            live.groups[0]
+        });
+        self.live_blocks = Some(known);
+        summary
+    }
+
+    /// Adds the rows of a block to one group, without reading them. Any `mask` is always the same.
+    pub fn update_with_block(&mut self, block: usize, group: u32, mask: Option<&Mask>) {
+        let added = match mask {
+            Some(mask) => self.of_live(block, mask),
+            None => self.column().landmarks.blocks[block].summary,
+        };
         let summary = &mut self.groups[group as usize];
         summary.count += added.count;
         summary.low_sum += added.low_sum;

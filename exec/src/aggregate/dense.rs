@@ -41,8 +41,11 @@ pub(super) fn aggregate(
         return Ok(None);
     }
     let mut slots = Slots::new(aggregation, grid, cursor)?;
-    while let Some(rows) = cursor.next_rows(WINDOW_ROWS / 4)? {
-        cursor.run.metrics.rows_aggregated.add(rows.len());
+    while let Some(rows) = cursor.next_stretch(WINDOW_ROWS / 4)? {
+        cursor.run.metrics.rows_aggregated.add(match &rows {
+            Rows::Range(range) => cursor.piece.count_live(range.clone()),
+            _ => rows.len(),
+        });
         slots.update(cursor, &rows)?;
     }
     slots.finish().map(Some)
@@ -73,7 +76,9 @@ enum State<'a> {
 
 impl<'a> Slots<'a> {
     fn new(aggregation: &'a Aggregation, grid: Grid, cursor: &Cursor) -> Result<Self> {
-        let (mut tallies, cells) = (Vec::new(), aggregation.grouped.then_some(grid.cells()));
+        // The last slot is for deleted rows.
+        let slots = grid.cells() + 1;
+        let (mut tallies, cells) = (Vec::new(), aggregation.grouped.then_some(slots));
         let state = |call: &'a Call| {
             if let Some(shortcut) = &call.shortcut {
                 if shortcut.counts_all_rows() {
@@ -93,7 +98,7 @@ impl<'a> Slots<'a> {
         let states: Vec<_> = aggregation.calls.iter().map(state).collect::<Result<_>>()?;
         let row_counts = match tallies.iter().position(Tally::counts_rows) {
             Some(index) => RowCounts::Tallied(index),
-            None => RowCounts::Own(vec![0; grid.cells()]),
+            None => RowCounts::Own(vec![0; slots]),
         };
         let accumulates = states.iter().any(|state| matches!(state, State::Accumulating(_)));
         let groups = accumulates.then(|| Groups::new(grid.cells()));
@@ -113,9 +118,11 @@ impl<'a> Slots<'a> {
             let Some(cell) = self.grid.locate_block(block) else { continue };
             self.update_rows(cursor, &Rows::Range(unread..block * BLOCK_ROWS))?;
             unread = (block + 1) * BLOCK_ROWS;
-            self.tallies.iter_mut().for_each(|tally| tally.update_with_block(block, cell));
+            let rows = block * BLOCK_ROWS..unread;
+            let mask = cursor.piece.mask_of(&rows);
+            self.tallies.iter_mut().for_each(|tally| tally.update_with_block(block, cell, mask));
             if let RowCounts::Own(counts) = &mut self.row_counts {
-                counts[cell as usize] += BLOCK_ROWS as u32;
+                counts[cell as usize] += cursor.piece.count_live(rows) as u32;
             }
             cursor.run.metrics.blocks_summarised.add(1);
         }
@@ -126,7 +133,18 @@ impl<'a> Slots<'a> {
         if rows.is_empty() {
             return Ok(());
         }
-        let cells = self.aggregation.grouped.then(|| self.grid.locate(rows));
+        let cells = match rows {
+            Rows::Range(range) if let Some(mask) = cursor.piece.mask_of(range) => {
+                // DataFusion's accumulators could fail on a deleted row.
+                if !self.aggregation.grouped || self.groups.is_some() {
+                    return self.update_rows(cursor, &mask.live_in(range.clone()));
+                }
+                let mut cells = self.grid.locate(rows);
+                mask.divert(range.start, &mut cells, self.grid.cells() as u32);
+                Some(cells)
+            }
+            _ => self.aggregation.grouped.then(|| self.grid.locate(rows)),
+        };
         let cells = cells.as_deref();
         match (&mut self.row_counts, cells) {
             (RowCounts::Tallied(_), _) => {}

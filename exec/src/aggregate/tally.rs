@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 use datafusion::common::{Result, internal_datafusion_err};
-use fulmar_columns::{Doubles, Grid, Rows, Spread, Sum, Summaries};
+use fulmar_columns::{Doubles, Grid, Mask, Rows, Spread, Sum, Summaries};
 
 use super::plan::Call;
 use super::shortcut::{Shortcut, Statistic, Subject};
@@ -95,9 +95,9 @@ impl Tally {
         self.position.is_some()
     }
 
-    pub(super) fn update_with_block(&mut self, block: usize, cell: u32) {
+    pub(super) fn update_with_block(&mut self, block: usize, cell: u32, mask: Option<&Mask>) {
         if let Gathered::Exact(summaries) = &mut self.gathered {
-            summaries.update_with_block(block, cell);
+            summaries.update_with_block(block, cell, mask);
         }
     }
 

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile};
 use fulmar_functions::with_one_nan;
-use futures::{StreamExt, stream};
 use itertools::Itertools;
 
 use super::convert::{convert, folder_value};
-use super::decode::Decoded;
-use super::object::Failure;
+use super::failure::Failure;
+use super::places::Places;
 use crate::batch::batch_of;
+use crate::row_address::ADDRESS_ID;
 
 /// Where each column of a batch comes from.
 pub(super) struct Assembly {
@@ -27,11 +27,17 @@ enum Origin {
     Field(usize),
     /// One value, for every row.
     Constant(ArrayRef),
+    /// With that of the file's first row.
+    Address(u64),
     Absent,
 }
 
 impl Assembly {
-    pub(super) fn new(file: &DataFile, columns: &[ColumnDefinition]) -> Result<Self, Failure> {
+    pub(super) fn new(
+        file: &DataFile,
+        columns: &[ColumnDefinition],
+        first_address: u64,
+    ) -> Result<Self, Failure> {
         let mut fields = Vec::new();
         let origins =
             columns.iter().map(|column| match file.column(column.id).map(|c| &c.source) {
@@ -42,6 +48,7 @@ impl Assembly {
                 Some(ColumnSource::Folder(text)) => folder_value(text, column.field.data_type())
                     .map(Origin::Constant)
                     .map_err(|misfit| in_column(&column.field, misfit)),
+                None if column.id == ADDRESS_ID => Ok(Origin::Address(first_address)),
                 None => match &column.initial {
                     Some(value) => convert(value, column.field.data_type())
                         .map(Origin::Constant)
@@ -60,19 +67,13 @@ impl Assembly {
         &self.fields
     }
 
-    /// `rows` rows, made without opening the file.
-    pub(super) fn repeat(self, rows: u64, batch_rows: usize) -> Decoded {
-        let starts = (0..rows).step_by(batch_rows);
-        let sizes = starts.map(move |start| (rows - start).min(batch_rows as u64) as usize);
-        stream::iter(sizes.map(move |rows| self.assemble(&[], rows))).boxed()
-    }
-
     /// `decoded` has one array for each of [`Self::fields`].
     pub(super) fn assemble(
         &self,
         decoded: &[ArrayRef],
-        rows: usize,
+        places: &Places,
     ) -> Result<RecordBatch, Failure> {
+        let rows = places.rows() as usize;
         let columns = self.origins.iter().zip(self.schema.fields()).map(|(origin, column)| {
             let array = match origin {
                 Origin::Field(field) => {
@@ -82,6 +83,9 @@ impl Assembly {
                 }
                 Origin::Constant(value) => take(value, &UInt32Array::from_value(0, rows), None)
                     .map_err(|error| in_column(column, error))?,
+                Origin::Address(first) => {
+                    Arc::new(UInt64Array::from_iter_values(places.numbers().map(|row| first + row)))
+                }
                 Origin::Absent => new_null_array(column.data_type(), rows),
             };
             if !column.is_nullable() && array.null_count() > 0 {

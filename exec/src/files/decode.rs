@@ -1,70 +1,29 @@
 //! Decodes the selected rows of a file into batches of the requested columns.
 
+use std::future::ready;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use arrow::error::ArrowError;
-use fulmar_catalog::DataFile;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{
-    ArrowPredicateFn, ArrowReaderBuilder, ParquetRecordBatchReaderBuilder, RowFilter,
-    RowSelectionPolicy,
+    ArrowReaderBuilder, ParquetRecordBatchReaderBuilder, RowSelectionPolicy,
 };
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::basic::ConvertedType;
 
-use super::RowTest;
 use super::assembly::{Assembly, in_column};
 use super::convert::convert;
+use super::failure::Failure;
 use super::footer::Footer;
-use super::object::{Failure, Object};
+use super::object::Object;
+use super::output::{Filter, Output};
 use super::selection::Selection;
 use super::types::map_leaves;
 
 pub(super) type Decoded = BoxStream<'static, Result<RecordBatch, Failure>>;
-
-/// A row test, applied to one file.
-pub(super) struct Filter {
-    test: Arc<dyn RowTest>,
-    assembly: Assembly,
-    /// The decoder turns a test's error into text, so the error itself waits here.
-    failure: Mutex<Option<Failure>>,
-}
-
-impl Filter {
-    pub(super) fn new(file: &DataFile, test: &Arc<dyn RowTest>) -> Result<Arc<Self>, Failure> {
-        let assembly = Assembly::new(file, test.columns())?;
-        Ok(Arc::new(Self { test: test.clone(), assembly, failure: Mutex::default() }))
-    }
-
-    /// Whether it looks only at folders and absent columns, which are alike in every row.
-    pub(super) fn is_constant(&self) -> bool {
-        self.assembly.fields().is_empty()
-    }
-
-    /// The verdict of a filter that is constant.
-    pub(super) fn keeps_all(&self) -> Result<bool, Failure> {
-        Ok(self.keep(&[], 1)?.true_count() == 1)
-    }
-
-    fn keep(&self, decoded: &[ArrayRef], rows: usize) -> Result<BooleanArray, Failure> {
-        self.test.keep(&self.assembly.assemble(decoded, rows)?).map_err(Failure::Filter)
-    }
-
-    fn row_filter(self: Arc<Self>, mask: ProjectionMask) -> RowFilter {
-        let keep = move |batch: RecordBatch| {
-            self.keep(batch.columns(), batch.num_rows()).map_err(|failure| {
-                *self.failure.lock() = Some(failure);
-                ArrowError::ComputeError("the filter failed".into())
-            })
-        };
-        RowFilter::new(vec![Box::new(ArrowPredicateFn::new(mask, keep))])
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Decoder {
@@ -75,11 +34,8 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    pub(super) async fn decode(
-        self,
-        assembly: Assembly,
-        filter: Option<Arc<Filter>>,
-    ) -> Result<Decoded, Failure> {
+    pub(super) async fn decode(self, mut output: Output) -> Result<Decoded, Failure> {
+        let (assembly, filter) = (&output.assembly, output.filter.clone());
         let tested = filter.as_ref().map_or(&[][..], |filter| filter.assembly.fields());
         let mut types = Vec::new();
         for (field, column) in [tested, assembly.fields()].concat() {
@@ -89,7 +45,7 @@ impl Decoder {
             self.check_int96(field, &column).await?;
             types.push((field, decoded_type(&self.footer, field, &column)));
         }
-        let mask = self.mask(&assembly);
+        let mask = self.mask(assembly);
         // A batch that spanned row groups would have its dictionaries spelled out and made anew.
         let is_keyed = types.iter().any(|(_, of)| matches!(of, DataType::Dictionary(..)));
         let selections =
@@ -103,9 +59,9 @@ impl Decoder {
             )
         });
         let batches = batches.try_flatten().map(move |batch| {
-            batch.and_then(|batch| assembly.assemble(batch.columns(), batch.num_rows()))
+            batch.and_then(|batch| output.next(batch.columns(), batch.num_rows()))
         });
-        Ok(batches.boxed())
+        Ok(batches.try_filter(|batch| ready(batch.num_rows() > 0)).boxed())
     }
 
     /// The decoder lets 96-bit timestamps overflow nanoseconds. Seconds cannot overflow, so they
@@ -201,8 +157,9 @@ fn checked(batches: Decoded, object: Object, rows: u64, filter: Option<Arc<Filte
         // A change to the file explains any failure, so it is reported first.
         if let Object::Local(file) = &object {
             file.check_unchanged()?;
+            file.check_undamaged()?;
         }
-        if let Some(failure) = filter.as_ref().and_then(|filter| filter.failure.lock().take()) {
+        if let Some(failure) = filter.as_ref().and_then(|filter| filter.take_failure()) {
             return Err(failure);
         }
         match batch.transpose().map_err(Failure::panicked)?.transpose()? {

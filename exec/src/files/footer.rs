@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Fields, IntervalUnit, Schema, TimeUnit};
+use fulmar_catalog::Seal;
 use futures::FutureExt;
 use itertools::Itertools;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -15,8 +16,10 @@ use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataR
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::metadata::{corrected, read_metadata};
-use super::object::{Failure, Object, Stamp};
+use super::checksums::BlockSums;
+use super::failure::Failure;
+use super::metadata::{corrected, read_metadata, read_sealed_metadata};
+use super::object::{Object, Stamp};
 use super::types::map_leaves;
 
 /// What a Parquet file says of itself.
@@ -27,6 +30,8 @@ pub struct Footer {
     leaf_starts: Vec<usize>,
     /// The leaves that hold intervals, though they decode as bytes.
     intervals: Vec<usize>,
+    /// Only the database's own files have them.
+    pub(super) sums: Option<BlockSums>,
 }
 
 impl Footer {
@@ -45,13 +50,18 @@ impl Footer {
         if leaf_starts.len() != arrow.schema().fields().len() + 1 {
             return Err(ParquetError::General("its columns do not match its schema".into()));
         }
-        Ok(Self { arrow, leaf_starts, intervals })
+        Ok(Self { arrow, leaf_starts, intervals, sums: None })
     }
 
-    pub(super) async fn read(object: &Object) -> Result<Self, Failure> {
-        let metadata = Arc::new(read_metadata(object).await?);
-        let footer = catch_unwind(AssertUnwindSafe(|| Self::new(metadata)));
-        Ok(footer.map_err(Failure::panicked)??)
+    pub(super) async fn read(object: &Object, seal: Option<Seal>) -> Result<Self, Failure> {
+        let (metadata, sums) = match seal {
+            Some(seal) => {
+                read_sealed_metadata(object, seal).await.map(|(it, sums)| (it, Some(sums)))?
+            }
+            None => (read_metadata(object).await?, None),
+        };
+        let footer = catch_unwind(AssertUnwindSafe(|| Self::new(Arc::new(metadata))));
+        Ok(Self { sums, ..footer.map_err(Failure::panicked)?? })
     }
 
     /// This footer with the places and bounds of the file's pages, if it has any.
@@ -64,7 +74,8 @@ impl Footer {
                 Object::Remote(mut file) => reader.load_page_index(&mut file).await?,
             }
             let indexed = Self::new(Arc::new(reader.finish()?))?;
-            Ok::<_, ParquetError>(Self { intervals: self.intervals.clone(), ..indexed })
+            let (intervals, sums) = (self.intervals.clone(), self.sums.clone());
+            Ok::<_, ParquetError>(Self { intervals, sums, ..indexed })
         };
         Ok(AssertUnwindSafe(reading).catch_unwind().await.map_err(Failure::panicked)??)
     }
@@ -227,7 +238,9 @@ impl FooterCache {
         let weighed = async {
             let footer = read.await?;
             let leaves = footer.arrow.parquet_schema().num_columns();
-            let bytes = footer.metadata().memory_size() + leaves * LEAF_BYTES + key.file.len();
+            let sums = footer.sums.as_ref().map_or(0, BlockSums::memory_bytes);
+            let bytes =
+                footer.metadata().memory_size() + sums + leaves * LEAF_BYTES + key.file.len();
             Ok::<_, Failure>((Arc::new(footer), bytes as u64))
         };
         Ok(self.0.get_or_insert_async(key, weighed).await?.0)

@@ -3,6 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use bytes::Bytes;
+use fulmar_catalog::Seal;
 use parquet::basic::{ConvertedType, LogicalType};
 use parquet::errors::ParquetError;
 use parquet::file::FOOTER_SIZE;
@@ -11,7 +13,9 @@ use parquet::file::metadata::{
 };
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
-use super::object::{Failure, Object};
+use super::checksums::BlockSums;
+use super::failure::Failure;
+use super::object::Object;
 
 /// A list takes two levels, so this is more than any table's column has.
 const LEVELS_MAX: usize = 100;
@@ -22,7 +26,21 @@ const STACK_BYTES_MAX: usize = 1 << 30;
 
 pub(super) async fn read_metadata(object: &Object) -> Result<ParquetMetaData, Failure> {
     let size = object.bytes();
-    let tail = object.fetch(size.saturating_sub(object.tail_bytes())..size).await?;
+    parse_tail(object, object.fetch(size.saturating_sub(object.tail_bytes())..size).await?).await
+}
+
+pub(super) async fn read_sealed_metadata(
+    object: &Object,
+    seal: Seal,
+) -> Result<(ParquetMetaData, BlockSums), Failure> {
+    let tail = object.fetch(seal.body_bytes..object.bytes()).await?;
+    let sums = BlockSums::of_tail(&tail, seal)?;
+    Ok((parse_tail(object, tail).await?, sums))
+}
+
+/// `tail` is the end of the file. More is read if the footer is longer.
+async fn parse_tail(object: &Object, tail: Bytes) -> Result<ParquetMetaData, Failure> {
+    let size = object.bytes();
     let ending = tail.last_chunk().and_then(|ending| FooterTail::try_new(ending).ok());
     let Some(ending) = ending else {
         return Err(Failure::other(

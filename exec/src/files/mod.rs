@@ -6,12 +6,17 @@
 
 mod address;
 mod assembly;
+mod checksums;
 mod convert;
 mod decode;
+mod failure;
 mod footer;
+mod inspect;
 mod metadata;
 mod object;
+mod output;
 mod own;
+mod places;
 mod reader;
 mod selection;
 mod sort;
@@ -22,12 +27,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnDefinition, ColumnId, DataFile, Zone};
+use roaring::RoaringBitmap;
+
+use crate::deleted::has_all_within;
 
 pub use address::{Address, ObjectStores};
+pub use checksums::seal;
 pub use convert::{Misfit, convert, folder_value};
 pub use footer::Footer;
+pub use inspect::Fault;
 pub use object::Stamp;
 pub use reader::FileReader;
 pub use sort::{sort_batch, sort_keys, sort_order};
@@ -46,8 +57,9 @@ pub trait ZoneTest: Send + Sync {
 pub trait RowTest: Send + Sync {
     fn columns(&self) -> &[ColumnDefinition];
 
-    /// Which rows to keep, given a batch of just [`Self::columns`]. A null drops its row.
-    fn keep(&self, batch: &RecordBatch) -> Result<BooleanArray>;
+    /// Which rows to keep, given a batch of just [`Self::columns`]. A null drops its row. So does
+    /// not being `live`, and the test must not fail on such a row.
+    fn keep(&self, batch: &RecordBatch, live: &BooleanBuffer) -> Result<BooleanArray>;
 }
 
 /// Which part of a file to read.
@@ -55,6 +67,7 @@ pub trait RowTest: Send + Sync {
 pub struct ReadRequest {
     /// The batches' columns, in order. With none, the batches hold only a row count. A string
     /// column may be asked for as any string type, or as a dictionary of one.
+    /// [`crate::address_column`] may be among them, but not among the filter's.
     pub columns: Vec<ColumnDefinition>,
     /// Row numbers within the file.
     pub rows: Range<u64>,
@@ -65,13 +78,32 @@ pub struct ReadRequest {
     pub pruning: Option<Arc<dyn ZoneTest>>,
     /// Only the rows that this keeps are returned. Its columns need not be among `columns`.
     pub filter: Option<Arc<dyn RowTest>>,
+    /// Leaves out these rows too.
+    pub deleted: Option<Arc<RoaringBitmap>>,
+    /// The address of the file's first row.
+    pub first_address: u64,
     pub batch_rows: usize,
 }
 
 impl ReadRequest {
-    /// Every row of these columns.
+    /// These columns of every row that is not deleted.
     pub fn all(file: &DataFile, columns: Vec<ColumnDefinition>, batch_rows: usize) -> Self {
-        Self { columns, rows: 0..file.rows, only: None, pruning: None, filter: None, batch_rows }
+        let (only, pruning, filter, first_address) = Default::default();
+        let (rows, deleted) = (0..file.rows, file.deleted.clone());
+        Self { columns, rows, only, pruning, filter, deleted, first_address, batch_rows }
+    }
+
+    /// Narrows [`Self::only`] by the blocks that are wholly deleted. Skipping fewer rows than that
+    /// costs the decoder more than giving them does.
+    fn skip_deleted_blocks(&mut self) {
+        const BLOCK: u64 = fulmar_columns::BLOCK_ROWS as u64;
+        let Some(deleted) = &self.deleted else { return };
+        let blocks = self.spans(self.rows.clone()).flat_map(|span| {
+            (span.start / BLOCK..span.end.div_ceil(BLOCK))
+                .map(move |block| span.start.max(block * BLOCK)..span.end.min((block + 1) * BLOCK))
+        });
+        let only = blocks.filter(|rows| !has_all_within(deleted, rows)).collect();
+        self.only = Some(only);
     }
 
     /// The requested rows that lie `within` some others, in order.

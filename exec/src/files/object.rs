@@ -1,19 +1,18 @@
-//! The bytes of one file, guarded against its changing while it is read.
+//! The bytes of one file, guarded against damage, and against its changing while it is read.
 
-use std::fmt::Display;
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use datafusion::common::{DataFusionError, exec_datafusion_err};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use object_store::path::Path;
 use object_store::{
-    GetOptions, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, coalesce_ranges,
+    GetOptions, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore, ObjectStoreExt,
+    coalesce_ranges,
 };
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
@@ -21,6 +20,8 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::checksums::BlockSums;
+use super::failure::Failure;
 use super::metadata::read_metadata;
 
 /// Enough for most page headers, which are read before their length is known.
@@ -61,88 +62,15 @@ impl Stamp {
     }
 }
 
-/// Why a file could not be read.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error("changed")]
-    Changed,
-    #[error("missing")]
-    Missing,
-    #[error("{0}")]
-    Other(String),
-    /// The request's own filter failed, through no fault of the file.
-    #[error(transparent)]
-    Filter(DataFusionError),
-}
-
-impl Failure {
-    pub(super) fn other(cause: impl Display) -> Self {
-        Self::Other(cause.to_string())
-    }
-
-    /// The Parquet library panics on some kinds of damage.
-    pub(super) fn panicked<P>(_: P) -> Self {
-        Self::damaged("it cannot be decoded")
-    }
-
-    pub(super) fn damaged(how: impl Display) -> Self {
-        Self::other(format_args!("the file is damaged ({how}); replace it with a good copy"))
-    }
-
-    pub(super) fn naming(self, file: &str, registered: bool) -> DataFusionError {
-        match self {
-            Self::Changed => exec_datafusion_err!(
-                "{file} has changed since it was added; \
-                 take in its new contents with ALTER TABLE … ADD FILES"
-            ),
-            Self::Missing if registered => exec_datafusion_err!(
-                "{file} no longer exists; put it back, or forget it with ALTER TABLE … DROP FILES"
-            ),
-            Self::Missing => exec_datafusion_err!(
-                "the data file {file} is missing from the database; restore it from a backup"
-            ),
-            Self::Filter(error) => error,
-            Self::Other(cause) => exec_datafusion_err!("cannot read {file}: {cause}"),
-        }
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::other(error) }
-    }
-}
-
-impl From<object_store::Error> for Failure {
-    fn from(error: object_store::Error) -> Self {
-        match error {
-            object_store::Error::NotFound { .. } => Self::Missing,
-            object_store::Error::Precondition { .. } => Self::Changed,
-            other => Self::other(other),
-        }
-    }
-}
-
-impl From<ParquetError> for Failure {
-    fn from(error: ParquetError) -> Self {
-        match error {
-            ParquetError::External(cause) => {
-                cause.downcast().map_or_else(Self::other, |ours| *ours)
-            }
-            ParquetError::General(cause) | ParquetError::ArrowError(cause) => Self::Other(cause),
-            other => Self::other(other),
-        }
-    }
-}
-
-impl From<Failure> for ParquetError {
-    fn from(failure: Failure) -> Self {
-        Self::External(Box::new(failure))
-    }
-}
-
 pub(super) fn check(expected: Option<&Stamp>, found: &Stamp) -> Result<(), Failure> {
     if expected.is_none_or(|stamp| stamp.matches(found)) { Ok(()) } else { Err(Failure::Changed) }
+}
+
+pub(super) fn check_length(expected: u64, found: u64) -> Result<(), Failure> {
+    match expected == found {
+        true => Ok(()),
+        false => Err(Failure::damaged(format_args!("it has {found} bytes instead of {expected}"))),
+    }
 }
 
 #[derive(Clone)]
@@ -152,6 +80,14 @@ pub(super) enum Object {
 }
 
 impl Object {
+    /// Has every later read verified, if there are `sums` to do it by.
+    pub(super) fn checked_by(self, sums: Option<BlockSums>) -> Self {
+        match self {
+            Self::Local(file) => Self::Local(LocalFile { sums, ..file }),
+            Self::Remote(file) => Self::Remote(RemoteFile { sums, ..file }),
+        }
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         match self {
             Self::Local(LocalFile { bytes, .. }) | Self::Remote(RemoteFile { bytes, .. }) => *bytes,
@@ -166,9 +102,7 @@ impl Object {
 
     pub(super) async fn fetch(&self, range: Range<u64>) -> Result<Bytes, Failure> {
         match self {
-            Self::Local(file) => {
-                Ok(file.get_bytes(range.start, (range.end - range.start) as usize)?)
-            }
+            Self::Local(file) => file.fetch(range),
             Self::Remote(file) => file.fetch(range).await,
         }
     }
@@ -182,13 +116,40 @@ pub(super) struct LocalFile {
     bytes: u64,
     /// `None` for the database's own files, which never change.
     expected: Option<Stamp>,
+    sums: Option<BlockSums>,
+    /// The decoder turns an error into text of its own, so the first damage is also noted here.
+    damage: Arc<OnceLock<String>>,
 }
 
 impl LocalFile {
     pub(super) fn new(bytes: u64, file: File, expected: Option<Stamp>) -> Result<Self, Failure> {
-        let opened = Self { file: Arc::new(file), bytes, expected };
-        opened.check_unchanged()?;
-        Ok(opened)
+        let found = Stamp::of_local(&file.metadata()?);
+        check(expected.as_ref(), &found)?;
+        check_length(bytes, found.bytes)?;
+        Ok(Self { file: Arc::new(file), bytes, expected, sums: None, damage: Arc::default() })
+    }
+
+    fn fetch(&self, range: Range<u64>) -> Result<Bytes, Failure> {
+        let Some(sums) = &self.sums else { return self.fetch_unchecked(range) };
+        let blocks = sums.blocks_of(&range).and_then(|blocks| self.fetch_unchecked(blocks));
+        blocks.and_then(|blocks| sums.checked(&range, blocks)).inspect_err(|failure| {
+            if let Failure::Damaged(how) = failure {
+                self.damage.get_or_init(|| how.clone());
+            }
+        })
+    }
+
+    fn fetch_unchecked(&self, range: Range<u64>) -> Result<Bytes, Failure> {
+        if range.end > self.bytes {
+            return Err(Failure::damaged("it points past its own end"));
+        }
+        let mut buffer = vec![0; (range.end - range.start) as usize];
+        self.file.read_exact_at(&mut buffer, range.start)?;
+        Ok(buffer.into())
+    }
+
+    pub(super) fn check_undamaged(&self) -> Result<(), Failure> {
+        self.damage.get().map_or(Ok(()), |how| Err(Failure::damaged(how)))
     }
 
     /// Called after reading, it shows that what was read is of the expected contents.
@@ -210,28 +171,29 @@ impl ChunkReader for LocalFile {
     type T = BufReader<ReadAt>;
 
     fn get_read(&self, offset: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::with_capacity(HEADER_BYTES, ReadAt { file: self.file.clone(), offset }))
+        Ok(BufReader::with_capacity(HEADER_BYTES, ReadAt { local: self.clone(), offset }))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        if start.saturating_add(length as u64) > self.bytes {
-            return Err(Failure::damaged("it points past its own end").into());
-        }
-        let mut buffer = vec![0; length];
-        self.file.read_exact_at(&mut buffer, start)?;
-        Ok(buffer.into())
+        Ok(self.fetch(start..start.saturating_add(length as u64))?)
     }
 }
 
 /// A position of its own in a shared file.
 pub(super) struct ReadAt {
-    file: Arc<File>,
+    local: LocalFile,
     offset: u64,
 }
 
 impl Read for ReadAt {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read_at(buffer, self.offset)?;
+        let read = match &self.local.sums {
+            Some(sums) => {
+                let rest = self.local.fetch(sums.rest_of_block(self.offset));
+                rest.map_err(io::Error::other)?.as_ref().read(buffer)?
+            }
+            None => self.local.file.read_at(buffer, self.offset)?,
+        };
         self.offset += read as u64;
         Ok(read)
     }
@@ -243,10 +205,20 @@ pub(super) struct RemoteFile {
     pub(super) path: Path,
     pub(super) bytes: u64,
     pub(super) expected: Option<Stamp>,
+    pub(super) sums: Option<BlockSums>,
 }
 
 impl RemoteFile {
     async fn fetch(&self, range: Range<u64>) -> Result<Bytes, Failure> {
+        match &self.sums {
+            Some(sums) => {
+                sums.checked(&range, self.fetch_unchecked(sums.blocks_of(&range)?).await?)
+            }
+            None => self.fetch_unchecked(range).await,
+        }
+    }
+
+    async fn fetch_unchecked(&self, range: Range<u64>) -> Result<Bytes, Failure> {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
@@ -255,8 +227,19 @@ impl RemoteFile {
         let etag = self.expected.as_ref().and_then(|stamp| stamp.etag.clone());
         let if_match = etag.filter(|etag| !etag.starts_with("W/"));
         let options = GetOptions { if_match, range: Some(range.into()), ..Default::default() };
-        let reply = self.store.get_opts(&self.path, options).await?;
+        let reply = match self.store.get_opts(&self.path, options).await {
+            Ok(reply) => reply,
+            Err(error @ object_store::Error::Generic { .. }) if self.expected.is_none() => {
+                // A store refuses a range that starts past the end of a file that was cut short.
+                if let Ok(found) = self.store.head(&self.path).await {
+                    check_length(self.bytes, found.size)?;
+                }
+                return Err(error.into());
+            }
+            Err(error) => return Err(error.into()),
+        };
         check(self.expected.as_ref(), &Stamp::of_object(&reply.meta))?;
+        check_length(self.bytes, reply.meta.size)?;
         Ok(reply.bytes().await?)
     }
 }

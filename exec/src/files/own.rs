@@ -10,7 +10,8 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parquet::file::reader::ChunkReader;
 
-use super::object::{Failure, LocalFile};
+use super::failure::Failure;
+use super::object::LocalFile;
 use super::{Address, FileReader};
 
 impl FileReader {

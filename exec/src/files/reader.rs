@@ -2,25 +2,30 @@
 
 use std::fs::File;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
-use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile, Location};
-use futures::stream::BoxStream;
+use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile, Location, TableId};
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStore;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use quick_cache::sync::Cache;
 
-use super::assembly::Assembly;
-use super::decode::{Decoded, Decoder, Filter};
+use super::decode::{Decoded, Decoder};
+use super::failure::Failure;
 use super::footer::{Footer, FooterCache, FooterKey};
-use super::object::{Failure, LocalFile, Object, RemoteFile, Stamp, check};
+use super::object::{LocalFile, Object, RemoteFile, Stamp};
+use super::output::Output;
 use super::selection::Selection;
 use super::{Address, ObjectStores, ReadRequest};
 
 /// The footers of about a thousand full data files.
 const FOOTER_CACHE_BYTES: u64 = 64 << 20;
+
+const CHECKED_TABLES_MAX: usize = 1024;
 
 /// Reads the files of one database, its own and registered ones.
 #[derive(Debug)]
@@ -29,6 +34,8 @@ pub struct FileReader {
     root: Option<Address>,
     stores: ObjectStores,
     footers: FooterCache,
+    /// When each table's registered files are next to be looked at.
+    pub(super) checks_due: Cache<TableId, Instant>,
 }
 
 impl Stamp {
@@ -43,7 +50,8 @@ impl FileReader {
     /// `objects` is rooted at the database, and `root` says where that is, unless in memory.
     pub fn new(objects: Arc<dyn ObjectStore>, root: Option<Address>) -> Self {
         let footers = FooterCache::new(FOOTER_CACHE_BYTES);
-        Self { objects, root, stores: ObjectStores::default(), footers }
+        let checks_due = Cache::new(CHECKED_TABLES_MAX);
+        Self { objects, root, stores: ObjectStores::default(), footers, checks_due }
     }
 
     pub fn root(&self) -> Option<&Address> {
@@ -60,27 +68,14 @@ impl FileReader {
         &self.stores
     }
 
-    /// Fails, naming the file, if it is a registered one that has changed or gone.
-    pub async fn check_unchanged(&self, file: &DataFile) -> Result<()> {
-        let Some(expected) = Stamp::of_registered(file) else { return Ok(()) };
-        let url = file.name();
-        let found = if std::path::Path::new(url).is_absolute() {
-            std::fs::metadata(url).map(|found| Stamp::of_local(&found)).map_err(Failure::from)
-        } else {
-            let (store, path) = self.stores.resolve(&Address::parse(url)?)?;
-            store.head(&path).await.map(|found| Stamp::of_object(&found)).map_err(Failure::from)
-        };
-        found.and_then(|found| check(Some(&expected), &found)).map_err(|why| why.naming(url, true))
-    }
-
     /// The footer of a file that is not yet registered.
     pub async fn footer(&self, address: &Address, stamp: &Stamp) -> Result<Arc<Footer>> {
         let (file, stamp) = (address.to_string(), stamp.clone());
         let key = FooterKey { file, stamp: Some(stamp.clone()), has_page_index: false };
-        let read = async { Footer::read(&self.open_at(address, stamp)?).await };
+        let read = async { Footer::read(&self.open_at(address, stamp)?, None).await };
         self.footers.get_or_read(&key, read).await.map_err(|failure| {
             let failure = match failure {
-                Failure::Other(_) => failure,
+                Failure::Other(_) | Failure::Damaged(_) => failure,
                 _ => Failure::other("it is being changed; try again when it is finished"),
             };
             failure.naming(&key.file, true)
@@ -95,7 +90,7 @@ impl FileReader {
     ) -> ColumnDefinition {
         let is_keyed = async {
             let ColumnSource::Field(field) = file.column(column.id)?.source else { return None };
-            let read = async { Footer::read(&self.open(file)?).await };
+            let read = async { Footer::read(&self.open(file)?, file.seal).await };
             // A failure is reported when the file is read.
             let footer = self.footers.get_or_read(&footer_key(file), read).await.ok()?;
             Some(footer.has_small_dictionaries(field as usize))
@@ -125,21 +120,25 @@ impl FileReader {
         Ok(batches.map_err(named).boxed())
     }
 
-    async fn decode(&self, file: &DataFile, request: ReadRequest) -> Result<Decoded, Failure> {
-        let assembly = Assembly::new(file, &request.columns)?;
-        let batch_rows = request.batch_rows.max(1);
-        let mut filter = request.filter.as_ref().map(|test| Filter::new(file, test)).transpose()?;
-        let rows = request.spans(0..file.rows).map(|span| span.end - span.start).sum();
-        let constant = filter.take_if(|filter| filter.is_constant());
-        if rows == 0 || constant.map(|filter| filter.keeps_all()).transpose()? == Some(false) {
-            return Ok(assembly.repeat(0, batch_rows));
+    pub(super) async fn decode(
+        &self,
+        file: &DataFile,
+        mut request: ReadRequest,
+    ) -> Result<Decoded, Failure> {
+        let (batch_rows, nothing) = (request.batch_rows.max(1), || Ok(stream::empty().boxed()));
+        request.skip_deleted_blocks();
+        if request.spans(0..file.rows).next().is_none() {
+            return nothing();
         }
-        if assembly.fields().is_empty() && filter.is_none() {
-            return Ok(assembly.repeat(rows, batch_rows));
+        let Some(mut output) = Output::new(file, &request)? else { return nothing() };
+        if !output.needs_decoding() {
+            output.expect(request.spans(0..file.rows).collect());
+            return Ok(output.without_decoding(batch_rows));
         }
         let object = self.open(file)?;
         let mut key = footer_key(file);
-        let mut footer = self.footers.get_or_read(&key, Footer::read(&object)).await?;
+        let mut footer = self.footers.get_or_read(&key, Footer::read(&object, file.seal)).await?;
+        let object = object.checked_by(footer.sums.clone());
         let mut selection = Selection::of_row_groups(&footer, file, &request);
         if selection.is_partial() || request.pruning.is_some() && selection.rows() > 0 {
             key.has_page_index = true;
@@ -147,12 +146,13 @@ impl FileReader {
             selection.prune_pages(&footer, file, &request);
         }
         if selection.rows() == 0 {
-            return Ok(assembly.repeat(0, batch_rows));
+            return nothing();
         }
-        Decoder { object, footer, selection, batch_rows }.decode(assembly, filter).await
+        output.expect(selection.places());
+        Decoder { object, footer, selection, batch_rows }.decode(output).await
     }
 
-    fn open(&self, file: &DataFile) -> Result<Object, Failure> {
+    pub(super) fn open(&self, file: &DataFile) -> Result<Object, Failure> {
         match (Stamp::of_registered(file), &self.root) {
             (Some(stamp), _) => {
                 self.open_at(&Address::parse(file.name()).map_err(Failure::other)?, stamp)
@@ -163,7 +163,13 @@ impl FileReader {
             }
             (None, _) => {
                 let (store, path) = (self.objects.clone(), Path::from(file.name()));
-                Ok(Object::Remote(RemoteFile { store, path, bytes: file.bytes, expected: None }))
+                Ok(Object::Remote(RemoteFile {
+                    store,
+                    path,
+                    bytes: file.bytes,
+                    expected: None,
+                    sums: None,
+                }))
             }
         }
     }
@@ -174,7 +180,7 @@ impl FileReader {
             return LocalFile::new(bytes, File::open(path)?, expected).map(Object::Local);
         }
         let (store, path) = self.stores.resolve(address).map_err(Failure::other)?;
-        Ok(Object::Remote(RemoteFile { store, path, bytes, expected }))
+        Ok(Object::Remote(RemoteFile { store, path, bytes, expected, sums: None }))
     }
 }
 

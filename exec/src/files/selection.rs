@@ -9,6 +9,7 @@ use itertools::Itertools;
 use parquet::arrow::arrow_reader::RowSelection;
 
 use super::footer::Footer;
+use super::places::Places;
 use super::zones::rules_out_nan;
 use super::{ReadRequest, ZoneTest};
 
@@ -21,6 +22,8 @@ pub(super) struct Selection {
 #[derive(Clone)]
 struct GroupRows {
     group: usize,
+    /// Within the file.
+    first_row: u64,
     /// How many rows the whole row group has.
     rows: u64,
     /// In order, and counted from the group's first row.
@@ -72,7 +75,7 @@ impl Selection {
                 request.spans(first..first + rows).map(|span| span.start - first..span.end - first);
             let spans = spans.collect_vec();
             if !spans.is_empty() {
-                groups.push(GroupRows { group, rows, spans });
+                groups.push(GroupRows { group, first_row: first, rows, spans });
             }
             first += rows;
         }
@@ -134,6 +137,13 @@ impl Selection {
 
     pub(super) fn rows(&self) -> u64 {
         self.groups.iter().flat_map(|rows| &rows.spans).map(|span| span.end - span.start).sum()
+    }
+
+    pub(super) fn places(&self) -> Places {
+        let spans = self.groups.iter().flat_map(|GroupRows { first_row, spans, .. }| {
+            spans.iter().map(move |span| first_row + span.start..first_row + span.end)
+        });
+        spans.collect()
     }
 
     pub(super) fn by_row_group(&self) -> Vec<Self> {

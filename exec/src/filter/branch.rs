@@ -48,6 +48,10 @@ impl Branch {
         matches!(&self.kind, Kind::Join(Connective::And, children) if children.is_empty())
     }
 
+    pub(crate) fn may_fail(&self) -> bool {
+        self.cost().is_infinite()
+    }
+
     /// The tests on codes that every kept row passes, each with its branch.
     pub(crate) fn required_codes(&self) -> impl Iterator<Item = (&OnCodes, &Self)> {
         let conjuncts = match &self.kind {
@@ -128,9 +132,12 @@ impl Branch {
         Ok(())
     }
 
-    /// Those of the cursor's rows for which the filter is true.
+    /// Those of the cursor's rows that are live, and for which the filter is true.
     pub(crate) fn among(&mut self, rows: &Rows, cursor: &Cursor) -> Result<Rows> {
         let mut selection = rows.to_selection();
+        if matches!(rows, Rows::Range(_)) {
+            cursor.piece.drop_deleted(&mut selection);
+        }
         self.keep(&cursor.piece, &mut selection, &cursor.run)?;
         Ok(Rows::marked(selection))
     }

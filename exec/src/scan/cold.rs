@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnDefinition, DataFile};
 use fulmar_columns::{Column, Encoding, Selection};
@@ -22,7 +23,7 @@ use crate::piece::Piece;
 use crate::pruning::Pruning;
 
 impl Run {
-    /// One column of a part of a file.
+    /// One column of a part of a file, with its deleted rows.
     pub(super) async fn read_whole(
         &self,
         file: &Arc<DataFile>,
@@ -33,6 +34,7 @@ impl Run {
         let batch_rows = part.end - part.start;
         let request = ReadRequest {
             rows: part.clone(),
+            deleted: None,
             ..ReadRequest::all(file, vec![wanted], batch_rows as usize)
         };
         let batches = Box::pin(self.storage.files.read(file, request)).await?;
@@ -90,7 +92,9 @@ impl Run {
 
         // The reader filters first if that spares it decoding other columns for the rows that fail.
         let tested: Vec<_> = filter.positions().sorted_unstable().dedup().collect();
-        let spares = !tested.is_empty() && tested.len() < needed.len();
+        let spares = !tested.is_empty()
+            && tested.iter().all(|&position| self.is_stored(position))
+            && tested.len() < needed.iter().filter(|&&position| self.is_stored(position)).count();
         let (early, late) = match spares && self.early_filters.pays() {
             true => (
                 {
@@ -110,6 +114,8 @@ impl Run {
         let request = ReadRequest {
             columns: self.cheapest_forms(file, &positions).await,
             rows: start + task.slice.start as u64..start + task.slice.end as u64,
+            deleted: file.deleted.clone(),
+            first_address: task.address,
             only: allowed.map(|rows| ranges(&rows, start)),
             pruning: pruning.map(|pruning| Arc::new(pruning) as Arc<dyn ZoneTest>),
             filter: early.map(|early| Arc::new(early) as Arc<dyn RowTest>),
@@ -191,11 +197,11 @@ impl RowTest for EarlyFilter {
         &self.columns
     }
 
-    fn keep(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+    fn keep(&self, batch: &RecordBatch, live: &BooleanBuffer) -> Result<BooleanArray> {
         self.notice.give();
         let (run, piece) =
             (&self.notice.run, self.notice.run.piece(&self.positions, batch, &self.filter)?);
-        let mut selection = Selection::of(std::slice::from_ref(&piece.rows));
+        let mut selection = Selection::of_mask(live);
         Branch::bind(&self.filter, &piece, run).keep(&piece, &mut selection, run)?;
         run.early_filters.note(batch.num_rows(), selection.count());
         Ok(selection.into_mask(batch.num_rows()))

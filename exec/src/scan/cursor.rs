@@ -1,13 +1,11 @@
 //! Walks through a piece, a window at a time, and finds the rows that the filter keeps.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use fulmar_columns::{Rows, Selection, compact};
-use roaring::RoaringBitmap;
+use fulmar_columns::{Rows, Selection, compact, is_nearly_all};
 
 use super::Run;
 use super::candidates::Candidates;
@@ -46,7 +44,7 @@ impl Cursor {
 
     /// How many rows a new cursor will give, judging by the first of them. Zero is exact.
     pub(crate) fn estimate_rows(&mut self) -> Result<usize> {
-        let Some(rows) = self.next_rows(1)? else { return Ok(0) };
+        let Some(rows) = self.next_stretch(1)? else { return Ok(0) };
         let left = self.candidates.as_ref().map_or(0, Candidates::len);
         let estimate = rows.len() + rows.len() * left / self.candidates_done;
         self.kept = Some((rows, 0));
@@ -56,14 +54,15 @@ impl Cursor {
     /// Counts the rows of a new cursor, without listing them.
     pub(crate) fn count(&mut self) -> Result<usize> {
         if self.branch.keeps_everything() {
-            let Range { start, end } = self.piece.rows;
-            let allowed = |rows: &Arc<RoaringBitmap>| {
-                rows.range_cardinality(start as u32..end as u32) as usize
-            };
-            return Ok(self.piece.allowed.as_ref().map_or(end - start, allowed));
+            let Piece { rows, allowed, deleted, .. } = &self.piece;
+            let Some(allowed) = allowed else { return Ok(self.piece.count_live(rows.clone())) };
+            let rows = rows.start as u32..rows.end as u32;
+            let deleted = deleted.as_ref().map_or(0, |it| it.count_among(allowed, rows.clone()));
+            return Ok(allowed.range_cardinality(rows) as usize - deleted);
         }
         let mut count = 0;
-        while let Some(selection) = self.next_selection()? {
+        while let Some(mut selection) = self.next_selection()? {
+            self.piece.drop_deleted(&mut selection);
             count += selection.count();
         }
         Ok(count)
@@ -71,25 +70,70 @@ impl Cursor {
 
     /// The next rows: at least `wanted` of them, unless they run out or lie close together.
     pub(crate) fn next_rows(&mut self, wanted: usize) -> Result<Option<Rows>> {
+        Ok(self.next_stretch(wanted)?.map(|rows| self.without_deleted(rows)))
+    }
+
+    /// The same, but a range may include a few deleted rows, for the caller to leave out.
+    pub(crate) fn next_stretch(&mut self, wanted: usize) -> Result<Option<Rows>> {
         if let Some((rows, _)) = self.kept.take() {
             return Ok(Some(rows));
         }
         let mut listed = Vec::new();
         while listed.len() < wanted
-            && let Some(selection) = self.next_selection()?
+            && let Some(mut selection) = self.next_selection()?
         {
             match selection.as_range() {
-                Some(range) if range.is_empty() => {}
-                Some(range) if listed.is_empty() && range.len() >= RANGE_ROWS_MIN => {
+                Some(range) if range.is_empty() => continue,
+                Some(range)
+                    if listed.is_empty()
+                        && range.len() >= RANGE_ROWS_MIN
+                        && is_nearly_all(self.piece.count_live(range.clone()), range.len()) =>
+                {
                     return Ok(Some(Rows::Range(range)));
                 }
-                _ if listed.is_empty() && selection.is_dense() => {
-                    return Ok(Some(Rows::marked(selection)));
-                }
-                _ => selection.append_to(&mut listed),
+                _ => self.piece.drop_deleted(&mut selection),
             }
+            if listed.is_empty() && selection.is_dense() {
+                return Ok(Some(Rows::marked(selection)));
+            }
+            selection.append_to(&mut listed);
         }
         Ok((!listed.is_empty()).then_some(Rows::Listed(listed)))
+    }
+
+    fn without_deleted(&self, stretch: Rows) -> Rows {
+        match &stretch {
+            Rows::Range(range) if let Some(mask) = self.piece.mask_of(range) => {
+                mask.live_in(range.clone())
+            }
+            _ => stretch,
+        }
+    }
+
+    /// The next rows, which are at most `rows_max`.
+    fn next_few(&mut self, rows_max: usize) -> Result<Option<Rows>> {
+        let (mut all, start) = match self.kept.take() {
+            Some((rows, start @ 1..)) => (rows, start),
+            kept => {
+                self.kept = kept;
+                let Some(rows) = self.next_rows(rows_max.div_ceil(2))? else { return Ok(None) };
+                (rows, 0)
+            }
+        };
+        if let Rows::Marked(selection, _) = &mut all {
+            if selection.is_nearly_whole()
+                && let Some(rest) = selection.split_off(rows_max)
+            {
+                self.kept = Some((Rows::marked(rest), 0)).filter(|(rest, _)| !rest.is_empty());
+                let first = Rows::marked(selection.clone());
+                return if first.is_empty() { self.next_few(rows_max) } else { Ok(Some(first)) };
+            }
+            all = selection.rows();
+        }
+        let end = all.len().min(start + rows_max);
+        let rows = all.slice(start..end);
+        self.kept = (end < all.len()).then_some((all, end));
+        Ok(Some(rows))
     }
 
     /// The projected columns of the next rows, which are at most `rows_max`.
@@ -98,17 +142,7 @@ impl Cursor {
         schema: &SchemaRef,
         rows_max: usize,
     ) -> Result<Option<RecordBatch>> {
-        let kept = match self.kept.take() {
-            Some(kept) => Some(kept),
-            None => self.next_rows(rows_max.div_ceil(2))?.map(|rows| (rows, 0)),
-        };
-        let Some((mut all, start)) = kept else { return Ok(None) };
-        if let Rows::Marked(selection, _) = &all {
-            all = selection.rows();
-        }
-        let end = all.len().min(start + rows_max);
-        let rows = all.slice(start..end);
-        self.kept = (end < all.len()).then_some((all, end));
+        let Some(rows) = self.next_few(rows_max)? else { return Ok(None) };
         let arrays = self.run.spec.projection.iter().map(|&position| {
             let array = self.piece.take(position, &rows);
             if rows.len() <= COMPACTED_ROWS_MAX { compact(array) } else { array }
@@ -116,6 +150,7 @@ impl Cursor {
         Ok(Some(batch_of(schema.clone(), arrays.collect(), rows.len())?))
     }
 
+    /// The rows of the next window that the filter keeps, which may include deleted ones.
     fn next_selection(&mut self) -> Result<Option<Selection>> {
         offer_core();
         let Self { run, piece, branch, dynamic, .. } = self;
@@ -137,8 +172,15 @@ impl Cursor {
             dynamic.take().inspect(|(_, spent)| run.crack(piece, spent));
             return Ok(None);
         };
-        let offered = selection.count();
+        let mut offered = selection.count();
         self.candidates_done += offered;
+        // A test that can fail must not see deleted rows. Others are quicker if they do.
+        if piece.deleted.is_some()
+            && (branch.may_fail() || dynamic.as_ref().is_some_and(|(_, it)| it.may_fail()))
+        {
+            piece.drop_deleted(&mut selection);
+            offered = selection.count();
+        }
         if let Some((_, dynamic)) = dynamic {
             dynamic.keep(piece, &mut selection, run)?;
             run.metrics.rows_skipped_by_dynamic_filters.add(offered - selection.count());

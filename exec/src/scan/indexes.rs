@@ -10,6 +10,7 @@ use roaring::RoaringBitmap;
 use super::Run;
 use super::open::{can_hold, key};
 use super::tasks::{Task, TaskId};
+use crate::deleted::has_any_within;
 use crate::filter::{Filter, Leaf, Membership, Tree};
 use crate::{Segment, index};
 
@@ -20,7 +21,8 @@ impl Run {
     /// How many of the task's rows pass, if that is all that is wanted and an index has it noted.
     pub(super) async fn count_from_index(&self, filter: &Filter, task: &Task) -> Option<usize> {
         let (Tree::Leaf(leaf), Segment::File(file)) = (filter, &task.segment) else { return None };
-        let is_whole = task.slice.len() as u64 == task.part.end - task.part.start;
+        let is_whole = task.slice.len() as u64 == task.part.end - task.part.start
+            && file.deleted.as_ref().is_none_or(|rows| !has_any_within(rows, &task.part));
         let test = leaf
             .membership()
             .filter(|_| self.use_indexes && is_whole && self.spec.projection.is_empty())?;

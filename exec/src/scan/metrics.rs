@@ -47,6 +47,8 @@ counters! {
     files_pruned,
     /// In memtables and in the column cache.
     rows_in_memory,
+    /// Those of them that a mask left out.
+    rows_deleted,
     /// From Parquet, without entering the cache.
     rows_streamed,
     blocks_skipped,

@@ -107,7 +107,7 @@ impl ScanExec {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let snapshot = storage.snapshots.current();
         let segments = snapshot.segments(table.id).into_iter().flatten();
-        let estimated_rows: u64 = segments.map(|segment| Segment::rows(&segment)).sum();
+        let estimated_rows: u64 = segments.map(|segment| Segment::live_rows(&segment)).sum();
         // Each file may have to be fetched, which is worth overlapping however small it is.
         let useful = table.files.size().max((estimated_rows / tasks::SLICE_ROWS_MIN) as usize);
         // One with parameters is simplified when they have values.

@@ -15,6 +15,7 @@ use roaring::RoaringBitmap;
 use super::tasks::TaskId;
 use super::{Cursor, Cursors, Run};
 use crate::cache::{ColumnKey, Item};
+use crate::deleted::Deleted;
 use crate::files::Address;
 use crate::filter::{Filter, Leaf, Tree};
 use crate::piece::Piece;
@@ -98,6 +99,11 @@ impl Run {
         &self.spec.definition.columns[position]
     }
 
+    /// Whether a column is one of the table's own, and not that of addresses.
+    pub(super) fn is_stored(&self, position: usize) -> bool {
+        self.address_position != Some(position)
+    }
+
     /// The columns that the filter and the projection need, by position in the table.
     pub(super) fn positions(&self, filter: &Filter) -> Vec<usize> {
         let all = filter.positions().chain(self.spec.projection.iter().copied());
@@ -136,7 +142,8 @@ impl Run {
                 return Ok(Opened::Nothing);
             }
         }
-        let positions = self.positions(&filter);
+        let mut positions = self.positions(&filter);
+        positions.retain(|&position| self.is_stored(position));
         let (columns, origin) = match &task.segment {
             Segment::Memory(segment) => {
                 (positions.iter().map(|&at| segment.column(self.column(at))).collect(), None)
@@ -155,6 +162,14 @@ impl Run {
         self.metrics.rows_in_memory.add(task.slice.len());
         let mut piece = Piece::new(&positions, columns, task.slice.clone(), Arc::new(filter));
         (piece.allowed, piece.origin) = (allowed, origin);
+        piece.addresses = self.address_position.map(|at| (at, task.address + task.part.start));
+        piece.deleted = match &task.segment {
+            Segment::Memory(segment) => segment.mask(),
+            Segment::File(file) => Deleted::of_file(file, &task.part, &self.storage.cache),
+        };
+        if let Some(mask) = piece.mask() {
+            self.metrics.rows_deleted.add(mask.deleted_in(task.slice.clone()));
+        }
         Ok(Opened::InMemory(piece))
     }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use fulmar_catalog::{DataFile, TableId};
 
 use super::cold::EarlyFilters;
 use super::metrics::ScanMetrics;
@@ -11,7 +12,8 @@ use super::tasks::{self, Task, TaskId};
 use super::{Crew, ScanExec, ScanSpec, Shard};
 use crate::cache::RunId;
 use crate::filter::{Connective, DynamicFilter, Filter, parse};
-use crate::{Segment, Settings, Storage, pruning};
+use crate::row_address::ADDRESS_ID;
+use crate::{Segment, Settings, Storage, TableSnapshots, pruning};
 
 #[derive(Debug)]
 pub(crate) struct Run {
@@ -24,6 +26,8 @@ pub(crate) struct Run {
     pub(super) dynamic: Option<DynamicFilter>,
     pub(crate) zone_maps: bool,
     pub(super) use_indexes: bool,
+    /// Where the column of rows' addresses stands, if the table has been given one.
+    pub(super) address_position: Option<usize>,
     /// For each partition.
     pub(super) tasks: Vec<Vec<Task>>,
     /// For each partition, up to which task posting lists have been asked for.
@@ -54,20 +58,39 @@ impl Run {
         let metrics = ScanMetrics::default();
         metrics.lookups.add(scan.keys.get().is_some().into());
 
-        let segments = snapshot.segments(spec.table).ok_or_else(|| {
-            exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)
-        })?;
-        let mut file_rows = 0;
-        let segments = segments.filter(|segment| in_shard(segment, spec.shard)).filter(|segment| {
+        let (mut file_rows, mut trusts_zones) = (0, false);
+        let is_wanted = |(_, segment): &(usize, Segment)| {
             let Segment::File(file) = segment else { return true };
-            let wanted = !zone_maps || pruning::may_match(&filter, &spec.definition, file);
+            let wanted = (!zone_maps || pruning::may_match(&filter, &spec.definition, file))
+                && file.live_rows() > 0;
             if wanted { &metrics.files_scanned } else { &metrics.files_pruned }.add(1);
             file_rows += if wanted { file.rows } else { 0 };
+            trusts_zones |= !wanted && !file.is_owned();
             wanted
-        });
+        };
+        let segments: Vec<_> = snapshot
+            .segments(spec.table)
+            .ok_or_else(|| {
+                exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)
+            })?
+            .enumerate()
+            .filter(|(_, segment)| in_shard(segment, spec.shard))
+            .filter(is_wanted)
+            .collect();
+        // Files that are queried without a table have no id for it, and have just been listed.
+        if trusts_zones && spec.table != TableId::default() {
+            let files = || registered_files(snapshot.as_ref(), spec.table);
+            scan.storage.files.check_now_and_then(spec.table, files)?;
+        }
+        let address_position = spec.definition.columns.len().checked_sub(1);
+        let address_position =
+            address_position.filter(|&last| spec.definition.columns[last].id == ADDRESS_ID);
+        if address_position.is_some() {
+            segments.iter().try_for_each(|(_, segment)| check_addressable(segment))?;
+        }
         // Each slice of a file is opened anew, which a query that is likely to be short would notice.
         let helpers = if scan.crew.eager { scan.crew.helpers } else { 0 };
-        let tasks = tasks::divide(segments.collect(), spec.partitions, helpers);
+        let tasks = tasks::divide(segments, spec.partitions, helpers);
         Ok(Self {
             id: RunId::next(),
             early_filters: EarlyFilters::default(),
@@ -82,6 +105,7 @@ impl Run {
             settings,
             filter,
             zone_maps,
+            address_position,
             tasks,
             file_rows,
             metrics,
@@ -104,5 +128,24 @@ fn in_shard(segment: &Segment, shard: Shard) -> bool {
         Segment::File(file) => file.id.0 as usize % shard.count == shard.index,
         // Processes hold the same rows in different runs, so a memtable cannot be shared out.
         Segment::Memory(_) => shard.index == 0,
+    }
+}
+
+fn registered_files(snapshot: &dyn TableSnapshots, table: TableId) -> Vec<Arc<DataFile>> {
+    let files =
+        snapshot.segments(table).into_iter().flatten().filter_map(|segment| match segment {
+            Segment::File(file) if !file.is_owned() && file.live_rows() > 0 => Some(file),
+            _ => None,
+        });
+    files.collect()
+}
+
+fn check_addressable(segment: &Segment) -> Result<()> {
+    match segment {
+        Segment::File(file) if file.rows > u32::MAX.into() => exec_err!(
+            "rows cannot be changed in {}, which has 2^32 or more; split it into smaller files",
+            file.name()
+        ),
+        _ => Ok(()),
     }
 }

@@ -23,6 +23,8 @@ pub(super) struct Task {
     pub(super) part: Range<u64>,
     /// Row numbers within the part.
     pub(super) slice: Range<usize>,
+    /// That of the segment's first row.
+    pub(super) address: u64,
 }
 
 /// Where a task stands among its partition's.
@@ -32,14 +34,20 @@ pub(super) struct TaskId {
     pub(super) index: usize,
 }
 
-/// Gives each partition about as many rows, in the order of the segments.
-pub(super) fn divide(segments: Vec<Segment>, partitions: usize, helpers: usize) -> Vec<Vec<Task>> {
+/// Gives each partition about as many rows, in the order of the segments. Each comes with its
+/// position in the table.
+pub(super) fn divide(
+    segments: Vec<(usize, Segment)>,
+    partitions: usize,
+    helpers: usize,
+) -> Vec<Vec<Task>> {
     let threads = (partitions + helpers) as u64;
-    let total: u64 = segments.iter().map(Segment::rows).sum();
+    let total: u64 = segments.iter().map(|(_, segment)| segment.rows()).sum();
     // A few slices each even out what filters leave, and each costs little to set up.
     let slice_rows = (total / (4 * threads)).max(SLICE_ROWS_MIN);
     let mut shares = vec![(0, Vec::new()); partitions];
-    for segment in segments {
+    for (position, segment) in segments {
+        let address = (position as u64) << u32::BITS;
         let part_rows = if matches!(segment, Segment::File(_)) { PART_ROWS } else { u64::MAX };
         for part in cut(segment.rows(), part_rows) {
             let rows = part.end - part.start;
@@ -50,7 +58,7 @@ pub(super) fn divide(segments: Vec<Segment>, partitions: usize, helpers: usize) 
                 };
                 *load += slice.end - slice.start;
                 let slice = slice.start as usize..slice.end as usize;
-                tasks.push(Task { segment: segment.clone(), part: part.clone(), slice });
+                tasks.push(Task { segment: segment.clone(), part: part.clone(), slice, address });
             }
         }
     }

@@ -12,6 +12,7 @@ use datafusion::catalog::{CatalogProvider, SchemaProvider, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::TableType;
 use fulmar_catalog::Table;
+use fulmar_exec::address_column;
 
 use crate::Tables;
 pub use scan::parameter_index;
@@ -40,6 +41,13 @@ impl Tables {
     /// no column defaults, so it is not for `INSERT`.
     pub fn scan_provider(&self, table: &Table) -> Arc<dyn TableProvider> {
         Arc::new(StoredTable::as_seen(self, table))
+    }
+
+    /// Like [`Self::scan_provider`], with [`address_column`] after the table's own.
+    pub fn address_provider(&self, table: &Table) -> Arc<dyn TableProvider> {
+        let mut addressed = table.clone();
+        Arc::make_mut(&mut addressed.definition).columns.push(address_column());
+        self.scan_provider(&addressed)
     }
 }
 

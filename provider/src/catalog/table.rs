@@ -101,8 +101,9 @@ impl TableProvider for StoredTable {
     /// Never exact, or DataFusion would answer from them, and rows may arrive before the plan runs.
     fn statistics(&self) -> Option<Statistics> {
         let snapshot = self.tables.store.current();
-        let filed = snapshot.catalog.table(self.id)?.files.values().map(|file| file.rows as usize);
-        let rows = filed.chain(snapshot.memtable(self.id).map(|run| run.rows())).sum();
+        let filed =
+            snapshot.catalog.table(self.id)?.files.values().map(|file| file.live_rows() as usize);
+        let rows = filed.chain(snapshot.memtable(self.id).map(|run| run.live_rows())).sum();
         Some(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(rows)))
     }
 

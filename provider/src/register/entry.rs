@@ -34,6 +34,7 @@ pub(super) fn entry(
         rows: footer.rows(),
         deleted: None,
         readers: Default::default(),
+        seal: None,
         bytes: stamp.bytes,
         decoded_bytes: footer.decoded_bytes(),
         columns,

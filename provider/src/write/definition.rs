@@ -21,6 +21,10 @@ pub fn checked_definition(mut definition: Definition) -> Result<Definition> {
     let mut names = HashSet::new();
     for column in &mut definition.columns {
         let name = column.field.name().clone();
+        // Scans give such names to their parameters and to rows' addresses.
+        if name.starts_with('\0') {
+            return plan_err!("a column's name cannot start with a NUL; give it another name");
+        }
         column.field = column_field(&column.field, 0).map_err(|problem| {
             plan_datafusion_err!("column `{name}` cannot be stored: {problem}")
         })?;

@@ -8,8 +8,8 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::common::{Result, internal_datafusion_err};
-use fulmar_catalog::{ColumnSource, Definition, FileColumn, FileId, Value, Zone};
-use fulmar_exec::files::{Footer, convert, stored_type};
+use fulmar_catalog::{ColumnSource, Definition, FileColumn, FileId, Seal, Value, Zone};
+use fulmar_exec::files::{Footer, convert, seal, stored_type};
 use fulmar_exec::{indexes_of, is_indexed};
 use fulmar_functions::batch_bytes;
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, PARQUET_FIELD_ID_META_KEY};
@@ -38,6 +38,7 @@ pub(super) struct Piece {
 
 pub(super) struct Encoded {
     pub(super) contents: Bytes,
+    pub(super) seal: Seal,
     pub(super) columns: Vec<FileColumn>,
     pub(super) decoded_bytes: u64,
 }
@@ -106,7 +107,9 @@ pub(super) fn encode(
     });
     let mut columns: Vec<_> = columns.collect();
     columns.sort_by_key(|column| column.id);
-    Ok(Encoded { contents: std::mem::take(writer.inner_mut()).into(), columns, decoded_bytes })
+    let mut contents = std::mem::take(writer.inner_mut());
+    let seal = seal(&mut contents)?;
+    Ok(Encoded { contents: contents.into(), seal, columns, decoded_bytes })
 }
 
 /// The path and contents of each inverted index of the piece's file.

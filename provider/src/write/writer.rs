@@ -195,6 +195,7 @@ impl Job {
             merged_at: None,
             deleted: None,
             readers: Default::default(),
+            seal: Some(encoded.seal),
             generation,
         }))
     }

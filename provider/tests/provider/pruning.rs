@@ -4,6 +4,7 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, BooleanArray, Float64Array, Int32Array, Int64Array, RecordBatch, UInt32Array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::eq;
 use datafusion::common::{Result, exec_err};
 use fulmar_catalog::{ColumnDefinition, ColumnId, Value, Zone};
@@ -39,7 +40,7 @@ impl RowTest for Equals {
         &self.0
     }
 
-    fn keep(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+    fn keep(&self, batch: &RecordBatch, _: &BooleanBuffer) -> Result<BooleanArray> {
         let Some(value) = self.1 else { return exec_err!("the test broke") };
         Ok(eq(batch.column(0), &Int64Array::new_scalar(value))?)
     }

@@ -117,6 +117,7 @@ pub fn flush(began: &Snapshot) -> Transaction {
         rows: numbers(began).len() as u64,
         deleted: None,
         readers: Default::default(),
+        seal: None,
         bytes: 0,
         decoded_bytes: 0,
         columns: Vec::new(),
