@@ -154,6 +154,12 @@ impl Database {
         Box::pin(async move { Ok(self.0.tables.store.become_leader().await?) })
     }
 
+    /// Gives up the right to write, until the next write.
+    #[inline(never)]
+    pub fn resign_as_writer(&self) -> Call<'_, ()> {
+        Box::pin(async move { Ok(self.0.tables.store.resign().await?) })
+    }
+
     pub fn statistics(&self) -> Statistics {
         Statistics::of(&self.0)
     }

@@ -112,11 +112,19 @@ impl Database {
     }
 }
 
+/// How long dropping a connection may wait for storage.
+const RESIGNING_TIME_MAX: std::time::Duration = std::time::Duration::from_secs(2);
+
 impl Drop for Database {
     fn drop(&mut self) {
         // A forked child must not tidy up what its parent is still using.
         if self.runtime.is_inherited() {
             std::mem::forget(self.database.clone());
+            return;
         }
+        // The interpreter may be about to exit, and a bucket's lease would outlast it.
+        let (database, (done, finished)) = (self.database.clone(), std::sync::mpsc::channel());
+        self.runtime.handle.spawn(async move { done.send(database.resign_as_writer().await) });
+        finished.recv_timeout(RESIGNING_TIME_MAX).ok();
     }
 }

@@ -71,6 +71,14 @@ def test_a_database_lives_in_a_bucket(bucket):
     assert any(key.endswith(".parquet") for key in keys)
 
 
+def test_a_connection_that_is_never_closed_frees_its_lease(bucket):
+    url = f"s3://{bucket[1]}/db"
+    script = f"import fulmar; db = fulmar.connect({url!r}); db.sql('CREATE TABLE t (n INT)')"
+    subprocess.check_call([sys.executable, "-c", script])
+    with fulmar.connect(url) as db:
+        assert db.sql("INSERT INTO t VALUES (1)").fetchall() == [(1,)]
+
+
 def test_a_datafusion_context_reads_and_writes_a_bucket(bucket):
     url = f"s3://{bucket[1]}/db"
     with fulmar.connect(url) as db:

@@ -139,6 +139,15 @@ impl Store {
         .await
     }
 
+    /// Gives up the right to write, which the next write takes again.
+    pub async fn resign(&self) -> Result<()> {
+        self.with_writer(|this| async move {
+            this.step_down(&mut *this.leader.writer.lock().await).await;
+            Ok(())
+        })
+        .await
+    }
+
     /// Cuts the log at its end, and returns the snapshot there.
     pub(crate) async fn cut_log(&self) -> Result<Arc<Snapshot>> {
         self.with_writer(|this| async move {

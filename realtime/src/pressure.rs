@@ -71,6 +71,7 @@ impl Store {
     }
 
     async fn wait_for_room(&self, began: SystemTime) -> Result<()> {
+        self.check_disk_has_room()?;
         let bytes_max = self.options().memtable_bytes_max;
         if self.current().memtable_bytes() <= bytes_max {
             return Ok(());
