@@ -22,6 +22,8 @@ class Dataset:
     # Each table's columns and indexes, and what follows its ORDER BY.
     clickhouse_tables: dict[str, tuple[str, str]]
     duckdb_indexes: dict[str, str]
+    # For each table, a condition that a scattered 1% of its rows meet, in SQL that all engines read.
+    deleted: dict[str, str]
 
 
 def skewed(rng: np.random.Generator, distinct: int, size: int, power: float) -> np.ndarray:

@@ -124,4 +124,5 @@ SHOP = Dataset(
     sort_keys=SORT_KEYS,
     clickhouse_tables={"orders": (CLICKHOUSE_COLUMNS, "")},
     duckdb_indexes={},
+    deleted={"orders": "order_id % 100 = 37"},
 )
