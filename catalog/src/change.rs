@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    AccessChange, Catalog, DataFile, Definition, FileId, JobChange, Location, RetiredFile, RowSet,
-    Scope, SourceChange, Table, TableId, Version,
+    AccessChange, Catalog, ColumnId, DataFile, Definition, FileId, JobChange, Location,
+    RetiredFile, RowSet, Scope, SourceChange, Table, TableId, Version,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +35,12 @@ pub enum Change {
     DropFiles {
         table: TableId,
         files: Vec<FileId>,
+    },
+    /// Changes nothing, but is refused if the table has gained a column. Logged rows have no ids
+    /// for their columns, so those of a dropped one could otherwise fill a new one of its name.
+    ExpectColumns {
+        table: TableId,
+        next_column_id: ColumnId,
     },
     /// Removes rows. It is refused unless each of them is still there.
     Delete {
@@ -82,6 +88,10 @@ pub enum Change {
 }
 
 impl Change {
+    pub fn expect_columns_of(table: &Table) -> Self {
+        Self::ExpectColumns { table: table.id, next_column_id: table.definition.next_column_id }
+    }
+
     /// The table, if this is a delete.
     pub fn deletes_from(&self) -> Option<TableId> {
         if let Self::Delete { table, .. } = self { Some(*table) } else { None }
@@ -205,6 +215,12 @@ impl Catalog {
                 for file in files {
                     let file = self.table_mut(*table)?.remove(*file)?;
                     self.retire(&file, version);
+                }
+            }
+            Change::ExpectColumns { table, next_column_id } => {
+                let table = self.table(*table).ok_or(CatalogError::TableDropped)?;
+                if table.definition.next_column_id != *next_column_id {
+                    return Err(CatalogError::Altered(table.name.clone()));
                 }
             }
             Change::Delete { table: id, rows } => {

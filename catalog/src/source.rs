@@ -107,7 +107,12 @@ impl fmt::Debug for SourceOptions {
 impl Change {
     /// Whether nothing that is worked out from the catalog, such as a plan, depends on it.
     pub fn is_quiet(&self) -> bool {
-        matches!(self, Self::Source(SourceChange::Advance { .. }) | Self::Delete { .. })
+        matches!(
+            self,
+            Self::Source(SourceChange::Advance { .. })
+                | Self::Delete { .. }
+                | Self::ExpectColumns { .. }
+        )
     }
 }
 

@@ -281,6 +281,7 @@ impl From<CatalogError> for Error {
         let (kind, cause) = match error {
             CatalogError::KeyTaken
             | CatalogError::Conflict(_)
+            | CatalogError::RowsGone(_)
             | CatalogError::Overtaken(_)
             | CatalogError::Altered(_) => (ErrorKind::Unavailable, Cause::Conflict),
             CatalogError::NameTaken(_)

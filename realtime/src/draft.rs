@@ -74,7 +74,9 @@ impl Draft {
                 snapshot.edit_memtable(table, |_, memtable| *memtable = Memtable::default());
                 snapshot.uncommitted.remove_mut(&table);
             }
-            self.changes.push_back_mut(change);
+            if !matches!(change, Change::ExpectColumns { .. }) {
+                self.changes.push_back_mut(change);
+            }
         }
         for (id, batch) in transaction.rows {
             // A copy, since the caller may change its arrays before the commit.
@@ -107,9 +109,11 @@ impl Draft {
     /// All of it, as one record. Rows that a later change removed are already gone, so the changes
     /// can apply first.
     pub fn into_transaction(mut self) -> Result<Transaction> {
-        let rows = self.take_rows()?.into_iter().map(|(table, rows)| (table.id, rows)).collect();
+        let (mut changes, rows) = (with_deletes_joined(self.changes().cloned()), self.take_rows()?);
+        changes.extend(rows.iter().map(|(table, _)| Change::expect_columns_of(table)));
+        let rows = rows.into_iter().map(|(table, rows)| (table.id, rows)).collect();
         let receipts = self.receipts.values().copied().collect();
-        Ok(Transaction { changes: with_deletes_joined(self.changes().cloned()), rows, receipts })
+        Ok(Transaction { changes, rows, receipts })
     }
 }
 

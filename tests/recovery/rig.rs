@@ -178,7 +178,10 @@ impl Rig {
     /// Copies, which keep no file from being deleted.
     pub fn files(&self) -> Vec<DataFile> {
         let snapshot = self.store.current();
-        snapshot.catalog.table(TABLE).unwrap().files.values().map(|file| (**file).clone()).collect()
+        let files = snapshot.catalog.table(TABLE).unwrap().files.values();
+        files
+            .map(|file| DataFile { readers: Default::default(), ..DataFile::clone(file) })
+            .collect()
     }
 
     pub fn paths(&self) -> BTreeSet<String> {

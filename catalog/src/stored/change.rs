@@ -6,7 +6,7 @@ use super::definition::StoredDefinition;
 use super::file::StoredFile;
 use super::rows::StoredRowSet;
 use super::{FormatError, convert_all};
-use crate::{AccessChange, Change, FileId, JobChange, SourceChange, TableId, Version};
+use crate::{AccessChange, Change, ColumnId, FileId, JobChange, SourceChange, TableId, Version};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum StoredChange {
@@ -47,6 +47,10 @@ pub(super) enum StoredChange {
         outputs: Vec<StoredFile>,
         #[serde(default)]
         deleted: u64,
+    },
+    ExpectColumns {
+        table: u64,
+        next_column_id: u32,
     },
     Delete {
         table: u64,
@@ -89,6 +93,9 @@ impl StoredChange {
             }
             Change::DropFiles { table, files } => {
                 Self::DropFiles { table: table.0, files: ids(files) }
+            }
+            Change::ExpectColumns { table, next_column_id } => {
+                Self::ExpectColumns { table: table.0, next_column_id: next_column_id.0 }
             }
             Change::Delete { table, rows } => Self::Delete { table: table.0, rows: rows.into() },
             Change::Flush { table, after, through, files, deleted } => Self::Flush {
@@ -133,6 +140,10 @@ impl StoredChange {
             Self::DropFiles { table, files } => {
                 Change::DropFiles { table: TableId(table), files: ids(files) }
             }
+            Self::ExpectColumns { table, next_column_id } => Change::ExpectColumns {
+                table: TableId(table),
+                next_column_id: ColumnId(next_column_id),
+            },
             Self::Delete { table, rows } => {
                 Change::Delete { table: TableId(table), rows: rows.into() }
             }

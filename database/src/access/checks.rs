@@ -40,7 +40,9 @@ impl Planner<'_> {
                 self.administer(&drop.names)
             }
             Statement::Truncate(names) => self.administer(names),
-            Statement::Insert(insert) => self.writable(&insert.table).map(drop),
+            Statement::Insert(insert) | Statement::Change(insert) => {
+                self.writable(&insert.table).map(drop)
+            }
             Statement::CopyFrom(copy) | Statement::CopyIn(copy) => {
                 self.writable(&copy.table).map(drop)
             }
@@ -111,7 +113,7 @@ impl Planner<'_> {
             })
     }
 
-    /// A table that rows are to be added to.
+    /// A table whose rows are to be changed.
     pub fn writable(&self, name: &str) -> Result<&Table> {
         self.check_is_read_write()?;
         self.require(name, Rights::WRITE)?;

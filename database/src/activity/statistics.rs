@@ -88,12 +88,12 @@ impl Statistics {
             tables().flat_map(|table| table.files.values()).map(|file| of(file)).sum()
         };
         let runs = || tables().flat_map(|table: &Table| snapshot.memtable(table.id));
-        let rows = runs().map(|run| run.rows() as u64).sum();
+        let rows = runs().map(|run| run.live_rows() as u64).sum();
         let bytes = runs().map(|run| run.memory_bytes() as u64).sum();
         self.one(Gauge, "version", "The newest version of the database", snapshot.version.0);
         self.one(Gauge, "tables", "Tables", tables().count() as u64);
         self.one(Gauge, "files", "Files that hold the tables' rows", in_files(|_| 1));
-        self.one(Gauge, "file_rows", "Rows in those files", in_files(|file| file.rows));
+        self.one(Gauge, "file_rows", "Rows in those files", in_files(DataFile::live_rows));
         self.one(Gauge, "file_bytes", "The size of those files", in_files(|file| file.bytes));
         self.one(Gauge, "memtable_rows", "Rows that are not yet in files", rows);
         self.one(Gauge, "memtable_bytes", "Memory that those rows take", bytes);

@@ -29,7 +29,7 @@ pub(super) async fn infer(
     types: &mut [Option<DataType>],
 ) -> Result<()> {
     let query = match statement {
-        Statement::Insert(insert) => {
+        Statement::Insert(insert) | Statement::Change(insert) => {
             by_column(planner, &insert, types)?;
             insert.query
         }

@@ -53,13 +53,12 @@ impl Session {
             let mut all = Vec::new();
             for table in planner.catalog().tables().filter(|table| planner.may_see(&table.name)) {
                 let columns = table.definition.columns.iter();
-                let fresh = planner.snapshot().memtable(table.id).map(|run| run.rows() as u64);
                 all.push(TableInfo {
                     name: table.name.clone(),
                     schema: table.definition.schema(),
                     view: None,
                     defaults: columns.map(|column| column.default.clone()).collect(),
-                    rows: table.files.values().map(|file| file.rows).chain(fresh).sum(),
+                    rows: planner.snapshot().live_rows(table.id),
                 });
             }
             for (name, query) in planner.catalog().views().filter(|(name, _)| planner.may_see(name))

@@ -2,7 +2,7 @@
 
 use fulmar_catalog::Scope;
 
-use super::{export, insert, kill, show, tables, transfer, views};
+use super::{change, export, insert, kill, show, tables, transfer, views};
 use crate::planning::Planner;
 use crate::syntax::Statement;
 use crate::{Error, Result, Rows, Session, access, load};
@@ -26,6 +26,9 @@ pub(crate) async fn run(
         Statement::CreateView(create) => views::create(planner, create).await,
         Statement::DropViews(drop) => views::drop(planner, drop).await,
         Statement::Insert(insert) => Rows::counted(insert::insert(planner, insert).await?),
+        Statement::Change(it) => {
+            Rows::counted(Box::pin(change::change(session, planner, it)).await?)
+        }
         Statement::CopyFrom(copy) => Rows::counted(load::copy_from(planner, copy).await?),
         Statement::CopyTo(copy) => Rows::counted(export::copy_to(planner, copy).await?),
         Statement::CopyIn(copy) => transfer::copy_in(session, planner, copy),

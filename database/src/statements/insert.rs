@@ -64,7 +64,7 @@ pub(super) async fn rows_for(
 }
 
 /// Runs a plan, with its columns named after those they fill.
-async fn assign(
+pub(super) async fn assign(
     planner: &Planner<'_>,
     plan: LogicalPlan,
     columns: &[ColumnDefinition],

@@ -1,5 +1,6 @@
 //! Carries out the statements that are not queries.
 
+mod change;
 pub(crate) mod dispatch;
 pub(crate) mod export;
 pub(crate) mod insert;

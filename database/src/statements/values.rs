@@ -54,7 +54,7 @@ pub(super) fn to_batch(
     Ok(RecordBatch::try_from_iter(arrays.collect::<Result<Vec<_>>>()?)?)
 }
 
-fn prepare(mut value: Expr, column: &ColumnDefinition) -> Result<Expr> {
+pub(super) fn prepare(mut value: Expr, column: &ColumnDefinition) -> Result<Expr> {
     if matches!(&value, Expr::Identifier(word)
         if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
     {

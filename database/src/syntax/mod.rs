@@ -47,6 +47,9 @@ pub(crate) enum Statement {
     CreateView(CreateView),
     DropViews(Drop),
     Insert(Insert),
+    /// `UPDATE`: the query reads the table first, and gives the new values of the listed columns.
+    /// `DELETE` lists none.
+    Change(Insert),
     CopyFrom(CopyFrom),
     CopyTo(CopyTo),
     /// `COPY … FROM STDIN`. It has no patterns.

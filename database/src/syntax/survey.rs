@@ -23,6 +23,7 @@ use crate::limits::{
 use crate::{Error, Result};
 
 /// A query that is fit to be planned.
+#[derive(Clone)]
 pub(crate) struct Query {
     pub syntax: Box<ast::Query>,
     /// Some of these may turn out to be the names of its `WITH` queries.
@@ -33,7 +34,7 @@ pub(crate) struct Query {
     pub names_depend_on_values: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Relation {
     Named,
     /// A path, glob or URL in single quotes.
@@ -254,7 +255,7 @@ impl VisitorMut for Survey {
     }
 
     fn pre_visit_statement(&mut self, _: &mut ast::Statement) -> ControlFlow<Error> {
-        let remedy = "write INSERT INTO … WITH … SELECT";
+        let remedy = "write INSERT INTO … WITH … SELECT, or put the WITH in a subquery";
         ControlFlow::Break(Error::unsupported("a change within a query", remedy))
     }
 }

@@ -38,11 +38,12 @@ pub(super) fn files(planner: &Planner) -> Result<RecordBatch> {
         ("table_name", files.text(|(table, _)| Some(&table.name))),
         ("path", files.text(|(_, file)| Some(path(file)))),
         ("registered", files.flag(|(_, file)| is_registered(file))),
-        ("rows", files.count(|(_, file)| file.rows)),
+        ("rows", files.count(|(_, file)| file.live_rows())),
         ("bytes", files.count(|(_, file)| file.bytes)),
         ("sort_by", files.text(|(table, file)| sort_by_text(&table.definition, &file.layout))),
         ("first_version", files.count(|(_, file)| file.versions.start().0)),
         ("last_version", files.count(|(_, file)| file.versions.end().0)),
+        ("deleted_rows", files.count(|(_, file)| file.deleted_rows())),
     ])
 }
 
@@ -54,12 +55,12 @@ pub(super) fn tables(planner: &Planner) -> Result<RecordBatch> {
         table.files.values().map(|file| of(file)).sum()
     };
     let memtable_rows =
-        |table: &Table| snapshot.memtable(table.id).map(|run| run.rows() as u64).sum::<u64>();
+        |table: &Table| snapshot.memtable(table.id).map(|run| run.live_rows() as u64).sum::<u64>();
     let memtable_bytes =
         |table: &Table| snapshot.memtable(table.id).map(|run| run.memory_bytes() as u64).sum();
     batch([
         ("table_name", tables.text(|table| Some(&table.name))),
-        ("rows", tables.count(|table| in_files(table, |file| file.rows) + memtable_rows(table))),
+        ("rows", tables.count(|table| snapshot.live_rows(table.id))),
         ("files", tables.count(|table| table.files.size() as u64)),
         ("file_bytes", tables.count(|table| in_files(table, |file| file.bytes))),
         ("memtable_rows", tables.count(|table| memtable_rows(table))),

@@ -75,8 +75,9 @@ impl Transactions {
         match control {
             Control::Begin(modes) => {
                 let State { open, defaults } = &mut *self.0.lock();
+                let begin = || Arc::new(Open::new(*defaults, &database.tables.store));
                 // As in PostgreSQL, a second BEGIN starts nothing.
-                open.get_or_insert_with(|| Arc::new(Open::new(*defaults))).set_modes(modes)
+                open.get_or_insert_with(begin).set_modes(modes)
             }
             Control::Commit => match self.take() {
                 Some(open) => open.commit(database, user).await,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fulmar_catalog::{Change, Rights, Scope, TableId, Version};
 use fulmar_provider::{Staged, Staging};
-use fulmar_realtime::{Draft, Snapshot, StoreError, Unchanged};
+use fulmar_realtime::{Draft, Keeping, Snapshot, Store, StoreError, Unchanged, Watch};
 use parking_lot::Mutex;
 
 use super::{TransactionStatus, conflict};
@@ -30,14 +30,17 @@ struct Notes {
     /// version at which each was first needed.
     needs: BTreeMap<(Scope, Rights), Version>,
     savepoints: Vec<(String, Staged)>,
+    /// Lets its deletes follow the flushes and compactions that overtake them.
+    moves: Option<Watch>,
 }
 
 impl Open {
-    pub(super) fn new(modes: Modes) -> Self {
+    pub(super) fn new(modes: Modes, store: &Store) -> Self {
+        let moves = Some(store.watch_moves(Keeping::Latest));
         let (status, needs, savepoints) = (TransactionStatus::Open, BTreeMap::new(), Vec::new());
         Self {
             staging: Arc::default(),
-            notes: Mutex::new(Notes { status, modes, needs, savepoints }),
+            notes: Mutex::new(Notes { status, modes, needs, savepoints, moves }),
         }
     }
 
@@ -119,10 +122,12 @@ impl Open {
         let mut staging = self.staging.lock().await;
         let mut notes = self.notes.lock();
         notes.savepoints.clear();
+        notes.moves = None;
         (staging.take(), std::mem::replace(&mut notes.status, TransactionStatus::Idle))
     }
 
     pub(super) async fn commit(&self, database: &Shared, user: Option<&User>) -> Result<()> {
+        let _moves = self.notes.lock().moves.take();
         let (staged, status) = self.end().await;
         if status == TransactionStatus::Failed {
             let message = "a statement of the transaction failed, so it has been rolled back";
@@ -136,6 +141,9 @@ impl Open {
             user.map_or(Ok(()), |user| notes.check_rights_remain(user, &latest))?;
             notes.condition(&staged.draft)
         };
+        let deleted_from: Vec<_> =
+            staged.draft.changes().filter_map(Change::deletes_from).collect();
+        let _turns = store.share_turn(deleted_from).await;
         match Box::pin(staged.commit(store, condition)).await {
             Err(StoreError::Catalog(cause)) => Err(conflict(cause)),
             outcome => Ok(outcome.map(drop)?),

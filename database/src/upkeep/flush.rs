@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 
 use datafusion::common::Result;
-use fulmar_catalog::{Change, TableId};
-use futures::{StreamExt, stream};
+use fulmar_catalog::TableId;
+use fulmar_realtime::Flushing;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Chores, unless_overtaken};
 
@@ -29,18 +30,18 @@ impl Chores {
     pub(super) async fn flush(&self, id: TableId) -> Result<()> {
         let _turn = self.flushing.lock().await;
         let snapshot = self.store.current();
-        let segments: Vec<_> = snapshot.memtable(id).cloned().collect();
-        let Some(table) = snapshot.catalog.table(id).filter(|_| !segments.is_empty()) else {
-            return Ok(());
-        };
-        let (after, through) = (table.flushed_through, snapshot.version);
-        let (writer, definition) = (self.writer(table), table.definition.clone());
+        let Some(table) = snapshot.catalog.table(id) else { return Ok(()) };
+        let Some(flushing) = Flushing::of(&snapshot, table) else { return Ok(()) };
+        let (writer, batches) = (self.writer(table), flushing.batches(table.definition.clone()));
         drop(snapshot);
         self.store.become_leader().await?;
-        let batches = stream::iter(segments).map(move |segment| Ok(segment.decode(&definition)?));
-        let files = writer.write(batches.boxed()).await?;
-        let flush = |files| vec![Change::Flush { table: id, after, through, files, deleted: 0 }];
-        unless_overtaken(files.commit(flush).await)
+        let files = writer.write(stream::iter(batches).err_into().boxed()).await?;
+        let commit = async {
+            let (written, trace) = (files.files().to_vec(), files.trace());
+            let (flush, landing) = self.store.land_flush(flushing, written, trace).await?;
+            files.commit(|_| vec![flush]).await.inspect(|_| landing.finish())
+        };
+        unless_overtaken(commit.await)
     }
 
     /// From large to small. Pressure begins at half the limit, so that writers seldom wait.
@@ -50,7 +51,8 @@ impl Chores {
         memtables.sort_by_cached_key(|(_, memtable)| Reverse(memtable.bytes()));
         let mut bytes_left = snapshot.memtable_bytes();
         memtables.retain(|(_, memtable)| {
-            let age = memtable.since().and_then(|since| since.elapsed().ok()).unwrap_or_default();
+            let age =
+                memtable.since().map(|since| self.store.clock().since(since)).unwrap_or_default();
             let is_due = memtable.bytes() >= self.options.flush_bytes
                 || age >= self.options.flush_age
                 || bytes_left > self.store.options().memtable_bytes_max / 2;

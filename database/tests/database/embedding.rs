@@ -40,7 +40,7 @@ async fn errors_say_what_to_do_next() {
         ("SELECT z FROM t", ErrorKind::Invalid, "No field named z"),
         ("SELECT CAST(s AS INT) FROM t", ErrorKind::Invalid, "Cannot cast string 'x'"),
         ("SELECT 2 * 9223372036854775807", ErrorKind::Invalid, "arithmetic overflow in Int64"),
-        ("DELETE FROM t", ErrorKind::Unsupported, "DELETE is not supported"),
+        ("MERGE INTO t", ErrorKind::Unsupported, "MERGE is not supported"),
     ];
     for (sql, kind, start) in cases {
         let error = fixture.refusal(sql).await;

@@ -17,6 +17,7 @@ mod new_columns;
 mod new_files;
 mod partition;
 mod pieces;
+mod replace;
 mod size;
 mod staging;
 mod submit;
@@ -40,6 +41,7 @@ pub use key::{WriteKey, Written};
 pub use merge::MERGED_RUNS_MAX;
 pub use new_columns::MayNotAddColumn;
 pub use new_files::{DATA_FOLDER, NewFiles};
+pub use replace::Replacement;
 pub use staging::{Staged, Staging};
 pub use writer::FileWriter;
 

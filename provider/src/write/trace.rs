@@ -59,6 +59,12 @@ impl Trace for Origins {
         }
         Ok(found)
     }
+
+    fn memory_bytes(&self) -> usize {
+        let Spool { addresses, files } = &*self.0.lock();
+        let rows: usize = files.iter().map(|(_, rows)| rows).sum();
+        if addresses.is_rolled() { 0 } else { rows * size_of::<u64>() }
+    }
 }
 
 /// The definition with one more column, for addresses.

@@ -39,6 +39,10 @@ pub trait Trace: Debug + Send + Sync {
         &self,
         is_wanted: &dyn Fn(u64) -> bool,
     ) -> std::io::Result<BTreeMap<FileId, RoaringBitmap>>;
+
+    fn memory_bytes(&self) -> usize {
+        0
+    }
 }
 
 #[derive(Debug, Default)]

@@ -8,8 +8,9 @@ use parking_lot::Mutex;
 
 use super::Move;
 
-/// Each may hold a temporary file open.
-const MOVES_MAX: u64 = 128;
+/// What [`Keeping::Latest`] keeps. A trace that is not in memory holds a temporary file open.
+const MOVES_MAX: usize = 128;
+const MEMORY_BYTES_MAX: usize = 128 << 20;
 
 /// How long the moves that a [`Watch`] asks for are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,8 +33,8 @@ pub(super) struct Recent(Mutex<State>);
 
 #[derive(Debug, Default)]
 struct State {
-    /// From old to new.
-    moves: VecDeque<Arc<Move>>,
+    /// From old to new, with the memory that each takes.
+    moves: VecDeque<(Arc<Move>, usize)>,
     /// The number that the next move gets.
     next: u64,
     /// How many watches there are of each kind, by the first move that they need.
@@ -49,25 +50,33 @@ impl Recent {
     }
 
     pub fn add(&self, committed: Move) {
+        let bytes = committed.trace.memory_bytes();
         let mut state = self.0.lock();
-        state.moves.push_back(Arc::new(committed));
+        state.moves.push_back((Arc::new(committed), bytes));
         state.next += 1;
         state.forget_unwatched();
     }
 
     /// From old to new.
     pub fn of(&self, table: TableId) -> Vec<Arc<Move>> {
-        self.0.lock().moves.iter().filter(|one| one.table == table).cloned().collect()
+        let moves = &self.0.lock().moves;
+        moves.iter().filter(|(one, _)| one.table == table).map(|(one, _)| one.clone()).collect()
     }
 }
 
 impl State {
     fn forget_unwatched(&mut self) {
-        let needed = self.watches.keys().map(|&(keeping, first)| match keeping {
-            Keeping::All => first,
-            Keeping::Latest => first.max(self.next.saturating_sub(MOVES_MAX)),
+        let mut total = 0;
+        let latest = self.moves.iter().rev().take(MOVES_MAX).take_while(|(_, bytes)| {
+            total += bytes;
+            total <= MEMORY_BYTES_MAX
         });
-        let kept = needed.min().map_or(0, |first| (self.next - first) as usize);
+        let latest = latest.count();
+        let needed = self.watches.keys().map(|&(keeping, first)| match keeping {
+            Keeping::All => (self.next - first) as usize,
+            Keeping::Latest => latest.min((self.next - first) as usize),
+        });
+        let kept = needed.max().unwrap_or(0);
         self.moves.drain(..self.moves.len().saturating_sub(kept));
     }
 }

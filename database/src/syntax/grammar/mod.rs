@@ -1,5 +1,6 @@
 //! Picks the statement by its first words, and holds the phrases that statements share.
 
+mod changes;
 mod data;
 mod definitions;
 mod inquiries;
@@ -115,6 +116,8 @@ impl<'a> Grammar<'a> {
             "DROP" => Self::drop,
             "ALTER" => Self::alter,
             "INSERT" => Self::insert,
+            "DELETE" => Self::delete,
+            "UPDATE" => Self::update,
             "COPY" => Self::copy,
             "TRUNCATE" => Self::truncate,
             "OPTIMIZE" => Self::optimize,
@@ -329,9 +332,7 @@ fn without_secrets(error: Error, text: &str) -> Error {
 /// What to do instead of a statement that Fulmar does not have.
 fn alternative_to(keyword: &str) -> Option<&'static str> {
     Some(match keyword {
-        "DELETE" | "UPDATE" | "MERGE" | "REPLACE" => {
-            "use TRUNCATE, or rewrite the table with CREATE OR REPLACE TABLE … AS SELECT"
-        }
+        "MERGE" | "REPLACE" => "use UPDATE … FROM and INSERT in one transaction",
         "PREPARE" | "EXECUTE" | "DEALLOCATE" => "pass parameters with the statement",
         "VACUUM" | "ANALYZE" => "files and statistics are looked after in the background",
         "USE" | "ATTACH" | "DETACH" => "a database has the one schema `public`",

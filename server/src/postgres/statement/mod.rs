@@ -31,7 +31,14 @@ impl Statement {
         // This also refuses a statement that is too long or too deep to look into.
         let prepared = Prepared::new(text)?;
         match prepared.command() {
-            Verb::Select | Verb::Insert | Verb::Explain | Verb::Copy if may_use_postgres(text) => {
+            Verb::Select
+            | Verb::Insert
+            | Verb::Update
+            | Verb::Delete
+            | Verb::Explain
+            | Verb::Copy
+                if may_use_postgres(text) =>
+            {
                 if let Some(query) = catalog::Query::recognise(text, prepared.parameter_count()) {
                     return Ok(Self::Catalog(query));
                 }
