@@ -98,6 +98,19 @@ impl Subject {
         Ok(output)
     }
 
+    /// Rows that were registered, or half flushed, stay as they are.
+    async fn change(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let table = sql.split_whitespace().skip(1).find(|word| *word != "FROM").unwrap();
+        let output = self.execute(sql).await?;
+        match self.state {
+            State::Memtable | State::Both | State::Registered => {}
+            State::Files => drop(self.execute("CHECKPOINT").await?),
+            State::Optimized => drop(self.execute(&format!("OPTIMIZE TABLE {table}")).await?),
+            State::Reopened => self.reopen().await?,
+        }
+        Ok(output)
+    }
+
     async fn reopen(&mut self) -> Result<(), Error> {
         self.database.close().await?;
         self.database =
@@ -135,6 +148,7 @@ impl AsyncDB for Subject {
         match sql.split_whitespace().next() {
             Some("SELECT" | "WITH") => self.query(sql).await,
             Some("INSERT") => self.insert(sql).await,
+            Some("DELETE" | "UPDATE") => self.change(sql).await,
             Some("SET") => self.execute(sql).await.inspect(|_| self.sets.push(sql.to_owned())),
             _ => self.execute(sql).await,
         }

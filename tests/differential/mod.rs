@@ -3,17 +3,14 @@
 //! The generators keep clear of what stock DataFusion gets wrong, which the scripts in `slt/` cover.
 //! `FULMAR_SEEDS=100..900` runs other seeds.
 
+mod changes;
 mod queries;
 mod shortcuts;
 mod tables;
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::RecordBatch;
-use datafusion::datasource::MemTable;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::WriterProperties;
-use datafusion::prelude::{SessionConfig, SessionContext};
 use fulmar::{Database, Encoding, Options, Session};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -73,9 +70,6 @@ async fn check(seed: u64) -> Vec<String> {
     let mut failures = Vec::new();
     let random = &mut StdRng::seed_from_u64(seed);
     let table = Table::draw(random);
-    let reference = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
-    let rows = MemTable::try_new(table.rows.schema(), vec![vec![table.rows.clone()]]).unwrap();
-    reference.register_table("t", Arc::new(rows)).unwrap();
 
     let folder = tempfile::tempdir().unwrap();
     let forced = Encoding::NAMED[seed as usize / 2 % Encoding::NAMED.len()].1;
@@ -83,6 +77,14 @@ async fn check(seed: u64) -> Vec<String> {
     let options = Options { encoding, ..Options::default() };
     let database = Database::open_with(folder.path().join("db"), options).await.unwrap();
     fill(random, &database, &table, folder.path()).await;
+    let rows = match seed % 3 {
+        0 => table.rows.clone(),
+        _ => changes::change(random, &database.session(), &table).await,
+    };
+    let reference = changes::reference(&rows);
+    let all = sorted(rows_as_text(&run(&database.session(), "SELECT * FROM t").await));
+    let differs = difference(&all, &sorted(rows_as_text(&[rows])));
+    failures.extend(differs.map(|difference| format!("seed {seed}: the table\n{difference}")));
 
     for _ in 0..QUERIES_PER_TABLE {
         let (shape, session) = (random.random(), database.session());

@@ -15,6 +15,18 @@ pub fn draw(shape: u64, literals: &mut StdRng, table: &Table) -> String {
     Generator { random: &mut StdRng::seed_from_u64(shape), literals, table, listed: false }.query()
 }
 
+/// A condition, and a column with a value of its own type.
+pub fn draw_change(literals: &mut StdRng, table: &Table) -> (String, usize, String) {
+    let random = &mut StdRng::seed_from_u64(literals.random());
+    let depth = random.random_range(0..3);
+    let mut generator = Generator { random, literals, table, listed: false };
+    let (index, _, _) = generator.ordered_column();
+    let literal = generator.literal(index);
+    let value = generator.pick(&[literal.as_str(), literal.as_str(), "NULL"]);
+    let value = format!("arrow_cast({value}, '{}')", table.rows.column(index).data_type());
+    (generator.condition(depth), index, value)
+}
+
 struct Generator<'a> {
     random: &'a mut StdRng,
     literals: &'a mut StdRng,

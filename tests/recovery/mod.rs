@@ -2,6 +2,7 @@
 
 mod collection;
 mod compaction;
+mod deletes;
 mod golden;
 mod kill;
 pub mod process;

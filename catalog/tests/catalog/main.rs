@@ -171,6 +171,27 @@ fn an_abandoned_file_cannot_be_committed() {
     assert_eq!((add(owned(21)), add(registered(19))), (Ok(()), Ok(())));
 }
 
+#[test]
+fn deleted_rows_come_back_as_they_were() {
+    let name = |(version, ordinal)| LoggedRow { version: Version(version), ordinal };
+    let logged: LoggedRows =
+        [(50, 2), (51, 3), (50, 1), (50, 7), (50, 2)].map(name).into_iter().collect();
+    assert_eq!(logged.len(), 4);
+    assert!([(50, 0), (50, 3), (51, 2), (52, 3)].iter().all(|row| !logged.contains(name(*row))));
+    let rows = RowSet { logged, ..RowSet::in_file(FileId(30), (5..70_000).collect()) };
+    let changes = [
+        Change::AddFiles { table: TABLE, files: vec![DataFile { rows: 1 << 20, ..owned(30) }] },
+        Change::ExpectColumns { table: TABLE, next_column_id: definition().next_column_id },
+        Change::Delete { table: TABLE, rows },
+    ];
+    assert_eq!(decode_changes(&encode_changes(&changes).unwrap()).unwrap(), changes);
+    let mut catalog = catalog();
+    changes.iter().for_each(|change| catalog.apply(change, Version(99)).unwrap());
+    assert_eq!(catalog.table(TABLE).unwrap().files[&FileId(30)].deleted_rows(), 69_995);
+    assert_eq!(decode_catalog(&encode_catalog(&catalog).unwrap()).unwrap(), catalog);
+    assert_eq!(catalog.apply(&changes[2], Version(100)), Err(CatalogError::RowsGone("t".into())));
+}
+
 /// As with the first format, never write these files again.
 #[test]
 fn users_come_back_as_they_were() {

@@ -51,7 +51,7 @@ impl Names {
                 let versions = versions.decode();
                 let versions = (0..).zip(versions.as_primitive::<UInt64Type>().values());
                 let near =
-                    versions.filter(|(_, version)| (earliest.0..=latest.0).contains(version));
+                    versions.filter(|(_, version)| (earliest.0..=latest.0).contains(*version));
                 near.map(|(position, _)| position).collect()
             }
         };

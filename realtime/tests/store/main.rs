@@ -2,6 +2,7 @@
 
 mod bucket;
 mod common;
+mod deletes;
 mod faults;
 mod folder;
 mod memtable;

@@ -1,5 +1,6 @@
 //! Users, rights, allowed paths and transactions.
 
+mod changes;
 mod paths;
 mod rights;
 mod transactions;
