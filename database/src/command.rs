@@ -2,6 +2,7 @@
 
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use itertools::Itertools;
 
 /// A kind of statement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,7 +136,7 @@ impl Command {
             ("DROP", "VIEW") => Self::DropView,
             ("DROP", "USER" | "ROLE") => Self::DropUser,
             ("DROP", "TOKEN") => Self::DropToken,
-            ("ALTER", "TABLE") if words.skip(1).any(|word| word == "FILES") => Self::AlterFiles,
+            ("ALTER", "TABLE") if alters_files(words) => Self::AlterFiles,
             ("ALTER", "TABLE") => Self::AlterTable,
             ("ALTER", "USER" | "ROLE") => Self::AlterUser,
             ("TRUNCATE", _) => Self::Truncate,
@@ -154,6 +155,11 @@ impl Command {
             _ => Self::Unknown,
         }
     }
+}
+
+/// A column may be named `files` too.
+fn alters_files(words: impl Iterator<Item = String>) -> bool {
+    words.tuple_windows().any(|(verb, noun)| (verb == "ADD" || verb == "DROP") && noun == "FILES")
 }
 
 /// How much work a statement may turn out to be.

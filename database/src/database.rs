@@ -10,7 +10,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use fulmar_exec::files::{Address, FileReader, ObjectStores};
 use fulmar_exec::{ColumnCache, Settings, Storage};
-use fulmar_provider::{Batches, Fence, Matching, Requester, Tables};
+use fulmar_provider::{Batches, Fence, Matching, Requester, Tables, WriteKey, Written};
 use fulmar_realtime::Store;
 use futures::{StreamExt, stream};
 
@@ -18,6 +18,7 @@ use crate::access::{self, Passwords};
 use crate::activity::Activity;
 use crate::admission::{Admission, Pool};
 use crate::catalog::{CATALOG, Catalog, StoredSql};
+use crate::large_writes::LargeWrites;
 use crate::memory::{self, QueryMemory};
 use crate::plan_cache::PlanCache;
 use crate::planning::Planner;
@@ -49,6 +50,7 @@ pub(crate) struct Shared {
     pub descriptions: Descriptions,
     pub activity: Arc<Activity>,
     pub admission: Admission,
+    pub large_writes: LargeWrites,
     /// Done at the first session for a client.
     serving: Once,
     pub passwords: Passwords,
@@ -119,6 +121,7 @@ impl Database {
                 serving: Once::new(),
                 descriptions: Descriptions::new(),
                 admission: Admission::new(&options.admission, &activity),
+                large_writes: LargeWrites::new(options.write.logged_bytes_max),
                 plans: Arc::new(PlanCache::new()),
                 passwords: Passwords::new(),
                 fence,
@@ -177,23 +180,38 @@ impl Database {
         batches: impl IntoIterator<Item = RecordBatch>,
     ) -> Result<u64> {
         let batches: Vec<_> = batches.into_iter().map(Ok).collect();
-        self.insert_batches(table, stream::iter(batches).boxed()).await
+        Ok(self.insert_batches(table, stream::iter(batches).boxed(), None).await?.rows)
+    }
+
+    /// As [`Self::insert`], but a retry with the same idempotency key adds nothing.
+    pub async fn insert_once(
+        &self,
+        table: &str,
+        key: &str,
+        batches: impl IntoIterator<Item = RecordBatch>,
+    ) -> Result<Written> {
+        let batches: Vec<_> = batches.into_iter().map(Ok).collect();
+        self.insert_batches(table, stream::iter(batches).boxed(), Some(key)).await
     }
 
     /// As [`Self::insert`], in bounded memory.
     pub async fn insert_stream(&self, table: &str, rows: SendableRecordBatchStream) -> Result<u64> {
-        self.insert_batches(table, rows.boxed()).await
+        Ok(self.insert_batches(table, rows.boxed(), None).await?.rows)
     }
 
     #[inline(never)]
-    fn insert_batches<'a>(&'a self, table: &'a str, rows: Batches) -> Call<'a, u64> {
+    fn insert_batches<'a>(
+        &'a self,
+        table: &'a str,
+        rows: Batches,
+        key: Option<&'a str>,
+    ) -> Call<'a, Written> {
         Box::pin(async move {
+            let key = key.map(|key| WriteKey::of_rows(key.to_owned())).transpose()?;
             let planner = self.planner().await?;
-            Ok(self
-                .0
-                .tables
-                .insert(planner.table(&planner.stored_name(table))?, rows, Matching::ByName)
-                .await?)
+            let table = planner.table(&planner.stored_name(table))?;
+            let (tables, rows) = (planner.tables_for(table), self.0.large_writes.in_turn(rows));
+            Ok(tables.insert_once(table, rows, Matching::ByName, key.as_ref()).await?)
         })
     }
 

@@ -4,16 +4,19 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::runtime::SpawnedTask;
 
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use datafusion::physical_plan::stream::{
+    RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
+};
 use datafusion::physical_plan::streaming::PartitionStream;
 use fulmar_exec::files::Address;
-use fulmar_formats::{TextFile, TextFormat, TextOptions};
+use fulmar_formats::{TextError, TextFile, TextFormat, TextOptions};
 use fulmar_provider::{FoundFile, ParquetFiles};
 use fulmar_realtime::StoreError;
 
@@ -122,6 +125,8 @@ pub(crate) struct TextFiles {
     /// Where each of `files` was found, unless a client sent it.
     found: Vec<FoundFile>,
     pub options: TextOptions,
+    /// Whether the text is so short, and so near, that handing it to a thread would take longer.
+    pub is_at_hand: bool,
     bytes: u64,
     /// How far into the files, laid end to end, the latest read came.
     pub position: Arc<AtomicU64>,
@@ -147,9 +152,24 @@ impl TextFiles {
     }
 
     pub async fn infer_schema(&self) -> Result<SchemaRef> {
+        self.survey(fulmar_formats::infer_schema).await
+    }
+
+    /// The columns that the files have beyond `known`.
+    pub async fn infer_new_fields(&self, known: Fields) -> Result<Fields> {
+        self.survey(move |files, options| fulmar_formats::infer_new_fields(files, &known, options))
+            .await
+    }
+
+    async fn survey<T: Send + 'static>(
+        &self,
+        survey: impl FnOnce(&[TextFile], &TextOptions) -> Result<T, TextError> + Send + 'static,
+    ) -> Result<T> {
+        if self.is_at_hand {
+            return Ok(survey(&self.files, &self.options)?);
+        }
         let Self { files, options, .. } = self.clone();
-        let task =
-            SpawnedTask::spawn_blocking(move || fulmar_formats::infer_schema(&files, &options));
+        let task = SpawnedTask::spawn_blocking(move || survey(&files, &options));
         Ok(task.join_unwind().await.map_err(|_| StoreError::Closed)??)
     }
 
@@ -161,29 +181,50 @@ impl TextFiles {
         table: Fields,
         has_defaults: bool,
     ) -> SendableRecordBatchStream {
-        let Self { files, found, options, .. } = self.clone();
+        if self.is_at_hand {
+            let mut batches = Vec::new();
+            let outcome = self.read_into(&schema, &table, has_defaults, |batch| {
+                batches.push(Ok(batch));
+                true
+            });
+            batches.extend(outcome.err().map(Err));
+            return Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::iter(batches)));
+        }
         let mut stream = RecordBatchReceiverStreamBuilder::new(schema.clone(), READ_AHEAD_BATCHES);
-        let sender = stream.tx();
+        let (files, sender) = (self.clone(), stream.tx());
         stream.spawn_blocking(move || {
-            for (at, file) in files.iter().enumerate() {
-                let (mut schema, found) = (schema.clone(), found.get(at));
-                if has_defaults || found.is_some_and(|found| found.has_folder_for(&table)) {
-                    let present = fulmar_formats::columns_present(file, &schema, &options);
-                    schema = schema.project(&present.map_err(Error::from)?)?.into();
-                }
-                for batch in fulmar_formats::read(file, schema, &options).map_err(Error::from)? {
-                    let mut batch = batch.map_err(Error::from)?;
-                    if let Some(found) = found {
-                        batch = found.with_folder_values(batch, &table)?;
-                    }
-                    if sender.blocking_send(Ok(batch)).is_err() {
-                        return Ok(());
-                    }
-                }
-            }
-            Ok(())
+            let send = |batch| sender.blocking_send(Ok(batch)).is_ok();
+            files.read_into(&schema, &table, has_defaults, send)
         });
         stream.build()
+    }
+
+    /// Blocks until the rows end, or `take` wants no more.
+    fn read_into(
+        &self,
+        schema: &SchemaRef,
+        table: &Fields,
+        has_defaults: bool,
+        mut take: impl FnMut(RecordBatch) -> bool,
+    ) -> datafusion::common::Result<()> {
+        let Self { files, found, options, .. } = self;
+        for (at, file) in files.iter().enumerate() {
+            let (mut schema, found) = (schema.clone(), found.get(at));
+            if has_defaults || found.is_some_and(|found| found.has_folder_for(table)) {
+                let present = fulmar_formats::columns_present(file, &schema, options);
+                schema = schema.project(&present.map_err(Error::from)?)?.into();
+            }
+            for batch in fulmar_formats::read(file, schema, options).map_err(Error::from)? {
+                let mut batch = batch.map_err(Error::from)?;
+                if let Some(found) = found {
+                    batch = found.with_folder_values(batch, table)?;
+                }
+                if !take(batch) {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
     }
 }
 

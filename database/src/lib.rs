@@ -14,6 +14,7 @@ mod database;
 mod error;
 mod files;
 mod guard;
+mod large_writes;
 mod limits;
 mod load;
 mod memory;
@@ -42,13 +43,15 @@ pub use error::{Cause, Error, ErrorKind, Result};
 pub use fulmar_catalog::UserId;
 pub use fulmar_exec::Encoding;
 pub use fulmar_formats::unpacked_bytes;
-pub use fulmar_provider::WriteOptions;
+pub use fulmar_provider::{WriteOptions, Written};
 pub use fulmar_realtime::StoreOptions;
 pub use load::{LoadOptions, LoadProgress};
 pub use options::Options;
 pub use prepared::Prepared;
 pub use rows::{Outcome, Rows, Transfer};
-pub use session::{Client, Description, Ingest, Session, Supervised, TableInfo, WriteMode};
+pub use session::{
+    Client, Description, Destination, Ingest, Session, Supervised, TableInfo, WriteMode,
+};
 pub use syntax::{Heading, is_complete, split_statements};
 pub use transaction::TransactionStatus;
 #[doc(hidden)]

@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Fields, Schema};
-use fulmar_catalog::{ColumnDefinition, Table};
+use fulmar_catalog::{ColumnDefinition, Definition, Table};
 use fulmar_exec::files::position_of;
 use fulmar_formats::TextOptions;
-use fulmar_provider::{Batches, Matching};
+use fulmar_provider::{Batches, Matching, WriteKey, Written};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::files::{Contents, Files};
 use crate::planning::{Planner, type_text};
-use crate::statements::{insert, tables};
+use crate::statements::{insert, keys, tables};
 use crate::syntax::{Columns, CopyFrom};
 use crate::{Error, Result};
 
@@ -46,14 +46,24 @@ impl fmt::Debug for LoadOptions {
     }
 }
 
-pub(crate) async fn copy_from(planner: &Planner<'_>, copy: CopyFrom) -> Result<u64> {
-    let table = planner.table(&copy.table)?;
+pub(crate) async fn copy_from(planner: &Planner<'_>, mut copy: CopyFrom) -> Result<Written> {
+    let (table, key) = (planner.table(&copy.table)?, keys::of_copy(&mut copy)?);
+    // The files may be gone by the time of a retry.
+    if let Some(key) = &key
+        && let Some(repeat) = planner.tables().repeat_of(table.id, key, no_rows).await?
+    {
+        return Ok(repeat);
+    }
     let mut files = Files::find(planner, &copy.patterns, &copy.options).await?;
     if let Contents::Text(text) = &mut files.contents {
         // That is how `COPY … TO` writes a row of NULLs.
         text.options.keeps_empty_rows_by_default = true;
     }
-    append(planner, table, &copy.columns, files, None).await
+    append(planner, table, &copy.columns, files, None, key.as_ref()).await
+}
+
+pub(crate) fn no_rows() -> Batches {
+    futures::stream::empty().boxed()
 }
 
 pub(crate) async fn load(
@@ -72,7 +82,9 @@ pub(crate) async fn load(
                 "`{name}` exists with another sort_by or partition_by; leave those options out"
             )));
         }
-        return append(planner, table, &Columns::All, files, options.on_progress).await;
+        return Ok(append(planner, table, &Columns::All, files, options.on_progress, None)
+            .await?
+            .rows);
     }
     if name.contains('.') {
         return Err(Error::invalid(format!(
@@ -97,13 +109,14 @@ async fn append(
     listed: &Columns,
     files: Files,
     on_progress: Option<OnProgress>,
-) -> Result<u64> {
-    let rows = planner.watched(rows_for(table, listed, &files, on_progress)?);
-    Ok(planner.tables().insert(table, rows, Matching::ByName).await?)
+    key: Option<&WriteKey>,
+) -> Result<Written> {
+    let rows = planner.watched(rows_for(table, listed, &files, on_progress).await?);
+    Ok(planner.tables_for(table).insert_once(table, rows, Matching::ByName, key).await?)
 }
 
 /// The files' rows, for some columns of a table that exists.
-pub(crate) fn rows_for(
+pub(crate) async fn rows_for(
     table: &Table,
     listed: &Columns,
     files: &Files,
@@ -114,10 +127,16 @@ pub(crate) fn rows_for(
         return Err(Error::unsupported("a list of columns with Parquet files", remedy));
     }
     let fields = table.definition.schema().fields().clone();
+    let mut columns = insert::select(&table.definition, listed)?;
     if let Contents::Text(text) = &files.contents {
-        check_types(&text.options, &table.name, &fields)?;
+        if table.definition.options.new_columns && matches!(listed, Columns::All) {
+            let new = text.infer_new_fields(fields.clone()).await?;
+            columns.extend(Definition::new(new.iter().cloned()).columns);
+        }
+        let known = fields.iter().chain(columns.iter().skip(fields.len()).map(|it| &it.field));
+        check_types(&text.options, &table.name, &known.cloned().collect())?;
     }
-    Ok(read(files, &insert::select(&table.definition, listed)?, Some(fields), on_progress))
+    Ok(read(files, &columns, Some(fields), on_progress))
 }
 
 /// The option `types` is for a new table. One that exists must already have them.

@@ -14,7 +14,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 
 use crate::activity::Running;
 use crate::transaction::Open;
-use crate::{Command, Error, Ingest, Result, Warrant};
+use crate::{Command, Error, Ingest, Result, Warrant, Written};
 
 /// What a statement did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,7 @@ pub enum Transfer {
 /// A statement's result, as a stream of batches. Dropping it cancels the query.
 pub struct Rows {
     outcome: Outcome,
+    is_repeat: bool,
     pub(crate) command: Command,
     pub(crate) transfer: Option<Box<Transfer>>,
     schema: SchemaRef,
@@ -65,6 +66,7 @@ impl Rows {
     fn with(outcome: Outcome, schema: SchemaRef, body: Body) -> Self {
         Self {
             outcome,
+            is_repeat: false,
             command: Command::Select,
             transfer: None,
             schema,
@@ -90,6 +92,10 @@ impl Rows {
 
     pub(crate) fn counted(rows: u64) -> Result<Self> {
         Ok(Self { outcome: Outcome::Count(rows), ..Self::number("count", rows)? })
+    }
+
+    pub(crate) fn written(Written { rows, is_repeat }: Written) -> Result<Self> {
+        Ok(Self { is_repeat, ..Self::counted(rows)? })
     }
 
     /// A result of one row and one column.
@@ -119,6 +125,11 @@ impl Rows {
 
     pub fn outcome(&self) -> Outcome {
         self.outcome
+    }
+
+    /// Whether an earlier write had the same idempotency key, so that this one added nothing.
+    pub fn is_repeat(&self) -> bool {
+        self.is_repeat
     }
 
     pub fn command(&self) -> Command {

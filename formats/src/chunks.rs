@@ -140,7 +140,8 @@ impl Chunks {
     fn fill(&mut self, bytes: usize) -> Result<()> {
         let missing = bytes.saturating_sub(self.pending.len());
         if missing > 0 && !self.is_drained {
-            self.pending.reserve(missing);
+            // A short text is not worth a whole chunk's memory.
+            self.pending.reserve(if self.line == 1 { missing.min(TAIL_BYTES) } else { missing });
             let read = self.text.by_ref().take(missing as u64).read_to_end(&mut self.pending);
             let read = read.map_err(|cause| TextError::Io { file: self.file.clone(), cause })?;
             self.is_drained = read < missing;
@@ -154,6 +155,12 @@ impl Chunks {
              never closed",
             ROW_BYTES_MAX >> 20
         );
-        TextError::Row { file: self.file.clone(), line: self.line, column: None, problem }
+        TextError::Row {
+            file: self.file.clone(),
+            line: self.line,
+            row: None,
+            column: None,
+            problem,
+        }
     }
 }

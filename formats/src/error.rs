@@ -17,8 +17,19 @@ pub enum TextError {
     #[error("{file}: {problem}")]
     File { file: String, problem: String },
     /// Correct the row, or say how to read it.
-    #[error("{file}, line {line}{}: {problem}", column_clause(column))]
-    Row { file: String, line: u64, column: Option<String>, problem: String },
+    #[error("{file}, line {line}{}{}: {problem}", row_clause(row), column_clause(column))]
+    Row {
+        file: String,
+        line: u64,
+        /// Counted from 1, where a line does not tell the row.
+        row: Option<u64>,
+        column: Option<String>,
+        problem: String,
+    },
+}
+
+fn row_clause(row: &Option<u64>) -> String {
+    row.map(|row| format!(", row {row}")).unwrap_or_default()
 }
 
 fn column_clause(column: &Option<String>) -> String {

@@ -28,7 +28,7 @@ mod writer;
 
 pub use error::TextError;
 pub use file::TextFile;
-pub use infer::infer_schema;
+pub use infer::{infer_new_fields, infer_schema};
 pub use ipc::{read_arrow, unpacked_bytes};
 pub use options::{TextFormat, TextOptions};
 pub use reader::{TextReader, columns_present, read};

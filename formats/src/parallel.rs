@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::panic::resume_unwind;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 
 use crate::chunks::{Chunk, Chunks};
@@ -12,6 +12,10 @@ use crate::source::Source;
 
 /// One thread cuts chunks, and cannot feed more workers than this.
 const WORKERS_MAX: usize = 16;
+
+/// Asking reads several files of the system, which takes longer than a short text does.
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
 
 type Work<T> = dyn Fn(&Source, Chunk) -> Result<T> + Send + Sync;
 
@@ -37,14 +41,13 @@ impl<T: Send + 'static> InOrder<T> {
         rows_max: usize,
         work: impl Fn(&Source, Chunk) -> Result<T> + Send + Sync + 'static,
     ) -> Self {
-        let cores = thread::available_parallelism().map_or(1, NonZero::get);
         Self {
             source: Arc::new(source),
             chunks: Some(chunks),
             rows_max,
             work: Arc::new(work),
             jobs: VecDeque::new(),
-            jobs_max: cores.min(WORKERS_MAX) + 1,
+            jobs_max: CORES.min(WORKERS_MAX) + 1,
         }
     }
 

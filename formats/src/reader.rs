@@ -28,7 +28,7 @@ pub fn read(file: &TextFile, schema: SchemaRef, options: &TextOptions) -> Result
     let day_orders = schema.fields().iter().map(|_| OnceLock::new()).collect();
     let target = Target { schema, day_orders };
     let batches = InOrder::new(opened, rows_max, move |source, chunk| target.batch(source, chunk));
-    Ok(TextReader { batches })
+    Ok(TextReader { batches, rows_before: 0 })
 }
 
 /// The positions in `schema` of the columns that `file` has: in its header, or as a key in any
@@ -58,13 +58,21 @@ pub fn columns_present(
 /// The batches of one file, in order. It is `Send`, and ends after the first error.
 pub struct TextReader {
     batches: InOrder<RecordBatch>,
+    rows_before: u64,
 }
 
 impl Iterator for TextReader {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0))
+        let mut next =
+            self.batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0))?;
+        match &mut next {
+            Ok(batch) => self.rows_before += batch.num_rows() as u64,
+            Err(TextError::Row { row: Some(row), .. }) => *row += self.rows_before,
+            Err(_) => {}
+        }
+        Some(next)
     }
 }
 
@@ -77,9 +85,18 @@ struct Target {
 impl Target {
     fn batch(&self, source: &Source, mut chunk: Chunk) -> Result<RecordBatch> {
         let (rows, fields) = (source.rows(&mut chunk)?, self.schema.fields());
+        // The row is counted within the chunk, until the reader adds those before.
+        let refusal = |column: &str, bad: BadCell| {
+            let number = source.is_array().then_some(bad.row as u64 + 1);
+            let mut error = rows.error(column, bad);
+            if let TextError::Row { row, .. } = &mut error {
+                *row = number;
+            }
+            error
+        };
         let sources = sources(rows.names(), fields).map_err(|name| {
             let row = rows.cells(name).first().map_or(0, |cell| cell.row);
-            rows.error(&rows.names()[name], BadCell::new(row, unknown_name(fields)))
+            refusal(&rows.names()[name], BadCell::new(row, unknown_name(fields)))
         })?;
         let (mut columns, mut first_fault) = (Vec::new(), None::<(&str, BadCell)>);
         for ((field, column), day_order) in fields.iter().zip(sources).zip(&self.day_orders) {
@@ -95,7 +112,7 @@ impl Target {
             }
         }
         if let Some((name, bad)) = first_fault {
-            return Err(rows.error(name, bad));
+            return Err(refusal(name, bad));
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows.count()));
         RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options).map_err(

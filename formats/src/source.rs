@@ -92,6 +92,11 @@ impl Source {
         }
     }
 
+    /// Whether many rows may share a line.
+    pub fn is_array(&self) -> bool {
+        matches!(self.layout, Layout::Json(json::Layout::Array))
+    }
+
     /// Where some whole rows of `text` end, if any do: at most `rows_max` of them.
     pub fn cut(&self, text: &[u8], rows_max: usize) -> Option<usize> {
         match &self.layout {
@@ -132,7 +137,7 @@ fn format_by_content(head: &[u8]) -> TextFormat {
 impl Fault {
     fn locate(self, file: &TextFile, chunk: &Chunk) -> TextError {
         let (file, line) = (file.name().to_owned(), chunk.line_at(self.offset));
-        TextError::Row { file, line, column: self.column, problem: self.problem }
+        TextError::Row { file, line, row: None, column: self.column, problem: self.problem }
     }
 }
 
@@ -195,6 +200,7 @@ impl Rows<'_> {
         TextError::Row {
             file: self.file.name().to_owned(),
             line: self.line(bad.row),
+            row: None,
             column: Some(format!("{column}{}", bad.path)),
             problem: bad.problem,
         }

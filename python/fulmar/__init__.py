@@ -8,6 +8,7 @@ with fulmar.connect("data") as db:
     print(db.sql("SELECT country, count(*) FROM views GROUP BY country"))
 """
 
+from fulmar._inserted import Inserted
 from fulmar._native import Catalog, Database, Error, Result, Table, __version__, connect
 
-__all__ = ["Catalog", "Database", "Error", "Result", "Table", "__version__", "connect"]
+__all__ = ["Catalog", "Database", "Error", "Inserted", "Result", "Table", "__version__", "connect"]

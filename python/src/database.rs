@@ -1,12 +1,15 @@
 use std::path::PathBuf;
 
-use fulmar::{Options, Session};
+use fulmar::{Destination, Options, Session, Written};
+use futures::{TryStreamExt, stream};
 use pyo3::prelude::*;
-use pyo3::types::{PyMapping, PyTuple};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyMapping, PyTuple, PyType};
 
 use crate::error::{catching_panics, raise};
 use crate::providers::{Catalog, Home, Table};
 use crate::result::QueryResult;
+use crate::rows::Rows;
 use crate::runtime::Runtime;
 use crate::{import, params};
 
@@ -64,17 +67,39 @@ impl Database {
                 None => self.session.sql(text).await?,
                 Some(params) => self.session.sql_with(text, params).await?,
             };
-            Ok(QueryResult::new(rows.schema(), rows.into_batches().await?))
+            let (schema, is_repeat) = (rows.schema(), rows.is_repeat());
+            Ok(QueryResult::new(schema, rows.into_batches().await?, is_repeat))
         })
     }
 
-    /// Adds the rows of anything that exports Arrow, all or none, matching columns by name.
+    /// Adds rows, all or none, and returns their number once they are durable.
     ///
-    /// Returns their number once they are durable.
-    fn insert(&self, py: Python<'_>, table: &str, data: &Bound<'_, PyAny>) -> PyResult<u64> {
-        let (producer, batches) = catching_panics(|| import::stream(import::reader(data)?))?;
-        let insert = self.session.insert_stream(table, futures::TryStreamExt::err_into(batches));
-        self.runtime.run(py, async { futures::join!(producer, insert).1 })
+    /// `data` is anything that exports Arrow, a dict, or a list of dicts or of tuples. Tuples have
+    /// all the columns in order; the others are matched by name. A retry with the same
+    /// `idempotency_key` adds nothing.
+    #[pyo3(signature = (table, data, *, idempotency_key=None))]
+    fn insert<'py>(
+        &self,
+        py: Python<'py>,
+        table: String,
+        data: &Bound<'py, PyAny>,
+        idempotency_key: Option<String>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let to = Destination { table, key: idempotency_key, ..Destination::default() };
+        let written = match catching_panics(|| Rows::of(data))? {
+            Some(Rows { batches, is_by_position, .. }) => {
+                let batches = stream::iter(batches.into_iter().map(Ok));
+                self.runtime
+                    .run(py, self.session.write(Destination { is_by_position, ..to }, batches))
+            }
+            None => {
+                let (producer, batches) =
+                    catching_panics(|| import::stream(import::reader(data)?))?;
+                let write = self.session.write(to, batches.err_into());
+                self.runtime.run(py, async { futures::join!(producer, write).1 })
+            }
+        };
+        inserted(py, written?)
     }
 
     /// A table, for `register_table` on a `datafusion.SessionContext`.
@@ -114,6 +139,16 @@ impl Database {
 
 /// How long dropping a connection may wait for storage.
 const RESIGNING_TIME_MAX: std::time::Duration = std::time::Duration::from_secs(2);
+
+fn inserted(py: Python<'_>, written: Written) -> PyResult<Bound<'_, PyAny>> {
+    static INSERTED: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static REPEATED: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let class = match written.is_repeat {
+        false => INSERTED.import(py, "fulmar._inserted", "Inserted")?,
+        true => REPEATED.import(py, "fulmar._inserted", "Repeated")?,
+    };
+    class.call1((written.rows,))
+}
 
 impl Drop for Database {
     fn drop(&mut self) {

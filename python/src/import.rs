@@ -44,8 +44,8 @@ pub(crate) fn reader(object: &Bound<'_, PyAny>) -> PyResult<Reader> {
     }
     if !object.hasattr("__arrow_c_array__")? {
         return Err(PyTypeError::new_err(format!(
-            "{} does not export Arrow; pass a pyarrow, pandas or Polars table, such as \
-             pyarrow.Table.from_pylist(rows)",
+            "{} does not export Arrow; pass a pyarrow, pandas or Polars table, a dict, or a list of \
+             dicts or of tuples",
             object.get_type().name()?
         )));
     }

@@ -1,5 +1,6 @@
 //! The native module of the Python package `fulmar`.
 
+mod arrays;
 mod c_data;
 mod database;
 mod error;
@@ -7,6 +8,7 @@ mod import;
 mod params;
 mod providers;
 mod result;
+mod rows;
 mod runtime;
 
 #[global_allocator]

@@ -7,8 +7,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyMapping, PySequence, PyString};
 
+use crate::arrays;
 use crate::error::{invalid, raise};
-use crate::import;
 
 pub(crate) fn values(params: &Bound<'_, PyAny>) -> PyResult<ParamValues> {
     let is_text = params.is_instance_of::<PyString>() || params.is_instance_of::<PyBytes>();
@@ -26,7 +26,7 @@ pub(crate) fn values(params: &Bound<'_, PyAny>) -> PyResult<ParamValues> {
     Ok(named.collect::<PyResult<HashMap<_, _>>>()?.into())
 }
 
-/// The commonest types are converted here, for speed; pyarrow knows the rest.
+/// The commonest types need no array on the way.
 fn scalar(value: &Bound<'_, PyAny>) -> PyResult<ScalarValue> {
     let py = value.py();
     if value.is_none() {
@@ -40,15 +40,15 @@ fn scalar(value: &Bound<'_, PyAny>) -> PyResult<ScalarValue> {
     } else if value.is_instance_of::<PyInt>() {
         return integer(value);
     }
-    let array = py.import("pyarrow")?.call_method1("array", ([value],)).map_err(|cause| {
+    let array = arrays::array(py, std::slice::from_ref(value)).map_err(|cause| {
         let error = invalid(format!("a parameter has no SQL type: {}", cause.value(py)));
         error.set_cause(py, Some(cause));
         error
     })?;
-    ScalarValue::try_from_array(&import::array(&array)?, 0).map_err(raise)
+    ScalarValue::try_from_array(&array, 0).map_err(raise)
 }
 
-fn integer(value: &Bound<'_, PyAny>) -> PyResult<ScalarValue> {
+pub(crate) fn integer(value: &Bound<'_, PyAny>) -> PyResult<ScalarValue> {
     if let Ok(number) = value.extract::<i64>() {
         return Ok(number.into());
     }

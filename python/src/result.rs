@@ -17,11 +17,14 @@ const SHOWN_ROWS_MAX: usize = 20;
 pub(crate) struct QueryResult {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
+    /// Whether an earlier write had the same idempotency key, so that this one added nothing.
+    #[pyo3(get)]
+    is_repeat: bool,
 }
 
 impl QueryResult {
-    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
-        Self { schema, batches }
+    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>, is_repeat: bool) -> Self {
+        Self { schema, batches, is_repeat }
     }
 }
 

@@ -121,7 +121,7 @@ def test_an_insert_that_fails_adds_nothing(people):
         with pytest.raises(fulmar.Error, match=message):
             people.insert("people", data)
     with pytest.raises(TypeError, match="does not export Arrow"):
-        people.insert("people", [{"id": 1}])
+        people.insert("people", "rows")
     assert rows_of(people) == []
 
 

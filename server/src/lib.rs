@@ -11,6 +11,7 @@ pub mod cli;
 mod credentials;
 mod flight;
 mod http;
+mod idempotency;
 mod listener;
 mod metrics;
 mod options;

@@ -1,5 +1,7 @@
 //! Changes, and their stored form.
 
+mod receipts;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 

@@ -39,6 +39,7 @@ impl Planner<'_> {
             Statement::DropTables(drop) | Statement::DropViews(drop) => {
                 self.administer(&drop.names)
             }
+            Statement::AlterColumns { table, .. } => self.administer([table]),
             Statement::Truncate(names) => self.administer(names),
             Statement::Insert(insert) | Statement::Change(insert) => {
                 self.writable(&insert.table).map(drop)

@@ -172,17 +172,19 @@ impl Lane {
         Ok(rows)
     }
 
-    /// The same batches. Those past the first `small_bytes` come only during a turn.
+    /// The same batches. Those past the first `small_bytes` come only during a turn, which lasts
+    /// until the stream is dropped.
     pub fn past(
         self: &Arc<Self>,
         small_bytes: usize,
         ticket: &Arc<Ticket>,
         batches: Batches,
     ) -> Batches {
-        let start = (batches, self.clone(), ticket.clone(), 0, None);
-        stream::try_unfold(start, move |(mut batches, lane, ticket, bytes, mut turn)| async move {
-            if bytes > small_bytes && turn.is_none() {
-                turn = Some(lane.enter(&ticket).await?);
+        let turn = Arc::new(std::sync::OnceLock::new());
+        let start = (batches, self.clone(), ticket.clone(), 0, turn.clone());
+        stream::try_unfold(start, move |(mut batches, lane, ticket, bytes, turn)| async move {
+            if bytes > small_bytes && turn.get().is_none() {
+                turn.set(lane.enter(&ticket).await?).ok();
             }
             let patience = lane.options.stall_timeout.unwrap_or(Duration::MAX);
             let next = timeout(patience, batches.try_next()).await.map_err(|_| stalled())?;
@@ -190,6 +192,9 @@ impl Lane {
                 let bytes = bytes + batch_bytes(&batch);
                 (batch, (batches, lane, ticket, bytes, turn))
             }))
+        })
+        .inspect(move |_| {
+            let _held = &turn;
         })
         .boxed()
     }

@@ -181,6 +181,14 @@ impl<'a> Planner<'a> {
         Tables { requester: self.requester(), ..self.database.tables.clone() }
     }
 
+    /// As [`Self::tables`], for a write that may bring the table new columns.
+    pub fn tables_for(&self, table: &Table) -> Tables {
+        let mut tables = self.tables();
+        tables.requester.may_add_columns = table.definition.options.new_columns
+            && self.standing.rights(&Scope::Table(table.id)).contains(Rights::ADMIN);
+        tables
+    }
+
     /// Makes all the changes or none.
     pub async fn commit(&self, changes: Vec<Change>) -> Result<()> {
         if !changes.is_empty() {

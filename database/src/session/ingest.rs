@@ -13,7 +13,7 @@ use bytes::Bytes;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use fulmar_catalog::Table;
 use fulmar_formats::TextFile;
-use fulmar_provider::{Batches, Matching};
+use fulmar_provider::{Batches, Matching, WriteKey, Written};
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
@@ -24,6 +24,7 @@ use super::run::without_panics;
 use crate::activity::Ticket;
 use crate::database::Call;
 use crate::files::{Contents, Files, TextFiles};
+use crate::load::no_rows;
 use crate::planning::Planner;
 use crate::syntax::Columns;
 use crate::{Error, ErrorKind, Result, load};
@@ -33,6 +34,9 @@ const NAME: &str = "the data";
 
 /// More than this goes to a temporary file.
 const HELD_BYTES_MAX: usize = 2 << 20;
+
+/// Text up to this size is read on the caller's thread, in a few hundred microseconds.
+const AT_HAND_BYTES_MAX: usize = 64 << 10;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
@@ -45,6 +49,8 @@ pub struct Ingest {
     /// Those of `COPY … FROM`. The `format` is `csv`, `json`, `jsonl`, `parquet`, or `arrow` for
     /// an Arrow IPC stream.
     pub options: Vec<(String, String)>,
+    /// With an idempotency key, a retry adds nothing and is answered as the first call was.
+    pub key: Option<String>,
 }
 
 #[derive(Clone)]
@@ -54,13 +60,13 @@ enum Spool {
 }
 
 impl Session {
-    /// Adds the rows of a file that arrives in pieces, all or none, in bounded memory. Returns their
-    /// number once durable.
+    /// Adds the rows of a file that arrives in pieces, all or none, in bounded memory. Returns once
+    /// they are durable.
     pub async fn ingest(
         &self,
         ingest: Ingest,
         bytes: impl Stream<Item = Result<Bytes>> + Send,
-    ) -> Result<u64> {
+    ) -> Result<Written> {
         self.start_ingest(ingest, bytes.boxed()).await
     }
 
@@ -69,7 +75,7 @@ impl Session {
         &'a self,
         ingest: Ingest,
         bytes: BoxStream<'a, Result<Bytes>>,
-    ) -> Call<'a, u64> {
+    ) -> Call<'a, Written> {
         Box::pin(async move {
             let running = self.begin_write(&ingest.table);
             let outcome = without_panics(self.add_bytes(ingest, bytes, &running)).await;
@@ -79,10 +85,10 @@ impl Session {
 
     async fn add_bytes(
         &self,
-        ingest: Ingest,
+        mut ingest: Ingest,
         bytes: BoxStream<'_, Result<Bytes>>,
         ticket: &Arc<Ticket>,
-    ) -> Result<u64> {
+    ) -> Result<Written> {
         self.spend()?;
         let planner = self.planner().await?;
         let table = planner.writable(&planner.stored_name(&ingest.table))?;
@@ -95,15 +101,25 @@ impl Session {
             )));
         }
         let held_bytes_max = if format == "parquet" { 0 } else { HELD_BYTES_MAX };
+        let (key, mut checksum) = (ingest.key.take(), crc32fast::Hasher::new());
+        let bytes = bytes.inspect_ok(|piece| checksum.update(piece)).boxed();
         let spool = ticket.unless_stopped(pin!(Spool::fill(bytes, held_bytes_max))).await?;
+        let key =
+            key.map(|key| WriteKey::of_source(key, &format, checksum.finalize())).transpose()?;
+        let tables = planner.tables_for(table);
+        if let Some(key) = &key
+            && let Some(repeat) = tables.repeat_of(table.id, key, no_rows).await?
+        {
+            return Ok(repeat);
+        }
         let batches = match &spool {
-            _ if is_text => text(&planner, table, ingest, spool.clone())?,
+            _ if is_text => text(&planner, table, ingest, spool.clone()).await?,
             Spool::File(file) if format == "parquet" => parquet(&planner, table, file).await?,
             _ if format == "parquet" => return Err(Error::invalid("the Parquet file is empty")),
             _ => arrow_stream(spool.clone()),
         };
         let batches = self.in_turn(ticket, batches);
-        Ok(planner.tables().insert(table, batches, Matching::ByName).await?)
+        Ok(tables.insert_once(table, batches, Matching::ByName, key.as_ref()).await?)
     }
 }
 
@@ -137,7 +153,12 @@ impl Spool {
     }
 }
 
-fn text(planner: &Planner, table: &Table, ingest: Ingest, spool: Spool) -> Result<Batches> {
+async fn text(
+    planner: &Planner<'_>,
+    table: &Table,
+    ingest: Ingest,
+    spool: Spool,
+) -> Result<Batches> {
     let mut start = Vec::new();
     let peeked = spool.open().and_then(|bytes| bytes.take(2).read_to_end(&mut start));
     peeked.map_err(|cause| Error::invalid(format!("cannot read {NAME}: {cause}")))?;
@@ -148,12 +169,13 @@ fn text(planner: &Planner, table: &Table, ingest: Ingest, spool: Spool) -> Resul
         )));
     }
     let mut text = TextFiles::new(planner, &ingest.options)?;
+    text.is_at_hand = matches!(&spool, Spool::Memory(bytes) if bytes.len() <= AT_HAND_BYTES_MAX);
     text.add(TextFile::new(NAME, move || spool.open()), 0);
     let columns = match ingest.columns.is_empty() {
         true => Columns::All,
         false => Columns::Listed(ingest.columns),
     };
-    load::rows_for(table, &columns, &Files { bytes: 0, contents: Contents::Text(text) }, None)
+    load::rows_for(table, &columns, &Files { bytes: 0, contents: Contents::Text(text) }, None).await
 }
 
 async fn parquet(planner: &Planner<'_>, table: &Table, file: &NamedTempFile) -> Result<Batches> {
@@ -165,7 +187,7 @@ async fn parquet(planner: &Planner<'_>, table: &Table, file: &NamedTempFile) -> 
     let unreadable =
         move |cause| Error::invalid(Error::from(cause).to_string().replace(&path, NAME));
     let files = Files { bytes: 0, contents: Contents::Parquet(opened.map_err(&unreadable)?) };
-    let batches = load::rows_for(table, &Columns::All, &files, None)?;
+    let batches = load::rows_for(table, &Columns::All, &files, None).await?;
     Ok(batches.map_err(move |cause| unreadable(cause).into()).boxed())
 }
 

@@ -8,6 +8,7 @@ mod run;
 mod supervise;
 mod tables;
 mod transactions;
+mod write;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ pub use self::describe::Description;
 pub(crate) use self::describe::Descriptions;
 pub use self::ingest::Ingest;
 pub use self::supervise::Supervised;
-pub use self::tables::{TableInfo, WriteMode};
+pub use self::tables::TableInfo;
+pub use self::write::{Destination, WriteMode};
 use crate::activity::Caller;
 use crate::database::Shared;
 use crate::planning::Planner;

@@ -13,14 +13,13 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast};
 use datafusion::sql::sqlparser::ast::{
-    self, CastKind, FunctionArg, FunctionArgExpr, SelectItem, SetExpr, TableFactor, Value,
-    ValueWithSpan, Visit, Visitor,
+    self, CastKind, FunctionArg, FunctionArgExpr, SelectItem, SetExpr, TableFactor, Visit, Visitor,
 };
 
 use crate::Result;
 use crate::planning::{Planner, column_type};
 use crate::statements::insert;
-use crate::syntax::{Columns, CopyTo, CreateTable, Explain, Insert, Show, Statement};
+use crate::syntax::{Columns, CopyTo, CreateTable, Explain, Insert, Show, Statement, parameter};
 
 /// Fills in those of `types` that are missing and that the statement decides.
 pub(super) async fn infer(
@@ -90,13 +89,6 @@ impl Visitor for ByText<'_> {
             }
         }
         ControlFlow::Continue(())
-    }
-}
-
-fn parameter(expression: &ast::Expr) -> Option<&str> {
-    match expression {
-        ast::Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) => Some(name),
-        _ => None,
     }
 }
 

@@ -95,7 +95,8 @@ impl Session {
         };
         running.count(match rows.outcome() {
             Outcome::Count(count) => {
-                self.shared().activity.rows_written.fetch_add(count, Relaxed);
+                let written = if rows.is_repeat() { 0 } else { count };
+                self.shared().activity.rows_written.fetch_add(written, Relaxed);
                 count
             }
             _ => batches.as_slice().iter().map(|batch| batch.num_rows() as u64).sum(),

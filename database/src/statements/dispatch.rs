@@ -2,7 +2,7 @@
 
 use fulmar_catalog::Scope;
 
-use super::{change, export, insert, kill, show, tables, transfer, views};
+use super::{change, columns, export, insert, kill, show, tables, transfer, views};
 use crate::planning::Planner;
 use crate::syntax::Statement;
 use crate::{Error, Result, Rows, Session, access, load};
@@ -25,14 +25,17 @@ pub(crate) async fn run(
         Statement::Truncate(names) => tables::truncate(planner, &names).await,
         Statement::CreateView(create) => views::create(planner, create).await,
         Statement::DropViews(drop) => views::drop(planner, drop).await,
-        Statement::Insert(insert) => Rows::counted(insert::insert(planner, insert).await?),
         Statement::Change(it) => {
             Rows::counted(Box::pin(change::change(session, planner, it)).await?)
         }
-        Statement::CopyFrom(copy) => Rows::counted(load::copy_from(planner, copy).await?),
+        Statement::Insert(insert) => Rows::written(insert::insert(planner, insert).await?),
+        Statement::CopyFrom(copy) => Rows::written(load::copy_from(planner, copy).await?),
         Statement::CopyTo(copy) => Rows::counted(export::copy_to(planner, copy).await?),
         Statement::CopyIn(copy) => transfer::copy_in(session, planner, copy),
         Statement::CopyOut(copy) => transfer::copy_out(session, planner, copy).await,
+        Statement::AlterColumns { table, changes } => {
+            Box::pin(columns::alter(planner, &table, &changes)).await
+        }
         Statement::AddFiles { table, patterns } => Rows::number(
             "files",
             planner.tables().add_files(planner.table(&table)?, &patterns).await?,

@@ -4,16 +4,23 @@ use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast};
 use fulmar_catalog::{ColumnDefinition, Definition};
 use fulmar_functions::respelt;
-use fulmar_provider::{Batches, Matching};
+use fulmar_provider::{Batches, Matching, Written};
 use futures::{StreamExt, stream};
 
-use super::values;
+use super::{keys, values};
+use crate::load::no_rows;
 use crate::planning::Planner;
 use crate::syntax::{Columns, Insert, Query, keep_selected_digits};
 use crate::{Cause, Error, Result};
 
-pub(crate) async fn insert(planner: &Planner<'_>, insert: Insert) -> Result<u64> {
-    let table = planner.table(&insert.table)?;
+pub(crate) async fn insert(planner: &Planner<'_>, insert: Insert) -> Result<Written> {
+    let (table, key) = (planner.table(&insert.table)?, keys::of_insert(planner, &insert)?);
+    let tables = planner.tables();
+    if let Some(key) = &key
+        && let Some(repeat) = tables.repeat_of(table.id, key, no_rows).await?
+    {
+        return Ok(repeat);
+    }
     let rows = match insert.columns {
         Columns::ByName => {
             let plan = planner.plan_query(insert.query).await?;
@@ -23,7 +30,7 @@ pub(crate) async fn insert(planner: &Planner<'_>, insert: Insert) -> Result<u64>
         }
         listed => rows_for(planner, insert.query, &select(&table.definition, &listed)?).await?,
     };
-    Ok(planner.tables().insert(table, rows, Matching::ByName).await?)
+    Ok(tables.insert_once(table, rows, Matching::ByName, key.as_ref()).await?)
 }
 
 /// The columns that a statement lists.

@@ -1,9 +1,11 @@
 //! Carries out the statements that are not queries.
 
 mod change;
+mod columns;
 pub(crate) mod dispatch;
 pub(crate) mod export;
 pub(crate) mod insert;
+pub(crate) mod keys;
 mod kill;
 pub(crate) mod layout;
 pub(crate) mod show;

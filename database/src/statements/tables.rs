@@ -67,7 +67,11 @@ fn declare(
 }
 
 /// The text to store. It is computed once, so that a bad one fails now and not at some later insert.
-fn checked_default(planner: &Planner, text: String, column: &ColumnDefinition) -> Result<String> {
+pub(super) fn checked_default(
+    planner: &Planner,
+    text: String,
+    column: &ColumnDefinition,
+) -> Result<String> {
     let written = parse_expression(&text)?;
     let mut exact = written.clone();
     keep_digits(&mut exact, column.field.data_type());

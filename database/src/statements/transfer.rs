@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Fields, Schema};
 
-use super::insert;
+use super::{insert, keys};
 use crate::planning::Planner;
 use crate::syntax::{CopyFrom, CopyTo};
 use crate::{Error, Ingest, Result, Rows, Session, Transfer};
 
-pub(super) fn copy_in(session: &Session, planner: &Planner, copy: CopyFrom) -> Result<Rows> {
+pub(super) fn copy_in(session: &Session, planner: &Planner, mut copy: CopyFrom) -> Result<Rows> {
     check(session, "STDIN")?;
     let columns = insert::select(&planner.table(&copy.table)?.definition, &copy.columns)?;
     let fields: Fields = columns.into_iter().map(|column| column.field).collect();
     let columns = fields.iter().map(|field| field.name().clone()).collect();
     let mut rows = Rows::awaited(Arc::new(Schema::new(fields)));
-    let ingest = Ingest { table: copy.table, columns, options: copy.options };
+    let key = keys::take_option(&mut copy.options);
+    let ingest = Ingest { table: copy.table, columns, options: copy.options, key };
     rows.transfer = Some(Box::new(Transfer::In(ingest)));
     Ok(rows)
 }

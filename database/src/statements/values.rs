@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::{CastOptions, cast_with_options, concat};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr};
@@ -16,7 +17,7 @@ use fulmar_functions::respell;
 
 use super::insert::{check_width, type_on_the_way};
 use crate::planning::Planner;
-use crate::syntax::{keep_digits, parse_expression};
+use crate::syntax::{keep_digits, parameter, parse_expression};
 use crate::{Cause, Error, Result};
 
 /// Takes the rows out of a query that is nothing but `VALUES`.
@@ -40,11 +41,22 @@ pub(super) fn to_batch(
     columns: &[ColumnDefinition],
 ) -> Result<RecordBatch> {
     let mut values = vec![Vec::with_capacity(rows.len()); columns.len()];
-    let mut evaluate = planner.evaluator();
-    for row in rows {
-        check_width(row.len(), columns)?;
+    // Parameters need none, and it takes longer to set up than to insert a row.
+    let (mut evaluator, has_several) = (None, rows.len() > 1);
+    for (number, row) in (1..).zip(rows) {
+        let in_row = |cause: Error| match has_several {
+            true => cause.within(format_args!("row {number}")),
+            false => cause,
+        };
+        check_width(row.len(), columns).map_err(in_row)?;
         for ((value, column), values) in row.into_iter().zip(columns).zip(&mut values) {
-            values.push(evaluate(prepare(value, column)?)?);
+            values.push(match parameter(&value).and_then(|name| planner.parameter(name)) {
+                Some(given) => given.clone(),
+                None => {
+                    let evaluate = evaluator.get_or_insert_with(|| planner.evaluator());
+                    evaluate(prepare(value, column)?).map_err(|cause| in_row(cause.into()))?
+                }
+            });
         }
     }
     let arrays = columns
@@ -72,16 +84,18 @@ fn to_array(
 ) -> Result<ArrayRef> {
     let (name, wanted) = (column.field.name(), column.field.data_type());
     let (mut parts, mut rows_before) = (Vec::new(), 0);
-    let bad_value = |cause: ArrowError| {
-        Error::invalid(format!("column `{name}`: {}", Error::from(cause))).because(Cause::BadValue)
-    };
     for run in values.chunk_by(|value, next| value.data_type() == next.data_type()) {
-        let array = ScalarValue::iter_to_array(run.iter().cloned())?;
-        let mut array = respell(&array, wanted).map_err(bad_value)?;
-        if let Some(between) = type_on_the_way(planner, array.data_type(), wanted) {
-            let strict = CastOptions { safe: false, ..CastOptions::default() };
-            array = cast_with_options(&array, &between, &strict).map_err(bad_value)?;
-        }
+        let array = match run {
+            [only] => only.to_array()?,
+            _ => ScalarValue::iter_to_array(run.iter().cloned())?,
+        };
+        let array = as_sql_reads(planner, &array, wanted).map_err(|cause| {
+            let is_bad =
+                |&row: &usize| as_sql_reads(planner, &array.slice(row, 1), wanted).is_err();
+            let row = rows_before + (0..array.len()).find(is_bad).unwrap_or(0) + 1;
+            Error::invalid(format!("column `{name}`, row {row}: {}", Error::from(cause)))
+                .because(Cause::BadValue)
+        })?;
         parts.push(convert(&array, wanted).map_err(|misfit| {
             let row = rows_before + misfit.row.unwrap_or(0) + 1;
             Error::invalid(format!(
@@ -91,5 +105,22 @@ fn to_array(
         })?);
         rows_before += run.len();
     }
+    if parts.len() == 1 {
+        return Ok(parts.remove(0));
+    }
     Ok(concat(&parts.iter().map(Arc::as_ref).collect::<Vec<&dyn Array>>())?)
+}
+
+/// Reads text and local times as SQL does, on their way to the type `wanted`.
+fn as_sql_reads(
+    planner: &Planner,
+    array: &ArrayRef,
+    wanted: &DataType,
+) -> Result<ArrayRef, ArrowError> {
+    let array = respell(array, wanted)?;
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    match type_on_the_way(planner, array.data_type(), wanted) {
+        Some(between) => cast_with_options(&array, &between, &strict),
+        None => Ok(array),
+    }
 }

@@ -65,6 +65,10 @@ pub(crate) enum Statement {
         table: String,
         patterns: Vec<String>,
     },
+    AlterColumns {
+        table: String,
+        changes: Vec<ColumnChange>,
+    },
     Checkpoint,
     Optimize(String),
     Transaction(Control),
@@ -117,6 +121,12 @@ pub(crate) struct Column {
     pub default: Option<String>,
 }
 
+pub(crate) enum ColumnChange {
+    Add { column: Column, if_missing: bool },
+    Drop { name: String, if_exists: bool },
+    Rename { from: String, to: String },
+}
+
 pub(crate) struct CreateView {
     pub name: String,
     pub if_taken: IfTaken,
@@ -132,8 +142,13 @@ pub(crate) struct Drop {
 pub(crate) struct Insert {
     pub table: String,
     pub columns: Columns,
+    /// The idempotency key: a string or a parameter.
+    pub key: Option<ast::Value>,
     pub query: Query,
 }
+
+/// The option of `INSERT` and `COPY … FROM` that makes a retry harmless.
+pub(crate) const IDEMPOTENCY_KEY: &str = "idempotency_key";
 
 /// Which of a table's columns are given.
 pub(crate) enum Columns {
@@ -154,6 +169,16 @@ pub(crate) struct CopyTo {
     pub query: Query,
     pub target: String,
     pub options: NamedOptions,
+}
+
+/// The name of the parameter that an expression is, if it is nothing more.
+pub(crate) fn parameter(expression: &ast::Expr) -> Option<&str> {
+    match expression {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => {
+            Some(name)
+        }
+        _ => None,
+    }
 }
 
 /// A name as SQL text that stands for exactly that name.

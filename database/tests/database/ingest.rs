@@ -27,7 +27,7 @@ fn into_t(format: &str) -> Ingest {
 
 async fn send(session: &Session, ingest: Ingest, bytes: &[u8]) -> Result<u64> {
     let pieces = bytes.chunks(bytes.len() / 7 + 1).map(|piece| Ok(Bytes::copy_from_slice(piece)));
-    session.ingest(ingest, stream::iter(pieces)).await
+    Ok(session.ingest(ingest, stream::iter(pieces)).await?.rows)
 }
 
 fn numbers(values: impl IntoIterator<Item = i64>) -> RecordBatch {

@@ -13,6 +13,7 @@ mod parameters;
 mod plan_cache;
 mod scripts;
 mod sums;
+mod writers;
 
 use std::time::Duration;
 

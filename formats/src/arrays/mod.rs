@@ -51,6 +51,9 @@ fn convert(array: ArrayRef, cells: &[Cell], to: &DataType) -> Result<ArrayRef, B
     if array.data_type() == to {
         return Ok(array);
     }
+    if to.is_null() && array.null_count() == array.len() {
+        return Ok(new_null_array(to, array.len()));
+    }
     let converted =
         cast(&array, to).map_err(|error| BadCell::new(cells[0].row, error.to_string()))?;
     let nulls = converted.logical_nulls();
@@ -92,6 +95,10 @@ pub(crate) fn count_leaves(fields: &[FieldRef]) -> usize {
 
 /// For each name, the field that it fills: its namesake, or else one that differs only in case.
 pub(crate) fn match_names(names: &[String], fields: &Fields) -> Vec<Option<usize>> {
+    // They usually come in the table's order, which spares a short text the hashing.
+    if names.len() <= fields.len() && names.iter().zip(fields).all(|(name, it)| name == it.name()) {
+        return (0..names.len()).map(Some).collect();
+    }
     let mut matches = vec![None; names.len()];
     let mut is_taken = vec![false; fields.len()];
     for fold in [str::to_owned, str::to_lowercase] {

@@ -118,6 +118,11 @@ impl Survey {
         Ok(())
     }
 
+    /// Whether it has seen nothing but nulls.
+    pub fn is_empty(&self) -> bool {
+        self.shapes.is_empty() && self.scalars.examples.is_empty()
+    }
+
     fn count_shape(&mut self, shape: Shape, count: u64, first: impl FnOnce() -> Example) {
         match self.shapes.iter_mut().find(|(seen, ..)| *seen == shape) {
             Some((_, total, _)) => *total += count,

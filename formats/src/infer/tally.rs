@@ -56,7 +56,7 @@ pub(super) struct Example {
 impl Example {
     pub fn error(&self, column: &str, problem: String) -> TextError {
         let (file, column) = (self.file.clone(), Some(column.to_owned()));
-        TextError::Row { file, line: self.line, column, problem }
+        TextError::Row { file, line: self.line, row: None, column, problem }
     }
 }
 

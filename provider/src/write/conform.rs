@@ -132,15 +132,18 @@ impl Conformer {
             let (wanted, found) = (own.len(), given.fields().len());
             if wanted != found {
                 return exec_err!(
-                    "`{table}` has {wanted} columns ({}), but the rows have {found}",
-                    names()
+                    "`{table}` has {wanted} columns ({}), but row {} has {found}",
+                    names(),
+                    self.rows_before + 1
                 );
             }
             return Ok((0..wanted).map(Some).collect());
         }
         pair_fields(given.fields(), own).map_err(|unpaired| match unpaired {
             Unpaired::Unknown(name) => exec_datafusion_err!(
-                "`{table}` has no column `{name}`; rename it or leave it out (the columns are {})",
+                "from row {}: `{table}` has no column `{name}`; rename it, leave it out, or give the \
+                 table the option new_columns (the columns are {})",
+                self.rows_before + 1,
                 names()
             ),
             Unpaired::Repeated(name) => exec_datafusion_err!(

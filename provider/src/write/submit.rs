@@ -9,6 +9,7 @@ use fulmar_catalog::{CatalogError, Change, Definition, Receipt};
 use fulmar_functions::batch_bytes;
 use fulmar_realtime::{Append, Transaction};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
 use super::conform::Conformer;
 use super::new_columns::renamed;
@@ -152,8 +153,14 @@ impl Tables {
         }
         let (store, options) = (self.store.clone(), self.write_options.clone());
         let writer = FileWriter::new(store, target.id, conformer.definition().clone(), options);
+        // The source may hold the write's turn, so it is kept until the buffers have been written.
+        let source = Arc::new(Mutex::new(rest));
+        let shared = source.clone();
+        let rest = stream::poll_fn(move |context| shared.lock().poll_next_unpin(context));
         let rest = rest.map(move |batch| conformer.conform(&batch?));
-        Ok(Gathered::Files(writer.write(stream::iter(held).map(Ok).chain(rest).boxed()).await?))
+        let files = writer.write(stream::iter(held).map(Ok).chain(rest).boxed()).await?;
+        drop(source);
+        Ok(Gathered::Files(files))
     }
 
     /// Commits. Rows that an `ALTER TABLE` has overtaken are given its columns, and tried again.

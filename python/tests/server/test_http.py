@@ -307,7 +307,7 @@ def test_a_refused_upload_adds_nothing(server):
     table, gzipped = server.table("n INT"), "Content-Encoding: gzip"
     for status, body, content_type, *headers in [
         (400, "n\n1\nx\n", "text/csv"),
-        (400, "n\n1\n", "text/csv", "Idempotency-Key: 1"),
+        (400, "n\n1\n", "text/csv", "Idempotency-Key: " + "k" * 256),
         (400, "n\n1\n", "text/csv", gzipped),
         (400, gzip.compress(b"n\n1\n")[:-4], "text/csv", gzipped),
         (415, "n\n1\n", "text/csv", "Content-Encoding: br"),

@@ -1,5 +1,6 @@
 //! The store, over both kinds of log.
 
+mod appends;
 mod bucket;
 mod common;
 mod deletes;

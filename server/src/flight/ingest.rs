@@ -1,7 +1,7 @@
 //! Bulk ingest.
 
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
-use fulmar_database::{Cause, Error, Result, WriteMode};
+use fulmar_database::{Cause, Destination, Error, Result, WriteMode, Written};
 
 use super::call::Call;
 use super::metadata::{CATALOG, SCHEMA};
@@ -11,15 +11,19 @@ use super::upload::{self, Messages};
 impl Call {
     pub(super) async fn ingest(
         &self,
-        command: CommandStatementIngest,
+        mut command: CommandStatementIngest,
+        key: Option<String>,
         messages: Messages,
-    ) -> Result<u64> {
+    ) -> Result<Written> {
+        let key = command.options.remove("idempotency_key").or(key);
         self.client.check_transaction(command.transaction_id.as_ref())?;
         check_supported(&command)?;
         let mode = self.write_mode(&command).await?;
         let upload = upload::decode(messages, self.flight.shared.options.body_bytes_max).await?;
         let (schema, batches) = upload.ok_or_else(|| Error::invalid("the upload has no schema"))?;
-        self.session().write_table(&command.table, schema, mode, batches).await
+        let (table, schema) = (command.table, Some(schema));
+        let to = Destination { table, mode, schema, key, is_by_position: false };
+        self.session().write(to, batches).await
     }
 
     async fn write_mode(&self, command: &CommandStatementIngest) -> Result<WriteMode> {

@@ -8,7 +8,7 @@ use arrow_flight::sql::{
     ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult,
 };
 use bytes::Bytes;
-use fulmar_database::{Error, Outcome, ParamValues, Prepared, Result, Rows, ScalarValue};
+use fulmar_database::{Error, Outcome, ParamValues, Prepared, Result, Rows, ScalarValue, Written};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::call::{Call, commit};
@@ -115,7 +115,7 @@ impl Call {
         let (prepared, mut runs) = (statement.prepared.clone(), statement.runs().peekable());
         let first = runs.next().transpose()?;
         if !prepared.command().returns_rows() && (first.is_none() || runs.peek().is_some()) {
-            let count = self.run_all(&statement).await?;
+            let count = self.run_all(&statement).await?.rows;
             let column: ArrayRef = Arc::new(UInt64Array::from(vec![count]));
             let answer = RecordBatch::try_from_iter([("count", column)])?.into();
             return Ok(Answer { outcome: Outcome::Count(count), ..answer });
@@ -133,7 +133,7 @@ impl Call {
         Ok(Answer { batches: answer.batches.chain(rest.try_flatten()).boxed(), ..answer })
     }
 
-    pub(super) async fn update(&self, handle: &[u8], messages: Messages) -> Result<u64> {
+    pub(super) async fn update(&self, handle: &[u8], messages: Messages) -> Result<Written> {
         let statement = self.with_parameters(handle, messages).await?;
         match statement.parameters {
             Some(_) => self.run_all(&statement).await,
@@ -143,7 +143,7 @@ impl Call {
     }
 
     /// All the runs take effect or none, and they wait for the disk once.
-    async fn run_all(&self, statement: &Statement) -> Result<u64> {
+    async fn run_all(&self, statement: &Statement) -> Result<Written> {
         // A session of their own, so that the transaction ends if this call is dropped.
         let mut own = None;
         if !self.client.is_in_transaction() && statement.runs().nth(1).is_some() {
@@ -151,20 +151,24 @@ impl Call {
             session.set("timezone", &self.session().time_zone())?;
             session.sql("BEGIN").await?;
         }
-        let (session, mut count) = (own.as_ref().unwrap_or(self.session()), 0);
+        let session = own.as_ref().unwrap_or(self.session());
+        let (mut rows, mut is_repeat) = (0, None);
         for values in statement.runs() {
-            count += finish(session.execute(&statement.prepared, values?).await?).await?;
+            let written = finish(session.execute(&statement.prepared, values?).await?).await?;
+            rows += written.rows;
+            *is_repeat.get_or_insert(true) &= written.is_repeat;
             tokio::task::coop::consume_budget().await;
         }
         if let Some(session) = &own {
             commit(session).await?;
         }
-        Ok(count)
+        Ok(Written { rows, is_repeat: is_repeat == Some(true) })
     }
 }
 
 /// Runs a statement to its end, and gives the number of rows that it wrote.
-pub(super) async fn finish(mut rows: Rows) -> Result<u64> {
+pub(super) async fn finish(mut rows: Rows) -> Result<Written> {
     while rows.try_next().await?.is_some() {}
-    Ok(if let Outcome::Count(count) = rows.outcome() { count } else { 0 })
+    let count = if let Outcome::Count(count) = rows.outcome() { count } else { 0 };
+    Ok(Written { rows: count, is_repeat: rows.is_repeat() })
 }

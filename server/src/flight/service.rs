@@ -20,8 +20,8 @@ use super::prepared::finish;
 use super::status::{status_of, unsupported};
 use super::upload::Messages;
 use super::{metadata, portable};
-use crate::Protocol;
 use crate::credentials::Credentials;
+use crate::{Protocol, idempotency};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -39,7 +39,9 @@ fn command(descriptor: &FlightDescriptor) -> Result<Command> {
 }
 
 impl Call {
-    async fn info(&self, descriptor: FlightDescriptor) -> Result<FlightInfo> {
+    async fn info(&self, request: Request<FlightDescriptor>) -> Result<FlightInfo> {
+        idempotency::refuse(idempotency::key(request.metadata().as_ref())?)?;
+        let descriptor = request.into_inner();
         let stopwatch = self.flight.shared.metrics.stopwatch(Protocol::Flight);
         let answer = match command(&descriptor)? {
             Command::CommandStatementQuery(command) => {
@@ -65,15 +67,26 @@ impl Call {
         Ok(self.session().describe(&prepared, &[]).await?.schema.clone())
     }
 
-    /// Gives the encoded result.
-    async fn put(&self, command: Command, messages: Messages) -> Result<Vec<u8>> {
+    /// Gives the encoded result, and whether the write was a repeat.
+    async fn put(
+        &self,
+        command: Command,
+        mut key: Option<String>,
+        messages: Messages,
+    ) -> Result<(Vec<u8>, bool)> {
+        idempotency::refuse(
+            key.take_if(|_| !matches!(command, Command::CommandStatementIngest(_))),
+        )?;
         if let Command::CommandPreparedStatementQuery(command) = command {
             self.bind(&command.prepared_statement_handle, messages).await?;
             let prepared_statement_handle = Some(command.prepared_statement_handle);
-            return Ok(DoPutPreparedStatementResult { prepared_statement_handle }.encode_to_vec());
+            return Ok((
+                DoPutPreparedStatementResult { prepared_statement_handle }.encode_to_vec(),
+                false,
+            ));
         }
         let _stopwatch = self.flight.shared.metrics.stopwatch(Protocol::Flight);
-        let count = match command {
+        let written = match command {
             Command::CommandStatementUpdate(command) => {
                 self.client.check_transaction(command.transaction_id.as_ref())?;
                 finish(self.session().sql(&command.query).await?).await?
@@ -81,10 +94,13 @@ impl Call {
             Command::CommandPreparedStatementUpdate(command) => {
                 self.update(&command.prepared_statement_handle, messages).await?
             }
-            Command::CommandStatementIngest(command) => self.ingest(command, messages).await?,
+            Command::CommandStatementIngest(command) => self.ingest(command, key, messages).await?,
             other => return Err(metadata::unknown(&other)),
         };
-        Ok(DoPutUpdateResult { record_count: count as i64 }.encode_to_vec())
+        Ok((
+            DoPutUpdateResult { record_count: written.rows as i64 }.encode_to_vec(),
+            written.is_repeat,
+        ))
     }
 }
 
@@ -116,11 +132,11 @@ impl FlightService for Call {
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
-        reply(self.info(request.into_inner()).await)
+        reply(self.info(request).await)
     }
 
     async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
-        reply(self.info(request.into_inner()).await.map(|info| PollInfo::new().with_info(info)))
+        reply(self.info(request).await.map(|info| PollInfo::new().with_info(info)))
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
@@ -133,6 +149,7 @@ impl FlightService for Call {
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let key = idempotency::key(request.metadata().as_ref()).map_err(status_of)?;
         let mut rest = request.into_inner();
         let first = rest.message().await?.unwrap_or_default();
         let descriptor = first.flight_descriptor.as_ref();
@@ -140,8 +157,11 @@ impl FlightService for Call {
             Error::invalid("the upload names no command; ADBC sends none unless there is a batch")
         });
         let command = descriptor.and_then(command).map_err(status_of)?;
-        let result = self.put(command, replies([first]).chain(rest).boxed()).await;
-        reply(result.map(|result| replies([PutResult { app_metadata: result.into() }])))
+        let result = self.put(command, key, replies([first]).chain(rest).boxed()).await;
+        let (result, is_repeat) = result.map_err(status_of)?;
+        let mut response = Response::new(replies([PutResult { app_metadata: result.into() }]));
+        idempotency::mark(response.metadata_mut().as_mut(), is_repeat);
+        Ok(response)
     }
 
     async fn do_exchange(

@@ -55,11 +55,6 @@ pub(super) fn chunks(
     limit: Limit,
 ) -> Result<BoxStream<'static, Result<Bytes, Error>>> {
     let (request, body) = request.into_parts();
-    if request.headers.contains_key("idempotency-key") {
-        let message = "Idempotency-Key is not supported, so a repeated request would write twice; \
-                       leave the header out";
-        return Err(Problem::new(StatusCode::BAD_REQUEST, message));
-    }
     limit.check(body.size_hint().lower())?;
     let sent = limit.on(stream::try_unfold(body.into_data_stream(), async |mut body| {
         // Waiting to be told so would set a timer for every request.

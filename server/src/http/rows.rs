@@ -7,13 +7,14 @@ use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{Path, Query, Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
-use fulmar_database::{Cause, Ingest};
-use serde_json::{Value, json};
+use axum::response::{IntoResponse, Response};
+use fulmar_database::{Cause, Ingest, Written};
+use serde_json::json;
 
 use super::body::{self, Limit};
 use super::{Caller, Problem, Result};
-use crate::Protocol;
 use crate::shared::Shared;
+use crate::{Protocol, idempotency};
 
 /// The query string holds the options of `COPY … FROM`.
 pub(super) async fn add(
@@ -22,7 +23,7 @@ pub(super) async fn add(
     table: Result<Path<String>, PathRejection>,
     options: Result<Query<Vec<(String, String)>>, QueryRejection>,
     request: Request,
-) -> Result<Json<Value>> {
+) -> Result<Response> {
     let _stopwatch = shared.metrics.stopwatch(Protocol::Http);
     let (Path(table), Query(mut options)) = (table?, options?);
     for (name, value) in implied_options(request.headers()) {
@@ -37,9 +38,14 @@ pub(super) async fn add(
         return Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
     }
     let remedy = "send the rows in several requests, or raise --max-body";
+    let key = idempotency::key(request.headers())?;
     let body = body::chunks(request, Limit { bytes: shared.options.body_bytes_max, remedy })?;
-    match session.ingest(Ingest { table, columns: Vec::new(), options }, body).await {
-        Ok(count) => Ok(Json(json!({ "count": count }))),
+    match session.ingest(Ingest { table, columns: Vec::new(), options, key }, body).await {
+        Ok(Written { rows, is_repeat }) => {
+            let mut response = Json(json!({ "count": rows })).into_response();
+            idempotency::mark(response.headers_mut(), is_repeat);
+            Ok(response)
+        }
         Err(error) if error.cause() == Cause::NoSuchTable => {
             Err(Problem { status: StatusCode::NOT_FOUND, error })
         }

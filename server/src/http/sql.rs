@@ -14,8 +14,8 @@ use serde_json::value::RawValue;
 use super::answer::{Answer, Format};
 use super::body::{self, Limit};
 use super::{Caller, Result, parameters};
-use crate::Protocol;
 use crate::shared::Shared;
+use crate::{Protocol, idempotency};
 
 /// The longest statement, and as much again for JSON's escapes and the parameters.
 const BODY: Limit = Limit { bytes: 8 << 20, remedy: "send rows to /v1/tables/{table}/rows" };
@@ -45,6 +45,7 @@ pub(super) async fn run(
             _ => session.set(&name, &value)?,
         }
     }
+    idempotency::refuse(idempotency::key(request.headers())?)?;
     let body = body::text(request, BODY).await?;
     let body = body.trim_start_matches('\u{feff}');
     // No statement starts so, and `curl -d` calls everything a form.
@@ -55,7 +56,10 @@ pub(super) async fn run(
         false => JsonBody { sql: body.into(), params: None },
     };
     let rows = run_script(&session, &sql, parameters::parse(params)?).await?;
-    answer.send(rows, session).await
+    let is_repeat = rows.is_repeat();
+    let mut response = answer.send(rows, session).await?;
+    idempotency::mark(response.headers_mut(), is_repeat);
+    Ok(response)
 }
 
 fn flag(name: &str, value: &str) -> Result<bool, Error> {

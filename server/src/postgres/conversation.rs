@@ -136,6 +136,9 @@ impl<'a> Conversation<'a> {
         let (tag, count) = match reply {
             Reply::Empty => return self.wire.send(EmptyQueryResponse::new()),
             Reply::Done(tag) => return self.complete(&tag, None),
+            Reply::Repeated(tag) => {
+                return self.note_repeat().and_then(|()| self.complete(&tag, None));
+            }
             Reply::Rows(mut rows) => {
                 let text = Formats::default();
                 let formats = settle(&mut self.wire, &rows, formats, &text)?;
@@ -155,7 +158,11 @@ impl<'a> Conversation<'a> {
             Reply::CopyIn(ingest, schema) => {
                 let copy =
                     copy::receive(&mut self.wire, &self.backend.session, ingest, schema, zone);
-                ("COPY", Box::pin(copy).await? as usize)
+                let written = Box::pin(copy).await?;
+                if written.is_repeat {
+                    self.note_repeat()?;
+                }
+                ("COPY", written.rows as usize)
             }
             Reply::CopyOut(rows, options) => {
                 ("COPY", Box::pin(copy::send(&mut self.wire, rows, &options, zone)).await?)
@@ -166,6 +173,15 @@ impl<'a> Conversation<'a> {
 
     pub fn complete_rows(&mut self, tag: &str, count: usize) -> Result<()> {
         self.complete(tag, (tag == "SELECT").then_some(count))
+    }
+
+    /// Sends a NoticeResponse.
+    fn note_repeat(&mut self) -> Result<()> {
+        self.wire.send_with(b'N', |out| {
+            out.put_slice(b"SNOTICE\0VNOTICE\0C00000\0");
+            out.put_slice(b"Mrepeat: an earlier write had this idempotency key\0\0");
+            Ok(())
+        })
     }
 
     /// Sends a CommandComplete.

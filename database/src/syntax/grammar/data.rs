@@ -1,10 +1,13 @@
 //! Statements that move rows.
 
+use datafusion::sql::sqlparser::ast::Value;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::{Grammar, parse_query};
 use crate::Result;
-use crate::syntax::{Columns, CopyFrom, CopyTo, Insert, NamedOptions, Statement, quote};
+use crate::syntax::{
+    Columns, CopyFrom, CopyTo, IDEMPOTENCY_KEY, Insert, NamedOptions, Statement, quote,
+};
 
 impl Grammar<'_> {
     pub(super) fn insert(&mut self) -> Result<Statement> {
@@ -13,10 +16,27 @@ impl Grammar<'_> {
         self.expect_words("INTO")?;
         let table = self.table_name()?;
         let columns = if self.words("BY NAME") { Columns::ByName } else { self.columns()? };
-        let query = self.query()?;
+        let (key, query) = (self.idempotency_key()?, self.query()?);
         self.refuse(&["ON CONFLICT", "ON DUPLICATE KEY"], "tables have no keys")?;
         self.refuse(&["RETURNING"], "INSERT returns the number of rows")?;
-        Ok(Statement::Insert(Insert { table, columns, query }))
+        Ok(Statement::Insert(Insert { table, columns, key, query }))
+    }
+
+    /// `WITH (idempotency_key = …)`. No query begins with `WITH` and a bracket.
+    fn idempotency_key(&mut self) -> Result<Option<Value>> {
+        if !self.sees("WITH") || self.sql().peek_nth_token_ref(1).token != Token::LParen {
+            return Ok(None);
+        }
+        self.expect_words("WITH")?;
+        self.expect_symbol(Token::LParen)?;
+        self.expect_words(IDEMPOTENCY_KEY)?;
+        self.symbol(Token::Eq);
+        let key = match self.peek() {
+            Token::Placeholder(_) => self.sql().parse_value()?.value,
+            _ => Value::SingleQuotedString(self.string()?),
+        };
+        self.expect_symbol(Token::RParen)?;
+        Ok(Some(key))
     }
 
     fn columns(&mut self) -> Result<Columns> {

@@ -57,7 +57,7 @@ impl Grammar<'_> {
         Ok(Statement::CreateTable(CreateTable { name, if_taken, columns, options, query }))
     }
 
-    fn column(&mut self) -> Result<Column> {
+    pub(super) fn column(&mut self) -> Result<Column> {
         self.refuse(&CONSTRAINTS, CONSTRAINT_REMEDY)?;
         let (name, data_type) = (self.name()?, self.sql().parse_data_type()?);
         let mut column = Column { name, data_type, is_nullable: true, default: None };
@@ -121,9 +121,11 @@ impl Grammar<'_> {
             Ok(Statement::AddFiles { table, patterns: self.list(Self::string)? })
         } else if self.words("DROP FILES") {
             Ok(Statement::DropFiles { table, patterns: self.list(Self::string)? })
+        } else if self.sees_column_change() {
+            self.alter_columns(table)
         } else {
-            let remedy = "ALTER TABLE takes ADD FILES and DROP FILES; to change columns or \
-                          options, use CREATE OR REPLACE TABLE … AS SELECT";
+            let remedy = "ALTER TABLE takes ADD, DROP and RENAME COLUMN, ADD and DROP FILES, SET and \
+                          RESET; for the rest, use CREATE OR REPLACE TABLE … AS SELECT";
             self.refuse_next("this form of ALTER TABLE …", remedy)
         }
     }

@@ -1,6 +1,7 @@
 //! Picks the statement by its first words, and holds the phrases that statements share.
 
 mod changes;
+mod columns;
 mod data;
 mod definitions;
 mod inquiries;

@@ -31,6 +31,8 @@ pub(super) enum Reply {
     Empty,
     /// The command's tag.
     Done(Cow<'static, str>),
+    /// The tag of a write whose idempotency key was known.
+    Repeated(Cow<'static, str>),
     Rows(Cursor),
     Fetch {
         name: String,
@@ -216,7 +218,8 @@ impl Backend {
             Verb::Set => self.settings.may_have_news = true,
             _ => {}
         }
-        Reply::Done(match (verb, rows.outcome()) {
+        let reply = if rows.is_repeat() { Reply::Repeated } else { Reply::Done };
+        reply(match (verb, rows.outcome()) {
             (Verb::Insert, Outcome::Count(count)) => format!("INSERT 0 {count}").into(),
             (Verb::CreateTable, Outcome::Count(count)) => format!("SELECT {count}").into(),
             (_, Outcome::Count(count)) => format!("{tag} {count}").into(),

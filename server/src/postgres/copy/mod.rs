@@ -9,7 +9,7 @@ mod style;
 use arrow::array::timezone::Tz;
 use arrow::datatypes::SchemaRef;
 use bytes::{BufMut, Bytes, BytesMut};
-use fulmar_database::{Ingest, Session};
+use fulmar_database::{Destination, Ingest, Session, Written};
 use futures::channel::mpsc;
 use futures::{SinkExt, TryFutureExt};
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
@@ -71,14 +71,14 @@ pub(super) async fn send(
     Ok(count)
 }
 
-/// Adds all the rows that the client sends, or none, and returns their number.
+/// Adds all the rows that the client sends, or none.
 pub(super) async fn receive(
     wire: &mut Wire,
     session: &Session,
     ingest: Ingest,
     schema: SchemaRef,
     zone: Tz,
-) -> Result<u64> {
+) -> Result<Written> {
     let (style, count) = (Style::new(&ingest.options)?, column_count(&schema)?);
     let format = style.format();
     wire.send(CopyInResponse::new(format as i8, count, vec![format as i16; count as usize]))?;
@@ -105,7 +105,8 @@ pub(super) async fn receive(
         sender.close_channel();
         Ok::<_, Fault>(())
     };
-    Ok(tokio::try_join!(read, session.insert_stream(&ingest.table, receiver).err_into())?.1)
+    let to = Destination { table: ingest.table, key: ingest.key, ..Destination::default() };
+    Ok(tokio::try_join!(read, session.write(to, receiver).err_into())?.1)
 }
 
 /// The next piece of the data, which may end anywhere.

@@ -1,0 +1,148 @@
+//! `ALTER TABLE … ADD | DROP | RENAME COLUMN`.
+//!
+//! Files, memtables and caches know a column by its id, which is never used again. So only the
+//! definition changes, and a new column that takes an old name has none of the old values.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
+use fulmar_catalog::{Change, ColumnDefinition, Definition};
+use fulmar_functions::{array_bytes, with_one_nan};
+use fulmar_provider::checked_definition;
+
+use super::insert::no_such_column;
+use super::tables::checked_default;
+use super::values;
+use crate::planning::{Planner, column_type, plan_constant};
+use crate::syntax::{Column, ColumnChange, parse_expression};
+use crate::{Cause, Error, Result, Rows};
+
+/// Every older row is given a copy of it when it is read.
+const INITIAL_BYTES_MAX: usize = 1 << 10;
+/// How often other sessions may alter the table first.
+const ATTEMPTS_MAX: usize = 100;
+
+pub(super) async fn alter(
+    planner: &Planner<'_>,
+    name: &str,
+    changes: &[ColumnChange],
+) -> Result<Rows> {
+    let table = planner.table(name)?;
+    let (table, mut base, mut attempts) = (table.id, table.definition.clone(), 1);
+    loop {
+        let mut definition = base.next_revision();
+        for change in changes {
+            definition = apply(planner, definition, change)?;
+        }
+        if definition.columns == base.columns {
+            return Ok(Rows::done());
+        }
+        let definition = Arc::new(checked_definition(definition)?);
+        let Err(error) = planner.commit(vec![Change::AlterTable { table, definition }]).await
+        else {
+            return Ok(Rows::done());
+        };
+        let may_retry = error.cause() == Cause::Conflict
+            && planner.standing.transaction().is_none()
+            && attempts < ATTEMPTS_MAX;
+        match planner.database.tables.store.current().catalog.table(table).filter(|_| may_retry) {
+            Some(latest) => (base, attempts) = (latest.definition.clone(), attempts + 1),
+            None => return Err(error),
+        }
+    }
+}
+
+fn apply(
+    planner: &Planner,
+    mut definition: Definition,
+    change: &ColumnChange,
+) -> Result<Definition> {
+    let position = |name: &str| {
+        let found = definition.columns.iter().position(|column| column.field.name() == name);
+        found.ok_or_else(|| no_such_column(&definition, name))
+    };
+    let taken = |name: &str| {
+        Error::invalid(format!("there is a column `{name}` already; choose another name"))
+            .because(Cause::AlreadyExists)
+    };
+    match change {
+        ColumnChange::Add { column, if_missing } => match position(&column.name) {
+            Ok(_) if *if_missing => {}
+            Ok(_) => return Err(taken(&column.name)),
+            Err(_) => add(planner, &mut definition, column)?,
+        },
+        ColumnChange::Drop { name, if_exists } => match position(name) {
+            Ok(position) => {
+                check_is_unused(&definition, &definition.columns[position])?;
+                definition.columns.remove(position);
+            }
+            Err(_) if *if_exists => {}
+            Err(missing) => return Err(missing),
+        },
+        ColumnChange::Rename { from, to } => {
+            let (renamed, is_taken) = (position(from)?, position(to).is_ok());
+            if is_taken {
+                return Err(taken(to));
+            }
+            let field = &mut definition.columns[renamed].field;
+            *field = Arc::new(field.as_ref().clone().with_name(to));
+        }
+    }
+    Ok(definition)
+}
+
+fn add(planner: &Planner, definition: &mut Definition, column: &Column) -> Result<()> {
+    let data_type = column_type(&planner.context, &column.data_type)?;
+    let field = Arc::new(Field::new(&column.name, data_type, column.is_nullable));
+    let stored = checked_definition(Definition::new([field]))?.columns.remove(0).field;
+    let added = definition.add_column(stored);
+    if let Some(text) = &column.default {
+        let within = |cause: Error| cause.within(format_args!("the default of `{}`", column.name));
+        let text = checked_default(planner, text.clone(), added).map_err(within)?;
+        added.initial = initial_value(planner, &text, added).map_err(within)?;
+        added.default = Some(text);
+    }
+    if !column.is_nullable && added.initial.is_none() {
+        return Err(Error::invalid(format!(
+            "the rows that are there would have no value for `{}`; give it a DEFAULT that is not \
+             null, or leave out NOT NULL",
+            column.name
+        )));
+    }
+    Ok(())
+}
+
+/// What the rows that are there already are to hold.
+fn initial_value(
+    planner: &Planner,
+    default: &str,
+    column: &ColumnDefinition,
+) -> Result<Option<ArrayRef>> {
+    if plan_constant(&planner.context, default)?.is_volatile() {
+        let remedy = "add the column without it, and fill it with UPDATE";
+        return Err(Error::unsupported("a value that differs from row to row", remedy));
+    }
+    let row = vec![vec![parse_expression(default)?]];
+    let value = values::to_batch(planner, row, std::slice::from_ref(column))?.column(0).clone();
+    if array_bytes(&value) > INITIAL_BYTES_MAX {
+        let problem = format!("it takes more than {INITIAL_BYTES_MAX} bytes; use a shorter one");
+        return Err(Error::invalid(problem).because(Cause::TooLarge));
+    }
+    Ok((value.logical_null_count() == 0).then(|| with_one_nan(value)))
+}
+
+fn check_is_unused(definition: &Definition, column: &ColumnDefinition) -> Result<()> {
+    let (layout, name) = (&definition.layout, column.field.name());
+    let uses = [
+        ("sort_by", layout.sort_by.iter().any(|key| key.column == column.id)),
+        ("partition_by", layout.partition_by.iter().any(|part| part.column == column.id)),
+        ("time_column", definition.options.time_column == Some(column.id)),
+    ];
+    match uses.into_iter().find(|(_, is_used)| *is_used) {
+        Some((option, _)) => Err(Error::invalid(format!(
+            "the table's `{option}` uses `{name}`; change that first, with ALTER TABLE … SET or RESET"
+        ))),
+        None => Ok(()),
+    }
+}
