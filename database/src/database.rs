@@ -24,6 +24,7 @@ use crate::plan_cache::PlanCache;
 use crate::planning::Planner;
 use crate::session::{Conduct, Descriptions};
 use crate::settings::{self, Context, Contexts};
+use crate::sources::Sources;
 use crate::stack::poll_with_room;
 use crate::upkeep::Upkeep;
 use crate::{Client, Error, LoadOptions, Options, Result, Session, Statistics};
@@ -42,6 +43,7 @@ pub(crate) struct Shared {
     pub options: Options,
     pub tables: Tables,
     pub upkeep: Upkeep,
+    pub sources: Sources,
     pub plans: Arc<PlanCache>,
     /// What a new session starts with.
     pub context: Arc<Context>,
@@ -124,6 +126,7 @@ impl Database {
                 large_writes: LargeWrites::new(options.write.logged_bytes_max),
                 plans: Arc::new(PlanCache::new()),
                 passwords: Passwords::new(),
+                sources: Sources::start(shared.clone(), &tables.store),
                 fence,
                 address,
                 options,
@@ -151,16 +154,23 @@ impl Database {
         Session::new(self.clone(), Some(client))
     }
 
-    /// Takes the right to write now, and not at the first write.
+    /// Takes the right to write now, and not at the first write. The writer runs the sources.
     #[inline(never)]
     pub fn become_writer(&self) -> Call<'_, ()> {
-        Box::pin(async move { Ok(self.0.tables.store.become_leader().await?) })
+        Box::pin(async move {
+            self.0.tables.store.become_leader().await?;
+            self.0.sources.attend();
+            Ok(())
+        })
     }
 
-    /// Gives up the right to write, until the next write.
+    /// Gives up the right to write, until the next write. This handle runs no more sources.
     #[inline(never)]
     pub fn resign_as_writer(&self) -> Call<'_, ()> {
-        Box::pin(async move { Ok(self.0.tables.store.resign().await?) })
+        Box::pin(async move {
+            self.0.sources.close().await;
+            Ok(self.0.tables.store.resign().await?)
+        })
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -253,6 +263,7 @@ impl Database {
     #[inline(never)]
     pub fn close(&self) -> Call<'_, ()> {
         Box::pin(async move {
+            self.0.sources.close().await;
             self.0.upkeep.close().await;
             Ok(self.0.tables.store.close().await?)
         })

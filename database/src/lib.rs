@@ -26,6 +26,7 @@ mod rows;
 pub mod safeguards;
 mod session;
 mod settings;
+mod sources;
 mod stack;
 mod statements;
 mod syntax;

@@ -105,7 +105,7 @@ pub(crate) const PLAN_STEPS: Limit =
 
 pub(crate) const NAME_BYTES: Limit = Limit {
     most: 128,
-    what: "bytes in the name of a user, a token or a savepoint",
+    what: "bytes in the name of a user, a token, a source or a savepoint",
     remedy: "shorten it",
 };
 

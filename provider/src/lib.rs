@@ -9,8 +9,8 @@ pub use catalog::parameter_index;
 pub use register::{Fence, FoundFile, OutOfBounds, ParquetFiles};
 pub use tables::{Requester, SqlPlanner, Tables};
 pub use write::{
-    Batches, DATA_FOLDER, FileWriter, MERGED_RUNS_MAX, Matching, MayNotAddColumn, NewFiles,
-    Replacement, Staged, Staging, WriteKey, WriteOptions, Written, checked_definition,
+    Batches, DATA_FOLDER, FileWriter, Fitting, MERGED_RUNS_MAX, Matching, MayNotAddColumn,
+    NewFiles, Replacement, Staged, Staging, WriteKey, WriteOptions, Written, checked_definition,
 };
 
 fn joined(error: tokio::task::JoinError) -> datafusion::common::DataFusionError {

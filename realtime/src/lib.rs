@@ -9,6 +9,8 @@ mod durable;
 mod error;
 mod group;
 mod history;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod keys;
 mod log;
 mod memtable;

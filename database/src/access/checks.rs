@@ -6,7 +6,9 @@
 use fulmar_catalog::{Rights, Scope, Table};
 
 use crate::planning::{Planner, Source};
-use crate::syntax::{IfTaken, Show, Statement, UserStatement, quote};
+use crate::syntax::{
+    IfTaken, Show, SourceAction, SourceStatement, Statement, UserStatement, quote,
+};
 use crate::transaction::conflict;
 use crate::{Cause, Error, ErrorKind, Result, User, Users, Warrant};
 
@@ -54,7 +56,23 @@ impl Planner<'_> {
             Statement::Optimize(table) => self.require(table, Rights::ADMIN),
             Statement::Checkpoint => self.require_superuser("run CHECKPOINT"),
             Statement::Users(statement) => self.authorize_for_users(statement),
+            Statement::Sources(statement) => self.authorize_for_sources(statement),
         }
+    }
+
+    /// Options say where the server connects, and where it sends stored passwords.
+    fn authorize_for_sources(&self, statement: &SourceStatement) -> Result<()> {
+        self.check_is_read_write()?;
+        let names = match statement {
+            SourceStatement::Create { .. }
+            | SourceStatement::Alter { action: SourceAction::Set(_), .. } => {
+                return self.require_superuser("create a source or change its options");
+            }
+            SourceStatement::Alter { name, .. } => std::slice::from_ref(name),
+            SourceStatement::Drop(drop) => &drop.names[..],
+        };
+        let sources = names.iter().filter_map(|name| self.catalog().source_named(name));
+        self.administer(sources.filter_map(|it| Some(&self.catalog().table(it.table)?.name)))
     }
 
     fn authorize_for_users(&self, statement: &UserStatement) -> Result<()> {

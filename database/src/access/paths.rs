@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fulmar_exec::files::{Address, ObjectStores};
 use fulmar_provider::Fence;
 
+use crate::sources::BROKER_SCHEME;
 use crate::{Error, Options, Result};
 
 /// The fence round the users of the database at `database`, who reach files through `stores`.
@@ -18,7 +19,8 @@ pub(crate) fn fence(
             true => Err(Error::invalid("an allowed path is empty; name a folder or a URL")),
             false => Ok(Address::parse(path)?),
         };
-        paths.iter().map(parse).collect()
+        // Sources check their brokers by themselves.
+        paths.iter().filter(|path| !path.starts_with(BROKER_SCHEME)).map(parse).collect()
     };
     let (allowed, mut protected) =
         (parse(&options.allowed_paths)?, parse(&options.protected_paths)?);

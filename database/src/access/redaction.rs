@@ -20,6 +20,7 @@ struct Starts {
 static IN_ANY_TEXT: LazyLock<Starts> = LazyLock::new(|| {
     Starts::new(&[
         &format!(r"((?:create|alter){GAP}+(?:user|role)\b(?:\s+if\s+(?:not\s+)?exists\b)?\s*\w*)"),
+        &format!(r"((?:create|alter){GAP}+source\b[^(]*\()"),
         r#"(password|identified\s+by)(?:\s*=?\s*(?:\w?'|\$|/\*|--)|[\s=]+")"#,
         &format!("({TOKEN_PREFIX})[0-9a-f]{{16}}"),
         // A URL's user and password, and a signed one's parameters.
@@ -38,6 +39,8 @@ static OF_DATA: LazyLock<Regex> = LazyLock::new(|| {
 static IN_OTHER_STATEMENTS: LazyLock<Starts> = LazyLock::new(|| {
     Starts::new(&[
         r"\b(password|identified)\b",
+        r"(_password)\b",
+        r"\b(source\b[^(]*\()",
         &format!(r"\b((?:cr|al)\w*{GAP}+(?:user|role)\b(?:\s+if\s+(?:not\s+)?exists\b)?\s*\w*)"),
     ])
 });

@@ -20,7 +20,7 @@ pub struct Metric {
     pub name: &'static str,
     pub help: &'static str,
     pub kind: MetricKind,
-    pub labels: Vec<(&'static str, &'static str)>,
+    pub labels: Vec<(&'static str, String)>,
     pub value: f64,
 }
 
@@ -37,6 +37,7 @@ impl Statistics {
         all.add_statements(database);
         all.add_memory(database);
         all.add_tables(database);
+        all.metrics.extend(crate::sources::listing::metrics(database));
         all
     }
 
@@ -115,7 +116,7 @@ impl Statistics {
             name,
             help,
             kind,
-            labels: vec![(label, which)],
+            labels: vec![(label, which.to_owned())],
             value: value as f64,
         }));
     }

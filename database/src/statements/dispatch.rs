@@ -5,7 +5,7 @@ use fulmar_catalog::Scope;
 use super::{change, columns, export, insert, kill, show, tables, transfer, views};
 use crate::planning::Planner;
 use crate::syntax::Statement;
-use crate::{Error, Result, Rows, Session, access, load};
+use crate::{Error, Result, Rows, Session, access, load, sources};
 
 pub(crate) async fn run(
     session: &Session,
@@ -57,6 +57,7 @@ pub(crate) async fn run(
         }
         Statement::Transaction(control) => session.control(control).await,
         Statement::Users(statement) => access::statements::run(planner, statement).await,
+        Statement::Sources(statement) => sources::statements::run(planner, statement).await,
         Statement::KillQuery(id) => kill::kill(planner, id),
         Statement::Set { name, value } => {
             session.change(&name, value.as_deref())?;

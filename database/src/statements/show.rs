@@ -27,6 +27,7 @@ pub(crate) async fn show(session: &Session, planner: &Planner<'_>, what: Show) -
             batch([(name, value.text(Some))])?
         }
         Show::Users(what) => listings::list(planner, &what)?,
+        Show::Sources => crate::sources::listing::sources(planner)?,
         Show::Settings => {
             let entries = Listing(session.settings());
             batch([

@@ -12,6 +12,7 @@ mod headings;
 mod nesting;
 mod repeats;
 mod script;
+mod sources;
 mod survey;
 mod tokens;
 
@@ -30,6 +31,7 @@ pub(crate) use grammar::{parse_expression, parse_list, parse_query, parse_tokens
 pub use headings::Heading;
 pub(crate) use headings::Headings;
 pub use script::{is_complete, split_statements};
+pub(crate) use sources::{SourceAction, SourceStatement};
 pub(crate) use survey::{Query, Relation};
 pub(crate) use tokens::Tokens;
 
@@ -73,6 +75,7 @@ pub(crate) enum Statement {
     Optimize(String),
     Transaction(Control),
     Users(UserStatement),
+    Sources(SourceStatement),
     /// Without a value, it resets the setting.
     Set {
         name: String,
@@ -95,6 +98,7 @@ pub(crate) enum Show {
     /// A setting of transactions.
     Transaction(&'static str),
     Users(UserListing),
+    Sources,
 }
 
 /// What `CREATE` does when the name is taken.

@@ -18,7 +18,7 @@ use datafusion::common::Result;
 use crate::catalog::StoredSql;
 use crate::planning::Planner;
 
-const NAMES: [&str; 6] = ["caches", "files", "nodes", "queries", "sessions", "tables"];
+const NAMES: [&str; 7] = ["caches", "files", "nodes", "queries", "sessions", "sources", "tables"];
 
 /// One of the tables, with the rows that the planner's user may see.
 pub(crate) fn table(
@@ -31,6 +31,7 @@ pub(crate) fn table(
         "nodes" => activity::nodes(planner)?,
         "queries" => activity::queries(planner)?,
         "sessions" => activity::sessions(planner)?,
+        "sources" => crate::sources::listing::sources(planner)?,
         "tables" => storage::tables(planner)?,
         _ => return Ok(None),
     };

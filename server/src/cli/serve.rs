@@ -36,7 +36,8 @@ pub(super) struct Arguments {
     #[arg(long, env = "FULMAR_POSTGRES", value_name = "ADDR", value_parser = address)]
     #[arg(default_value = Protocol::Postgres.default_address().to_string())]
     postgres: Address,
-    /// A folder or URL under which clients' SQL may reach files. Repeat it, or part several with `;`
+    /// A folder or URL under which clients' SQL may reach files, or kafka://HOST:PORT for a broker.
+    /// Repeat it, or part several with `;`
     #[arg(long, env = "FULMAR_ALLOW_PATH", value_name = "PATH", value_delimiter = ';')]
     allow_path: Vec<String>,
     /// A certificate chain in PEM. With it, every protocol requires TLS

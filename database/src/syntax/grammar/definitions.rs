@@ -22,6 +22,9 @@ impl Grammar<'_> {
         if self.words("VIEW") {
             return self.create_view(or_replace);
         }
+        if !or_replace && self.words("SOURCE") {
+            return self.create_source();
+        }
         if !or_replace && self.words("USER") {
             return self.create_user();
         }
@@ -32,7 +35,7 @@ impl Grammar<'_> {
         self.refuse(&["MATERIALIZED VIEW"], "use CREATE VIEW, or CREATE TABLE … AS SELECT")?;
         self.refuse(&["EXTERNAL TABLE"], "use ALTER TABLE … ADD FILES, or SELECT … FROM 'path'")?;
         self.refuse(&["INDEX", "UNIQUE INDEX"], "none is needed, though `sort_by` helps look-ups")?;
-        self.refuse_next("CREATE", "only tables, views, users and tokens can be created")
+        self.refuse_next("CREATE", "only tables, views, sources, users and tokens can be created")
     }
 
     fn if_taken(&mut self, or_replace: bool) -> Result<IfTaken> {
@@ -96,12 +99,15 @@ impl Grammar<'_> {
             Statement::DropTables
         } else if self.words("VIEW") {
             Statement::DropViews
+        } else if self.words("SOURCE") {
+            return self.drop_sources();
         } else if self.words("USER") {
             return self.drop_users();
         } else if self.words("TOKEN") {
             return self.drop_token();
         } else {
-            return self.refuse_next("DROP", "there are only tables, views, users and tokens");
+            return self
+                .refuse_next("DROP", "there are only tables, views, sources, users and tokens");
         };
         let (if_exists, names) = (self.words("IF EXISTS"), self.list(Self::table_name)?);
         self.refuse(&["CASCADE", "RESTRICT"], "drop the views that use it by name")?;
@@ -111,6 +117,9 @@ impl Grammar<'_> {
     pub(super) fn alter(&mut self) -> Result<Statement> {
         if self.words("USER") {
             return self.alter_user();
+        }
+        if self.words("SOURCE") {
+            return self.alter_source();
         }
         self.refuse(&["ROLE"], ROLE_REMEDY)?;
         if !self.words("TABLE") {

@@ -23,6 +23,8 @@ impl Grammar<'_> {
     pub(super) fn show(&mut self) -> Result<Statement> {
         Ok(Statement::Show(if self.words("TABLES") {
             Show::Tables
+        } else if self.words("SOURCES") {
+            Show::Sources
         } else if self.words("FUNCTIONS") {
             Show::Functions
         } else if self.words("COLUMNS FROM") || self.words("COLUMNS IN") {

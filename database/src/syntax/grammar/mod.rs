@@ -5,6 +5,7 @@ mod columns;
 mod data;
 mod definitions;
 mod inquiries;
+mod sources;
 pub(super) mod transactions;
 mod users;
 

@@ -1,0 +1,179 @@
+//! Asks the brokers about a topic. It has its own connections, since a broker answers nothing on a
+//! connection while it holds a fetch from there.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::ptr::{self, NonNull};
+use std::time::{Duration, Instant};
+
+use rdkafka::bindings as native;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{Offset, TopicPartitionList};
+use tokio_util::sync::CancellationToken;
+
+use super::client::{Client, SLICE};
+use super::{Connection, KafkaError, Result};
+
+/// It includes connecting and logging in.
+const DESCRIBE_WAIT: Duration = Duration::from_secs(10);
+/// This wait cannot be cut short, so closing the database may take as long.
+const OFFSETS_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topic {
+    /// Brokers before Kafka 2.8 give none.
+    pub id: Option<u128>,
+    pub partitions: i32,
+}
+
+pub struct Inspector {
+    connection: Connection,
+    client: Client,
+}
+
+impl Inspector {
+    pub fn new(connection: &Connection) -> Result<Self> {
+        Ok(Self { client: connection.client(&[])?, connection: connection.clone() })
+    }
+
+    /// The topic as it is now, and not as the client remembers it.
+    pub fn describe(&self, stop: &CancellationToken) -> Result<Topic> {
+        let name = CString::new(self.connection.topic.as_str()).map_err(|it| self.failure(it))?;
+        let (request, started) = (Description::request(&self.client, &name), Instant::now());
+        while !stop.is_cancelled() && started.elapsed() < DESCRIBE_WAIT {
+            let is_hopeless = self.take_errors();
+            match request.wait(SLICE) {
+                Some(Ok(topic)) => return Ok(topic),
+                Some(Err(Code::UnknownTopicOrPartition)) => {
+                    return Err(self.failure("there is no such topic; create it"));
+                }
+                Some(Err(code)) => return Err(self.failure(code)),
+                None if is_hopeless => break,
+                None => {}
+            }
+        }
+        Err(self.failure("no broker answers"))
+    }
+
+    /// The first offset that each partition still has.
+    pub fn starts(&self, topic: Topic) -> Result<BTreeMap<i32, i64>> {
+        self.offsets(topic, Offset::Beginning)
+    }
+
+    /// The offset after the last committed message of each partition.
+    pub fn ends(&self, topic: Topic) -> Result<BTreeMap<i32, i64>> {
+        self.offsets(topic, Offset::End)
+    }
+
+    /// The offset of each partition's first message since a time, or else its end.
+    pub fn offsets_since(&self, topic: Topic, epoch_ms: i64) -> Result<BTreeMap<i32, i64>> {
+        // The ends come first, or a message could slip in between the two answers.
+        let mut offsets = self.ends(topic)?;
+        offsets.extend(self.offsets(topic, Offset::Offset(epoch_ms.max(0)))?);
+        Ok(offsets)
+    }
+
+    fn offsets(&self, topic: Topic, wanted: Offset) -> Result<BTreeMap<i32, i64>> {
+        let ask = || -> KafkaResult<_> {
+            let mut list = TopicPartitionList::new();
+            list.add_partition_range(&self.connection.topic, 0, topic.partitions - 1);
+            list.set_all_offsets(wanted)?;
+            let list = self.client.offsets_for_times(list, OFFSETS_WAIT)?;
+            list.elements().iter().try_for_each(|partition| partition.error())?;
+            Ok(known_offsets(&list))
+        };
+        ask().map_err(|error| {
+            self.take_errors();
+            self.failure(format!("a partition's leader gives no offsets ({error})"))
+        })
+    }
+
+    /// Whether any of the errors that have come means that waiting is of no use.
+    fn take_errors(&self) -> bool {
+        let errors = std::iter::from_fn(|| self.client.poll(Duration::ZERO));
+        let codes: Vec<_> = errors.filter_map(|event| event.err()?.rdkafka_error_code()).collect();
+        codes.iter().any(|code| matches!(code, Code::AllBrokersDown | Code::Authentication))
+    }
+
+    fn failure(&self, problem: impl std::fmt::Display) -> KafkaError {
+        self.connection.failure(&self.client, problem)
+    }
+}
+
+pub(super) fn known_offsets(list: &TopicPartitionList) -> BTreeMap<i32, i64> {
+    let known = list.elements().into_iter().filter_map(|element| match element.offset() {
+        Offset::Offset(offset) => Some((element.partition(), offset)),
+        _ => None,
+    });
+    known.collect()
+}
+
+/// A `DescribeTopics` request under way. The `rdkafka` crate has no call that gives a topic's id.
+struct Description<'a> {
+    queue: *mut native::rd_kafka_queue_t,
+    _client: &'a Client,
+}
+
+impl<'a> Description<'a> {
+    fn request(client: &'a Client, topic: &CString) -> Self {
+        let (handle, mut names) = (client.client().native_ptr(), [topic.as_ptr()]);
+        // SAFETY: the handle is live while `client` is borrowed, and `names` holds one C string. The
+        // request copies the collection, and takes null for its default options.
+        unsafe {
+            let queue = native::rd_kafka_queue_new(handle);
+            let topics = native::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), 1);
+            native::rd_kafka_DescribeTopics(handle, topics, ptr::null(), queue);
+            native::rd_kafka_TopicCollection_destroy(topics);
+            Self { queue, _client: client }
+        }
+    }
+
+    fn wait(&self, time: Duration) -> Option<Result<Topic, Code>> {
+        // SAFETY: the queue is live until `self` is dropped, and its only event is the request's
+        // result. That is ours to destroy, and `read` keeps nothing of it.
+        unsafe {
+            let event = native::rd_kafka_queue_poll(self.queue, time.as_millis() as i32);
+            let event = NonNull::new(event)?.as_ptr();
+            let topic = Self::read(event);
+            native::rd_kafka_event_destroy(event);
+            Some(topic)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `event` must be the live result of a `DescribeTopics` request.
+    unsafe fn read(event: *mut native::rd_kafka_event_t) -> Result<Topic, Code> {
+        // SAFETY: all these pointers lead into the event. The array is read only if it has an
+        // element, and the error, which may be null, is checked.
+        unsafe {
+            match Code::from(native::rd_kafka_event_error(event)) {
+                Code::NoError => {}
+                code => return Err(code),
+            }
+            let (result, mut count) = (native::rd_kafka_event_DescribeTopics_result(event), 0);
+            let topics = native::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+            if count == 0 {
+                return Err(Code::UnknownTopicOrPartition);
+            }
+            let error = native::rd_kafka_TopicDescription_error(*topics);
+            if !error.is_null() {
+                return Err(native::rd_kafka_error_code(error).into());
+            }
+            native::rd_kafka_TopicDescription_partitions(*topics, &mut count);
+            let id = native::rd_kafka_TopicDescription_topic_id(*topics);
+            let high = native::rd_kafka_Uuid_most_significant_bits(id) as u64;
+            let low = native::rd_kafka_Uuid_least_significant_bits(id) as u64;
+            let id = u128::from(high) << 64 | u128::from(low);
+            Ok(Topic { id: (id != 0).then_some(id), partitions: count as i32 })
+        }
+    }
+}
+
+impl Drop for Description<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the queue is ours, and its client is still borrowed. A late result is discarded.
+        unsafe { native::rd_kafka_queue_destroy(self.queue) }
+    }
+}
