@@ -176,3 +176,22 @@ fn the_demo_counts_what_it_registered_and_streamed() {
     assert!(kept > 1000 && shown.contains(&format!(": {kept} views")), "{kept}: {shown}");
     folder.fails(&["demo", "--keep", "it's"], &["cannot make it's"]);
 }
+
+#[test]
+fn verify_reports_a_missing_file_and_makes_no_database() {
+    let folder = Folder::new();
+    folder.fails(&["verify"], &["there is no database at"]);
+    assert!(!folder.0.path().join("db").exists());
+    folder.csv("CREATE TABLE t AS SELECT 1 AS n; CHECKPOINT");
+    assert!(folder.succeeds(&["verify"]).ends_with(": 0 missing, 0 damaged, 0 orphaned\n"));
+    let listed = folder.csv("SELECT path FROM system.files");
+    let path = listed.lines().last().unwrap();
+    fs::remove_file(path).unwrap();
+    let text = format!("missing: {path} (table `t`)");
+    let json = format!(r#"{{"kind":"missing","path":"{path}","table":"t","#);
+    for (format, wanted) in [("text", text), ("json", json)] {
+        let output = folder.run(&["verify", "--format", format], "");
+        assert!(String::from_utf8_lossy(&output.stdout).contains(&wanted), "{output:?}");
+        assert_failed(output, &["missing or damaged"]);
+    }
+}

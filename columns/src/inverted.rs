@@ -95,6 +95,26 @@ pub fn covers(data_type: &DataType) -> bool {
     item.data_type().is_integer() || item.data_type().is_string()
 }
 
+/// Whether every part of a stored index passes its checksum.
+pub fn is_sound(index: &[u8]) -> bool {
+    let part = |at: &Extent| {
+        index
+            .get(at.offset as usize..)
+            .and_then(|rest| rest.get(..at.length as usize))
+            .ok_or(Damaged)
+    };
+    let check = || {
+        let root = Extent::of_root(index)?;
+        for (_, page) in root.directory(part(&root)?)?.0 {
+            for (_, list) in page.directory(part(&page)?)?.0 {
+                list.check(part(&list)?)?;
+            }
+        }
+        Ok::<_, Damaged>(())
+    };
+    check().is_ok()
+}
+
 /// The stored form of the index of an array whose type it [`covers`].
 pub fn build(array: &dyn Array) -> Vec<u8> {
     let mut writer = Writer(vec![0; HEADER_BYTES as usize]);

@@ -11,8 +11,9 @@ use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use fulmar_exec::files::{Address, FileReader, ObjectStores};
 use fulmar_exec::{ColumnCache, Settings, Storage};
 use fulmar_provider::{Batches, Fence, Matching, Requester, Tables, WriteKey, Written};
-use fulmar_realtime::Store;
+use fulmar_realtime::{Store, StoreError, StoreOptions, is_marked_as_database};
 use futures::{StreamExt, stream};
+use object_store::ObjectStore;
 
 use crate::access::{self, Passwords};
 use crate::activity::Activity;
@@ -89,9 +90,7 @@ impl Database {
         let memory = Arc::new(QueryMemory::new(options.memory_limit_bytes as usize));
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(memory).build_arc()?;
 
-        let address = Address::parse(location.to_str().ok_or_else(|| {
-            Error::invalid(format!("the path {} is not UTF-8; rename it", location.display()))
-        })?)?;
+        let address = address_of(location)?;
         options.store.encoding = options.encoding;
         options.upkeep.write = options.write.clone();
         let store = open_store(&address, &options).await?;
@@ -275,22 +274,51 @@ impl Database {
     }
 }
 
-async fn open_store(address: &Address, options: &Options) -> Result<Arc<Store>> {
+pub(crate) fn address_of(location: &Path) -> Result<Address> {
+    let text = location.to_str().ok_or_else(|| {
+        Error::invalid(format!("the path {} is not UTF-8; rename it", location.display()))
+    })?;
+    let address = Address::parse(text)?;
+    if let Address::Web(_) = address {
+        let remedy = "use a folder, or an s3://, gs:// or az:// URL";
+        return Err(Error::unsupported(format!("a database at {address}"), remedy));
+    }
+    Ok(address)
+}
+
+/// As [`open_store`], but it makes no database.
+pub(crate) async fn open_existing_store(
+    address: &Address,
+    options: &Options,
+) -> Result<Arc<Store>, StoreError> {
+    if !is_marked_as_database(&*objects_at(address, &options.store)?).await? {
+        return Err(StoreError::Invalid(format!(
+            "there is no database at {address}; check the path"
+        )));
+    }
+    open_store(address, options).await
+}
+
+fn objects_at(
+    address: &Address,
+    options: &StoreOptions,
+) -> Result<Arc<dyn ObjectStore>, StoreError> {
+    match options.bucket.clone().filter(|_| !matches!(address, Address::Local(_))) {
+        Some(objects) => Ok(objects),
+        None => ObjectStores::default()
+            .rooted_at(address)
+            .map_err(|error| StoreError::Invalid(error.message().into_owned())),
+    }
+}
+
+async fn open_store(address: &Address, options: &Options) -> Result<Arc<Store>, StoreError> {
     let options = options.store.clone();
-    Ok(match address {
-        Address::Local(folder) => Store::open_folder(folder, options).await?,
-        Address::Bucket { .. } => {
-            let objects = match options.bucket.clone() {
-                Some(objects) => objects,
-                None => ObjectStores::default().rooted_at(address)?,
-            };
-            Store::open_bucket(&address.to_string(), objects, options).await?
+    match address {
+        Address::Local(folder) => Store::open_folder(folder, options).await,
+        _ => {
+            Store::open_bucket(&address.to_string(), objects_at(address, &options)?, options).await
         }
-        Address::Web(_) => {
-            let remedy = "use a folder, or an s3://, gs:// or az:// URL";
-            return Err(Error::unsupported(format!("a database at {address}"), remedy));
-        }
-    })
+    }
 }
 
 fn install(

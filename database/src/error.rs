@@ -10,6 +10,7 @@ use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use fulmar_catalog::CatalogError;
+use fulmar_exec::files::LostFile;
 use fulmar_formats::TextError;
 use fulmar_provider::{MayNotAddColumn, OutOfBounds};
 use fulmar_realtime::StoreError;
@@ -156,6 +157,8 @@ impl Error {
             error.clone().into()
         } else if let Some(error) = error.downcast_ref::<CatalogError>() {
             error.clone().into()
+        } else if error.is::<LostFile>() {
+            Self::new(ErrorKind::Damaged, error.to_string())
         } else if error.is::<OutOfBounds>() || error.is::<MayNotAddColumn>() {
             Self::new(ErrorKind::Forbidden, error.to_string())
         } else {

@@ -12,6 +12,7 @@ mod catalog;
 mod command;
 mod database;
 mod error;
+mod file_names;
 mod files;
 mod guard;
 mod large_writes;
@@ -33,6 +34,7 @@ mod syntax;
 mod system;
 mod transaction;
 mod upkeep;
+mod verify;
 
 pub use access::{ADMIN, Scram, User, Users, Warrant, generate_password, redact};
 pub use activity::{Canceller, Metric, MetricKind, Statistics};
@@ -58,3 +60,4 @@ pub use transaction::TransactionStatus;
 #[doc(hidden)]
 pub use upkeep::Upkeep;
 pub use upkeep::UpkeepOptions;
+pub use verify::{Finding, FindingKind, Thoroughness, Verification};

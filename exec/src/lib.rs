@@ -24,7 +24,7 @@ pub use aggregate::{ScanAggregateExec, WideAggregateExec};
 pub use cache::{CacheStatistics, ColumnCache};
 pub use filter::tests_membership;
 pub use fulmar_columns::Encoding;
-pub use fulmar_columns::inverted::covers as is_indexed;
+pub use fulmar_columns::inverted::{covers as is_indexed, is_sound as is_sound_index};
 pub use index::{INDEX_FOLDER, indexes_of};
 pub use join::LookupJoinExec;
 pub use pace::{offer_core_often, paced};

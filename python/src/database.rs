@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use fulmar::{Destination, Options, Session, Written};
+use fulmar::{Destination, Options, Session, Thoroughness, Written};
 use futures::{TryStreamExt, stream};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -114,6 +114,16 @@ impl Database {
     /// Every table, for `register_catalog_provider` on a `datafusion.SessionContext`.
     fn catalog(&self) -> Catalog {
         Catalog { provider: self.home().catalog(), runtime: self.runtime.handle.clone() }
+    }
+
+    /// Looks for missing, damaged and orphaned files, and returns the report as a dict.
+    ///
+    /// With `quick`, data files are not read.
+    #[pyo3(signature = (*, quick=false))]
+    fn verify<'py>(&self, py: Python<'py>, quick: bool) -> PyResult<Bound<'py, PyAny>> {
+        let thoroughness = if quick { Thoroughness::Quick } else { Thoroughness::Contents };
+        let report = self.runtime.run(py, self.database.verify(thoroughness))?;
+        py.import("json")?.call_method1("loads", (report.to_json(),))
     }
 
     /// Stops background work and gives up the right to write. Later calls fail.

@@ -192,7 +192,7 @@ impl Store {
         }
     }
 
-    async fn checkpoints(&self) -> Result<BTreeMap<u64, ObjectMeta>> {
+    pub(crate) async fn checkpoints(&self) -> Result<BTreeMap<u64, ObjectMeta>> {
         list_numbered(self.objects(), FOLDER, SUFFIX).await
     }
 }

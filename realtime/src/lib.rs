@@ -1,5 +1,6 @@
 //! The log and its back ends, memtables and snapshots.
 
+mod audit;
 mod clock;
 mod commit;
 mod deletions;
@@ -36,6 +37,7 @@ pub use group::Append;
 pub use memtable::Memtable;
 pub use moves::{Flushing, Keeping, Landing, Trace, Watch};
 pub use options::StoreOptions;
+pub use root::is_marked_as_database;
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use transaction::{Transaction, Unchanged};

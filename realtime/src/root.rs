@@ -49,6 +49,14 @@ pub(crate) async fn is_database(objects: &Arc<dyn ObjectStore>, place: &str) -> 
     Ok(true)
 }
 
+/// Whether a database has been made at the root of `objects`.
+pub async fn is_marked_as_database(objects: &dyn ObjectStore) -> Result<bool> {
+    match objects.head(&MARKER.into()).await {
+        Err(NotFound { .. }) => Ok(false),
+        found => Ok(found.map(|_| true)?),
+    }
+}
+
 pub(crate) async fn mark_as_database(objects: &Arc<dyn ObjectStore>) -> Result<()> {
     let text = format!("{MARKER_TEXT}{FORMAT_VERSION}\n");
     match objects.put_opts(&MARKER.into(), text.into(), PutMode::Create.into()).await {

@@ -194,7 +194,7 @@ impl Store {
         format!("{}/{path}", self.place.trim_end_matches('/'))
     }
 
-    pub(crate) fn check_is_open(&self) -> Result<()> {
+    pub fn check_is_open(&self) -> Result<()> {
         if self.is_closed.load(SeqCst) { Err(StoreError::Closed) } else { Ok(()) }
     }
 

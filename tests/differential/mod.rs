@@ -4,6 +4,7 @@
 //! `FULMAR_SEEDS=100..900` runs other seeds.
 
 mod changes;
+mod deleted;
 mod queries;
 mod shortcuts;
 mod tables;

@@ -1,10 +1,11 @@
 //! Each shortcut runs when it is on, does not when it is off, and gives the same answer either way.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::datasource::MemTable;
 use datafusion::prelude::SessionContext;
-use fulmar::{Database, Session};
+use fulmar::{Database, Options, Session};
 
 use super::{difference, run};
 use crate::text::{rows_as_text, sorted};
@@ -113,7 +114,14 @@ const CASES: [(&str, &str, &str); 26] = [
     ),
 ];
 
-async fn counts_any(session: &Session, counter: &str, sql: &str) -> bool {
+/// Nothing happens in the background, so deleted rows stay in their files.
+pub(super) fn leisurely() -> Options {
+    let mut options = Options::default();
+    options.upkeep.interval = Duration::from_secs(3600);
+    options
+}
+
+pub(super) async fn counts_any(session: &Session, counter: &str, sql: &str) -> bool {
     let plan =
         rows_as_text(&run(session, &format!("EXPLAIN ANALYZE {sql}")).await).concat().concat();
     plan.split(&format!("{counter}=")).skip(1).any(|rest| !rest.starts_with('0'))
@@ -121,14 +129,26 @@ async fn counts_any(session: &Session, counter: &str, sql: &str) -> bool {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_one_runs_and_changes_nothing() {
+    check_each("false").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_one_still_runs_when_rows_are_deleted() {
+    check_each("scattered % 97 = 3 OR n BETWEEN 33000 AND 34000").await;
+}
+
+/// `deleted` is a condition that is never null.
+async fn check_each(deleted: &str) {
     let reference = SessionContext::new();
-    let rows = reference.sql(ROWS).await.unwrap().collect().await.unwrap();
+    let kept = format!("SELECT * FROM ({ROWS}) WHERE NOT ({deleted})");
+    let rows = reference.sql(&kept).await.unwrap().collect().await.unwrap();
     let rows = MemTable::try_new(rows[0].schema(), vec![rows]).unwrap();
     reference.register_table("t", Arc::new(rows)).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let database = Database::open(folder.path()).await.unwrap();
+    let database = Database::open_with(folder.path(), leisurely()).await.unwrap();
     run(&database.session(), &format!("CREATE TABLE t WITH (sort_by = 'n') AS {ROWS}")).await;
     run(&database.session(), "OPTIMIZE TABLE t").await;
+    run(&database.session(), &format!("DELETE FROM t WHERE {deleted}")).await;
 
     for (setting, counter, sql) in CASES {
         let expected = reference.sql(sql).await.unwrap().collect().await.unwrap();

@@ -1,5 +1,6 @@
 //! Every encoding and kernel against the plain path, on seeded awkward input.
 
+mod masks;
 mod samples;
 mod shortcuts;
 

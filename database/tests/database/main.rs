@@ -7,6 +7,7 @@ mod corrections;
 mod describing;
 mod embedding;
 mod ingest;
+mod integrity;
 mod limits;
 mod memory;
 mod parameters;

@@ -6,7 +6,65 @@ use std::io;
 use datafusion::common::{DataFusionError, exec_datafusion_err};
 use parquet::errors::ParquetError;
 
-const GIVE_UP: &str = "restore it from a backup, or give up its rows with ALTER TABLE … DROP FILES";
+/// One of the database's own data files is missing or damaged.
+#[derive(Debug, thiserror::Error)]
+#[error("the data file {file} {}{}", .fault.explained(false), self.other_cause())]
+pub struct LostFile {
+    file: String,
+    fault: Fault,
+}
+
+impl LostFile {
+    fn other_cause(&self) -> &'static str {
+        match self.fault {
+            Fault::Missing => ". If a VACUUM or a compaction overtook this query, run it again",
+            _ => "",
+        }
+    }
+}
+
+/// What is wrong with a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Missing,
+    /// It is a registered file, and no longer what it was.
+    Changed,
+    Damaged(String),
+    /// Storage would not give it, so whether it is sound is not known.
+    Unreadable(String),
+}
+
+impl Fault {
+    /// What to say after the file's name.
+    pub fn explained(&self, registered: bool) -> String {
+        let remedy = "restore it from a backup, or give up its rows with ALTER TABLE … DROP FILES";
+        match self {
+            Self::Changed => "has changed since it was added; \
+                              take in its new contents with ALTER TABLE … ADD FILES"
+                .into(),
+            Self::Missing if registered => {
+                "no longer exists; put it back, or forget it with ALTER TABLE … DROP FILES".into()
+            }
+            Self::Missing => format!("is missing from the database; {remedy}"),
+            Self::Damaged(how) if registered => {
+                format!("is damaged ({how}); replace it with a good copy")
+            }
+            Self::Damaged(how) => format!("is damaged ({how}); {remedy}"),
+            Self::Unreadable(cause) => format!("cannot be read: {cause}"),
+        }
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Missing => Self::Missing,
+            Failure::Changed => Self::Changed,
+            Failure::Damaged(how) => Self::Damaged(how),
+            other => Self::Unreadable(other.to_string()),
+        }
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
@@ -39,24 +97,13 @@ impl Failure {
 
     pub(super) fn naming(self, file: &str, registered: bool) -> DataFusionError {
         match self {
-            Self::Changed => exec_datafusion_err!(
-                "{file} has changed since it was added; \
-                 take in its new contents with ALTER TABLE … ADD FILES"
-            ),
-            Self::Missing if registered => exec_datafusion_err!(
-                "{file} no longer exists; put it back, or forget it with ALTER TABLE … DROP FILES"
-            ),
-            Self::Missing => {
-                exec_datafusion_err!("the data file {file} is missing from the database; {GIVE_UP}")
-            }
-            Self::Damaged(_) if registered => {
-                exec_datafusion_err!("cannot read {file}: {self}; replace it with a good copy")
-            }
-            Self::Damaged(how) => {
-                exec_datafusion_err!("the data file {file} is damaged ({how}); {GIVE_UP}")
-            }
             Self::Filter(error) => error,
             Self::Other(cause) => exec_datafusion_err!("cannot read {file}: {cause}"),
+            _ if registered => exec_datafusion_err!("{file} {}", Fault::from(self).explained(true)),
+            _ => DataFusionError::External(Box::new(LostFile {
+                file: file.into(),
+                fault: self.into(),
+            })),
         }
     }
 }

@@ -8,7 +8,7 @@ use fulmar_catalog::{ColumnDefinition, DataFile, TableId};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
-use super::failure::Failure;
+use super::failure::{Failure, Fault};
 use super::footer::Footer;
 use super::object::{Stamp, check, check_length};
 use super::{Address, FileReader, ReadRequest};
@@ -19,28 +19,6 @@ const BATCH_ROWS: usize = 8192;
 
 /// After looking at a table's registered files, scans wait this many times as long as that took.
 const PATIENCE: u32 = 500;
-
-/// What is wrong with a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fault {
-    Missing,
-    /// It is a registered file, and no longer what it was.
-    Changed,
-    Damaged(String),
-    /// Storage would not give it, so whether it is sound is not known.
-    Unreadable(String),
-}
-
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Missing => Self::Missing,
-            Failure::Changed => Self::Changed,
-            Failure::Damaged(how) => Self::Damaged(how),
-            other => Self::Unreadable(other.to_string()),
-        }
-    }
-}
 
 impl FileReader {
     /// Fails, naming the file, if it is a registered one that has changed or gone.

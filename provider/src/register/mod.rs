@@ -6,6 +6,7 @@ mod fence;
 mod find;
 mod hive;
 mod infer;
+mod lost;
 mod parquet_files;
 mod pattern;
 mod text;
@@ -76,10 +77,15 @@ impl Tables {
         Ok(count)
     }
 
-    /// Forgets the registered files that match, which need not exist. Returns how many.
+    /// Forgets the registered files that match, which need not exist, and own files that are lost.
+    /// Returns how many.
     pub async fn drop_files(&self, table: &Table, patterns: &[String]) -> Result<u64> {
         let mut files = BTreeSet::new();
         for text in patterns {
+            if let Some(lost) = self.lost_file(table, text).await? {
+                files.insert(lost);
+                continue;
+            }
             let mut matched =
                 Vec::from_iter(table.registered.get(&Address::parse(text)?.to_string()));
             if matched.is_empty() {

@@ -56,6 +56,10 @@ impl Log for BucketLog {
         Ok(Box::new(BucketWriter { objects, candidate, epoch, tenure, stop: stop.drop_guard() }))
     }
 
+    async fn has_leader(&self) -> Result<bool> {
+        self.candidate.is_any_lease_running().await
+    }
+
     fn is_unrivalled(&self) -> bool {
         self.candidate.holds_lease()
     }

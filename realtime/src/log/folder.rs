@@ -85,6 +85,12 @@ impl Log for FolderLog {
         .await
     }
 
+    /// One who wants to lead meanwhile waits for longer than this holds the lock.
+    async fn has_leader(&self) -> Result<bool> {
+        let attempt = File::open(&self.files.folder).map(|folder| folder.try_lock_shared());
+        Ok(matches!(attempt, Ok(Err(TryLockError::WouldBlock))))
+    }
+
     fn is_unrivalled(&self) -> bool {
         true
     }

@@ -58,6 +58,16 @@ impl Candidate {
         age.is_some_and(|age| age < self.duration * 2 / 3)
     }
 
+    pub async fn is_any_lease_running(&self) -> Result<bool> {
+        let Some(last) = self.epochs().await?.pop() else { return Ok(false) };
+        match self.read(last).await {
+            Ok(lease) => Ok(SystemTime::from(lease.expires_at) > self.clock.now()),
+            // A new leader deletes the leases before its own.
+            Err(_) if self.epochs().await?.pop() > Some(last) => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Takes the next epoch, unless someone else's lease is running.
     pub async fn acquire(&self) -> Result<u64> {
         let earlier = self.epochs_once_free().await?;

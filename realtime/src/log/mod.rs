@@ -46,6 +46,9 @@ pub(crate) trait Log: Debug + Send + Sync {
     /// Becomes the only appender, or fails with [`crate::StoreError::Locked`].
     async fn lead(&self) -> Result<Box<dyn LogWriter>>;
 
+    /// Whether anyone leads now.
+    async fn has_leader(&self) -> Result<bool>;
+
     /// Whether it is certain, without any request, that nobody has led since [`Self::lead`].
     fn is_unrivalled(&self) -> bool;
 

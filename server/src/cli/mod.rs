@@ -13,6 +13,7 @@ mod sql;
 mod stop;
 mod target;
 mod terminal;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -42,6 +43,8 @@ enum Command {
     Load(load::Arguments),
     /// Serve a database over HTTP, Arrow Flight SQL and the Postgres wire
     Serve(serve::Arguments),
+    /// Look for missing, damaged and orphaned files, without changing anything
+    Verify(verify::Arguments),
 }
 
 /// Which database to open, and how.
@@ -113,6 +116,7 @@ fn run(command: Command) -> Result<()> {
             Command::Sql(arguments) => sql::run(arguments).await,
             Command::Load(arguments) => load::run(arguments).await,
             Command::Serve(arguments) => serve::run(arguments).await,
+            Command::Verify(arguments) => verify::run(arguments).await,
         }
     });
     // Cancelled work may still be waiting on a file, and is not worth waiting for.
