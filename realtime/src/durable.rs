@@ -3,6 +3,7 @@
 //! object_store never syncs. Here each object is written in a staging folder, synced, moved
 //! into place, and then its folders are synced. So an object is there whole or not at all.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use object_store::path::Path;
 use object_store::{
     CopyMode, CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
@@ -183,7 +184,18 @@ impl ObjectStore for DurableFolder {
     ) -> BoxStream<'static, Result<Path>> {
         let folder = self.clone();
         let locations = locations.map(move |location| folder.check_may_change().and(location));
-        self.files.delete_stream(locations.boxed())
+        let (folder, deletions) = (self.clone(), self.files.delete_stream(locations.boxed()));
+        let synced = async move {
+            let mut outcomes: Vec<_> = deletions.collect().await;
+            // Or a power cut could bring back what has been erased.
+            let one_in_each_folder: BTreeMap<_, _> =
+                outcomes.iter().flatten().map(|path| (path.parent(), path.clone())).collect();
+            for path in one_in_each_folder.into_values() {
+                outcomes.extend(folder.sync(&path, 1..2).await.err().map(Err));
+            }
+            stream::iter(outcomes)
+        };
+        stream::once(synced).flatten().boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {

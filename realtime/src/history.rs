@@ -149,6 +149,7 @@ impl Store {
         let Some((&oldest, _)) = checkpoints.iter().rfind(|(_, object)| is_old(object)) else {
             return Ok(Version(0));
         };
+        self.make_names_durable(FOLDER).await?;
         let earlier = checkpoints.range(..oldest).map(|(_, object)| object.location.clone());
         delete_all(self.objects(), earlier.collect::<Vec<_>>()).await?;
         self.delete_expired_bundles().await?;

@@ -203,6 +203,12 @@ impl Store {
         self.folder.as_ref().map_or(Ok(()), DurableFolder::check_is_in_place)
     }
 
+    /// A local object can be listed although its put failed, or was killed, before its name was synced.
+    pub(crate) async fn make_names_durable(&self, folder: &str) -> Result<()> {
+        let Some(local) = &self.folder else { return Ok(()) };
+        Ok(local.sync(&folder.into(), 0..2).await?)
+    }
+
     /// Refuses new rows while the disk has room only for removing data.
     pub(crate) fn check_disk_has_room(&self) -> Result<()> {
         self.folder.as_ref().map_or(Ok(()), |folder| folder.reserve.check())

@@ -86,7 +86,7 @@ impl LogFiles {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     return Err(StoreError::io("delete", &path, error));
                 }
-                _ => {}
+                _ => self.sync_names()?,
             }
         }
         Ok(())
