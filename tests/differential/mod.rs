@@ -38,9 +38,7 @@ const SWITCHES: [&str; 12] = [
 ];
 
 fn seeds() -> std::ops::Range<u64> {
-    let Ok(seeds) = std::env::var("FULMAR_SEEDS") else { return 0..28 };
-    let (start, end) = seeds.split_once("..").expect("FULMAR_SEEDS is START..END");
-    start.parse().unwrap()..end.parse().unwrap()
+    crate::seeds(0..28)
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,0 +1,102 @@
+//! Whole databases under faults, driven by a seed and checked against a model.
+//!
+//! ```text
+//! clients ─► processes, each a real `Database` ─► simulated clock, disk or bucket
+//!    └─► history ─► model
+//! ```
+//!
+//! `FULMAR_SEEDS=100..900` runs other seeds. A failure names its seed; running that one alone prints
+//! every call that it made.
+
+mod clients;
+mod cluster;
+mod disk;
+mod failed_syncs;
+mod full_disk;
+mod medium;
+mod model;
+mod objects;
+mod process;
+mod scenario;
+mod table;
+mod threads;
+mod user;
+mod world;
+
+use std::panic::{AssertUnwindSafe, catch_unwind, set_hook};
+
+use medium::Defect;
+use parking_lot::Mutex;
+use world::World;
+
+use crate::recovery::process::{Second, part, tell};
+use crate::seeds;
+
+/// The panics since the last run ended, also those that a runtime caught.
+static PANICS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Runs a test in a process of its own, where no other test has started threads that databases share.
+fn alone(test: impl FnOnce()) {
+    if part().is_some() {
+        return test();
+    }
+    let mut second = Second::start("alone");
+    while let Some(message) = second.message() {
+        eprintln!("{message}");
+    }
+    assert!(second.process.wait().unwrap().success());
+}
+
+/// The record of a run, and the first thing that went wrong in it.
+fn run(seed: u64, defect: Option<Defect>) -> (Vec<String>, Option<String>) {
+    let usual_hook = std::panic::take_hook();
+    set_hook(Box::new(|panic| PANICS.lock().push(panic.to_string())));
+    let world = World::new(seed);
+    catch_unwind(AssertUnwindSafe(|| scenario::simulate(&world, defect))).ok();
+    set_hook(usual_hook);
+    (world.trace(), PANICS.lock().drain(..).next())
+}
+
+#[test]
+fn nothing_acknowledged_is_lost_doubled_or_torn() {
+    alone(|| {
+        let (seeds, mut failed) = (seeds(0..40), Vec::new());
+        for seed in seeds.clone() {
+            let (trace, failure) = run(seed, None);
+            if seeds.end - seeds.start == 1 {
+                trace.iter().for_each(tell);
+            }
+            if let Some(failure) = failure {
+                eprintln!("seed {seed}: {failure}");
+                failed.push(seed);
+            }
+        }
+        assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    });
+}
+
+#[test]
+fn a_seed_replays() {
+    alone(|| {
+        for seed in seeds(0..4) {
+            let (first, second) = (run(seed, None).0, run(seed, None).0);
+            let parting = first.iter().zip(&second).find(|(one, other)| one != other);
+            assert_eq!((parting, first.len()), (None, second.len()), "seed {seed}");
+            assert!(first.len() > 100);
+        }
+    });
+}
+
+#[test]
+fn storage_that_breaks_its_promises_is_caught() {
+    use Defect::*;
+    alone(|| {
+        for defect in [IgnoresFileSyncs, IgnoresFolderSyncs, IgnoresPutIfAbsent, DeletesNeighbours]
+        {
+            let caught = (0..300).find_map(|seed| Some((seed, run(seed, Some(defect)).1?)));
+            let (seed, failure) = caught.unwrap_or_else(|| panic!("{defect:?} went unnoticed"));
+            assert_eq!(run(seed, None).1, None, "seed {seed} fails without {defect:?}");
+            tell(format_args!("{defect:?}, seed {seed}: {:?}", failure.lines().nth(1)));
+        }
+    });
+}
