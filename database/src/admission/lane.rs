@@ -136,22 +136,28 @@ impl Lane {
         Error::new(ErrorKind::Unavailable, message).because(Cause::Overloaded).retry_in(wait)
     }
 
-    /// Runs `statement`, and computes its rows, on this lane's threads.
+    /// Runs `statement`, and computes its rows, on this lane's threads. `timed` learns how long
+    /// rows took, if they all came.
     pub async fn run(
         self: &Arc<Self>,
         ticket: &Arc<Ticket>,
         statement: impl Future<Output = Result<Rows>> + Send + 'static,
+        timed: impl FnOnce(Duration) + Send + 'static,
     ) -> Result<Rows> {
         let turn = self.enter(ticket).await?;
         let (head, started) = oneshot::channel();
         let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let (lane, its_ticket) = (self.clone(), ticket.clone());
         let task = self.pool.spawn(async move {
+            let began = turn.since;
             let mut rows = statement.await?;
             let source = rows.take_stream();
             drop(head.send((rows, source.is_some())));
             let Some(source) = source else { return Ok(()) };
-            let outcome = lane.relay(&its_ticket, turn, source, sender).await;
+            let outcome = lane.relay(&its_ticket, turn, source, &sender).await;
+            if outcome.is_ok() && !sender.is_closed() {
+                timed(began.elapsed());
+            }
             // The reader may be a long time in finding out.
             outcome.inspect_err(|error| lane.activity.finish(&its_ticket, Some(error)))
         })?;
@@ -204,7 +210,7 @@ impl Lane {
         ticket: &Ticket,
         mut turn: Turn,
         mut source: BoxStream<'static, Result<RecordBatch>>,
-        sender: mpsc::Sender<RecordBatch>,
+        sender: &mpsc::Sender<RecordBatch>,
     ) -> Result<()> {
         while let Some(batch) = source.try_next().await? {
             if timeout(READER_PATIENCE, sender.reserve()).await.is_err() {

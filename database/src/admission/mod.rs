@@ -6,6 +6,8 @@
 //!                             └─ large ──────────────────────────────────────┴─► queue ─► low pool
 //! ```
 
+#[cfg(target_os = "linux")]
+mod courtesy;
 mod lane;
 mod options;
 mod pool;

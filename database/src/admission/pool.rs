@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
+#[cfg(target_os = "linux")]
+use super::courtesy::give_way;
 use crate::{Error, ErrorKind, Result};
 
 /// Long queries never leave a thread idle, and Tokio looks at its timers only after this many polls.
@@ -37,7 +39,7 @@ impl Pool {
             let mut builder = Builder::new_multi_thread();
             match self {
                 Self::High => builder.thread_name("fulmar-high"),
-                Self::Low => builder.thread_name("fulmar-low").on_thread_start(give_way),
+                Self::Low => give_way(builder.thread_name("fulmar-low")),
             };
             builder
                 .worker_threads(super::cores().get())
@@ -62,19 +64,7 @@ pub(crate) async fn in_background<T: Send + 'static>(
     }
 }
 
-/// Lets any ordinary thread that wakes take this thread's core at once. With `nice` alone, it would
-/// wait for up to a few milliseconds.
-#[cfg(target_os = "linux")]
-fn give_way() {
-    fulmar_exec::offer_core_often();
-    // SAFETY: a `sched_param` is plain numbers, and zero is the one priority of this policy. The
-    // call only reads it, and changes only the calling thread.
-    let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };
-    if status != 0 {
-        let cause = std::io::Error::last_os_error();
-        tracing::warn!(%cause, "long queries will compete with small ones for the cores");
-    }
-}
-
 #[cfg(not(target_os = "linux"))]
-fn give_way() {}
+fn give_way(threads: &mut Builder) -> &mut Builder {
+    threads
+}

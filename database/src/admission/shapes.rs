@@ -1,15 +1,16 @@
 //! Estimates a query's size from how the last ones of its shape went.
 //!
-//! A shape that keeps turning out long is tried as small less and less often. One slow run, such as
-//! the one that fills the column cache, costs it nothing.
+//! A failed trial delays small queries, so a shape that keeps turning out long is tried less and less
+//! often, until it is quick even at low priority. One slow run, such as the one that fills the column
+//! cache, costs it nothing.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Shapes that fall in one place push each other out, which costs only another trial.
 const PLACES: usize = 1 << 14;
 
-/// After this many long runs in a row, one in 32 is tried.
-const STRIKES_MAX: u8 = 6;
+/// After this many long runs in a row, one in 256 is tried.
+const STRIKES_MAX: u8 = 5;
 
 /// A small shape stays small through this many long runs in a row.
 const FORGIVEN_RUNS: u8 = 2;
@@ -57,8 +58,15 @@ impl Shapes {
             (0, runs @ 1..) => self.write(shape, 0, runs - 1),
             (strikes, _) => {
                 let strikes = STRIKES_MAX.min(strikes + 1);
-                self.write(shape, strikes, (1 << (strikes - 1)) - 1);
+                self.write(shape, strikes, (4_u16.pow(u32::from(strikes) - 1) - 1) as u8);
             }
+        }
+    }
+
+    /// Its next run is a trial.
+    pub fn note_quick_in_queue(&self, shape: u64) {
+        if let Some((1.., _)) = self.read(shape) {
+            self.write(shape, 1, 0);
         }
     }
 

@@ -58,6 +58,13 @@ impl Admission {
         }
         Ok(rows)
     }
+
+    /// Takes note of how long a query took once it had its turn in a queue.
+    pub fn note_queued_run(&self, shape: u64, took: Duration) {
+        if took <= self.options.small_query {
+            self.shapes.note_quick_in_queue(shape);
+        }
+    }
 }
 
 async fn complete(mut rows: Rows, allowed: Duration) -> Result<Option<Rows>> {

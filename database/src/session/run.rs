@@ -157,7 +157,9 @@ impl Session {
             (Priority::High, _) | (Priority::Auto, Weight::Bulk) => &admission.high,
             _ => &admission.low,
         };
-        let mut run = Box::pin(lane.run(ticket, self.movable(prepared, values, ticket)));
+        let (database, shape) = (self.0.database.clone(), prepared.shape());
+        let timed = move |took| database.0.admission.note_queued_run(shape, took);
+        let mut run = Box::pin(lane.run(ticket, self.movable(prepared, values, ticket), timed));
         // The threads of low priority may be slow to notice.
         if weight == Weight::Query { ticket.unless_stopped(run.as_mut()).await } else { run.await }
     }

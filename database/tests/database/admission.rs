@@ -42,8 +42,8 @@ async fn a_shape_that_keeps_being_long_is_seldom_tried_as_small_until_it_is_smal
     for _ in 0..20 {
         client.sql(UNENDING_ROWS).await.unwrap();
     }
-    assert_eq!(fixture.metric("statements_moved"), 5.0);
-    for _ in 0..20 {
+    assert_eq!(fixture.metric("statements_moved"), 3.0);
+    for _ in 0..3 {
         answer(client.sql("SELECT value FROM range(1)").await).await.unwrap();
     }
     assert_eq!(last_priority(&fixture, &client).await, "high");
