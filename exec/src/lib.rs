@@ -27,7 +27,7 @@ pub use fulmar_columns::Encoding;
 pub use fulmar_columns::inverted::{covers as is_indexed, is_sound as is_sound_index};
 pub use index::{INDEX_FOLDER, indexes_of};
 pub use join::LookupJoinExec;
-pub use pace::{offer_core_often, paced};
+pub use pace::paced;
 pub use replay::ReplayExec;
 pub use row_address::{ROW_ADDRESS, address_column};
 pub use scan::{Binding, Crew, ScanExec, ScanSpec, Shard, SharedSnapshot};

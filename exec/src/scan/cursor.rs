@@ -11,7 +11,6 @@ use super::Run;
 use super::candidates::Candidates;
 use crate::batch::batch_of;
 use crate::filter::{Branch, DynamicFilter, Filter, Generation};
-use crate::pace::offer_core;
 use crate::piece::Piece;
 
 /// Large enough to hide the cost of each step, and small enough that what one step hands to the
@@ -152,7 +151,6 @@ impl Cursor {
 
     /// The rows of the next window that the filter keeps, which may include deleted ones.
     fn next_selection(&mut self) -> Result<Option<Selection>> {
-        offer_core();
         let Self { run, piece, branch, dynamic, .. } = self;
         let candidates = self.candidates.get_or_insert_with(|| Candidates::new(piece, branch, run));
         if let Some((generation, filter)) =
