@@ -57,6 +57,7 @@ impl Tables {
             files: entries.into_iter().map(|file| (file.id, Arc::new(file))).collect(),
             registered: Default::default(),
             flushed_through: Version::default(),
+            logged_rows_deleted: 0,
         });
         let storage = Storage {
             snapshots: Arc::new(OneTable(table.clone())),

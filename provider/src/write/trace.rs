@@ -75,6 +75,7 @@ pub(super) fn with_address_column(definition: &Definition) -> Definition {
         id: definition.next_column_id,
         field,
         default: None,
+        initial: None,
     });
     definition
 }
