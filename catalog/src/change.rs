@@ -242,8 +242,14 @@ impl Catalog {
             }
             Change::Compact { table: id, inputs, outputs, deleted } => {
                 let (mut first, mut last, mut deleted_now) = (version, Version(0), 0);
+                let mut stays_in_run = None;
                 for input in inputs {
                     let input = self.table_mut(*id)?.remove(*input)?;
+                    // What replaces one file in its layout overlaps no more than it did.
+                    let is_alike = |output: &DataFile| output.layout == input.layout;
+                    stays_in_run = input
+                        .merged_at
+                        .filter(|_| inputs.len() == 1 && outputs.iter().all(is_alike));
                     deleted_now += input.deleted_rows();
                     self.retire(&input, version);
                     first = first.min(*input.versions.start());
@@ -254,7 +260,7 @@ impl Catalog {
                     return Err(CatalogError::Conflict(table.name.clone()));
                 }
                 for file in outputs {
-                    let (versions, merged_at) = (first..=last, file.merged_at.or(Some(version)));
+                    let (versions, merged_at) = (first..=last, stays_in_run.or(Some(version)));
                     table.hold(DataFile { versions, merged_at, ..file.clone() });
                 }
                 self.retire_emptied(*id, outputs.iter().map(|file| file.id), version)?;

@@ -29,8 +29,8 @@ pub struct DataFile {
     pub partition: Vec<Option<Value>>,
     /// The log records that brought its rows. The catalog sets it when it takes the file in.
     pub versions: RangeInclusive<Version>,
-    /// The version of the compaction that wrote it, which the catalog sets if it is unset. Files
-    /// that share one and a partition do not overlap in sort order.
+    /// The version of the compaction that wrote it, or the file that it alone replaced. The
+    /// catalog sets it. Files that share one and a partition do not overlap in sort order.
     pub merged_at: Option<Version>,
     /// How many of the table's compaction transforms its rows have been through.
     pub generation: u32,
@@ -96,6 +96,13 @@ impl DataFile {
 
     pub fn live_rows(&self) -> u64 {
         self.rows - self.deleted_rows()
+    }
+
+    /// The numbers of all its rows, deleted or not, but for these.
+    pub fn rows_but(&self, rows: Option<&RoaringBitmap>) -> RoaringBitmap {
+        let mut all = RoaringBitmap::new();
+        all.insert_range(0..self.rows as u32);
+        rows.into_iter().fold(all, |all, rows| all - rows)
     }
 
     /// Marks more of its rows as deleted.

@@ -43,6 +43,7 @@ pub enum Command {
     Reset,
     Checkpoint,
     Optimize,
+    Vacuum,
     Kill,
     /// It will be refused when it is run.
     Unknown,
@@ -84,6 +85,7 @@ impl Command {
             Self::Reset => "RESET",
             Self::Checkpoint => "CHECKPOINT",
             Self::Optimize => "OPTIMIZE",
+            Self::Vacuum => "VACUUM",
             Self::Kill => "KILL",
             Self::Unknown => "UNKNOWN",
         }
@@ -91,7 +93,8 @@ impl Command {
 
     /// Whether its [`Outcome`](crate::Outcome) is rows. `COPY … TO STDOUT` does not count.
     pub fn returns_rows(self) -> bool {
-        matches!(self, Self::Select | Self::Explain | Self::Show) || self.reported().is_some()
+        matches!(self, Self::Select | Self::Explain | Self::Show | Self::Vacuum)
+            || self.reported().is_some()
     }
 
     /// Whether it needs no snapshot, and may come in a transaction that has failed.
@@ -160,6 +163,7 @@ impl Command {
             ("RESET", _) => Self::Reset,
             ("CHECKPOINT", _) => Self::Checkpoint,
             ("OPTIMIZE", _) => Self::Optimize,
+            ("VACUUM", _) => Self::Vacuum,
             ("KILL", _) => Self::Kill,
             _ => Self::Unknown,
         }

@@ -116,6 +116,7 @@ impl Database {
                 .with_runtime_env(runtime);
             let catalog = Catalog::new(&tables, shared.clone(), None);
             let context = Context::new(install(builder, catalog).build());
+            upkeep.attach(context.clone(), tables.clone());
             let activity = Activity::new(options.admission.slow_query);
             Shared {
                 contexts: Contexts::new(context.clone()),

@@ -284,6 +284,7 @@ impl From<CatalogError> for Error {
         let (kind, cause) = match error {
             CatalogError::KeyTaken
             | CatalogError::Conflict(_)
+            | CatalogError::LeaseLost
             | CatalogError::RowsGone(_)
             | CatalogError::Overtaken(_)
             | CatalogError::Altered(_) => (ErrorKind::Unavailable, Cause::Conflict),

@@ -57,7 +57,7 @@ pub use session::{
 };
 pub use syntax::{Heading, is_complete, split_statements};
 pub use transaction::TransactionStatus;
-#[doc(hidden)]
-pub use upkeep::Upkeep;
 pub use upkeep::UpkeepOptions;
+#[doc(hidden)]
+pub use upkeep::{Chore, Policy, Upkeep};
 pub use verify::{Finding, FindingKind, Thoroughness, Verification};

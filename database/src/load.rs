@@ -14,6 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::files::{Contents, Files};
 use crate::planning::{Planner, type_text};
+use crate::statements::options::{check, texts};
 use crate::statements::{insert, keys, tables};
 use crate::syntax::{Columns, CopyFrom};
 use crate::{Error, Result};
@@ -33,7 +34,7 @@ type OnProgress = Arc<dyn Fn(LoadProgress) + Send + Sync>;
 pub struct LoadOptions {
     /// The options of `COPY … FROM`, such as `("null", "NA")` or `("format", "parquet")`.
     pub format: Vec<(String, String)>,
-    /// `sort_by` and `partition_by`. A table that exists must already have these.
+    /// The table's options, such as `sort_by`. A table that exists must already have these.
     pub table: Vec<(String, String)>,
     /// Called after every batch.
     pub on_progress: Option<OnProgress>,
@@ -76,10 +77,14 @@ pub(crate) async fn load(
     let name = &planner.stored_name(name);
     if planner.is_taken(name) {
         let table = planner.table(name)?;
-        let wanted = tables::infer(&table.definition.schema(), &options.table)?.layout;
-        if !options.table.is_empty() && wanted != table.definition.layout {
+        let wanted = tables::infer(&table.definition.schema(), &options.table)?;
+        if texts(&wanted)
+            .iter()
+            .zip(texts(&table.definition))
+            .any(|(wanted, has)| wanted.1.is_some() && *wanted != has)
+        {
             return Err(Error::invalid(format!(
-                "`{name}` exists with another sort_by or partition_by; leave those options out"
+                "`{name}` exists with another sort_by, partition_by or other option; leave those options out"
             )));
         }
         return Ok(append(planner, table, &Columns::All, files, options.on_progress, None)
@@ -99,6 +104,7 @@ pub(crate) async fn load(
         Contents::Text(text) => text.infer_schema().await?,
     };
     let definition = tables::infer(&schema, &options.table)?;
+    Box::pin(check(planner, &definition)).await?;
     let rows = read(&files, &definition.columns, None, options.on_progress);
     Ok(planner.tables().create_table(name, definition, Some(rows), None).await?)
 }

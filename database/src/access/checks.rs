@@ -7,7 +7,7 @@ use fulmar_catalog::{Rights, Scope, Table};
 
 use crate::planning::{Planner, Source};
 use crate::syntax::{
-    IfTaken, Show, SourceAction, SourceStatement, Statement, UserStatement, quote,
+    IfTaken, Show, SourceAction, SourceStatement, Statement, UserStatement, Vacuum, quote,
 };
 use crate::transaction::conflict;
 use crate::{Cause, Error, ErrorKind, Result, User, Users, Warrant};
@@ -54,6 +54,15 @@ impl Planner<'_> {
                 self.administer([table]).and_then(|()| self.check_may_use_files())
             }
             Statement::Optimize(table) => self.require(table, Rights::ADMIN),
+            Statement::SetOptions { table, .. } => self.administer([table]),
+            Statement::Vacuum(Vacuum { table: Some(table), retain: None }) => {
+                self.administer([table])
+            }
+            // All tables share one history.
+            Statement::Vacuum(_) => {
+                self.check_is_read_write()?;
+                self.require_superuser("run VACUUM on the whole database, or with RETAIN")
+            }
             Statement::Checkpoint => self.require_superuser("run CHECKPOINT"),
             Statement::Users(statement) => self.authorize_for_users(statement),
             Statement::Sources(statement) => self.authorize_for_sources(statement),

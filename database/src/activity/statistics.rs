@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use fulmar_catalog::{DataFile, Table};
+use fulmar_catalog::{DataFile, JobKind, Table};
 
 use self::MetricKind::{Counter, Gauge};
 use super::Ending;
 use crate::database::Shared;
+use crate::upkeep::State;
 
 /// The database's counters at one moment.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +38,7 @@ impl Statistics {
         all.add_statements(database);
         all.add_memory(database);
         all.add_tables(database);
+        all.add_upkeep(database);
         all.metrics.extend(crate::sources::listing::metrics(database));
         all
     }
@@ -98,6 +100,19 @@ impl Statistics {
         self.one(Gauge, "file_bytes", "The size of those files", in_files(|file| file.bytes));
         self.one(Gauge, "memtable_rows", "Rows that are not yet in files", rows);
         self.one(Gauge, "memtable_bytes", "Memory that those rows take", bytes);
+    }
+
+    fn add_upkeep(&mut self, database: &Shared) {
+        let totals = database.upkeep.journal().totals();
+        let [running, ended @ ..] =
+            State::ALL.map(|state| (state.name(), totals.jobs[state as usize]));
+        self.one(Gauge, "compactions_running", "Compaction jobs under way", running.1);
+        self.each(Counter, "compactions", "Compaction jobs that have ended", "state", ended);
+        let written = JobKind::ALL.map(|kind| (kind.name(), totals.written_bytes[kind as usize]));
+        self.each(Counter, "compacted_bytes", "Files that compaction has written", "kind", written);
+        self.one(Counter, "flushed_bytes", "Files that flushes have written", totals.flushed_bytes);
+        let waiting = database.tables.store.current().catalog.retired().size() as u64;
+        self.one(Gauge, "retired_files", "Replaced files that wait to be deleted", waiting);
     }
 
     fn one(&mut self, kind: MetricKind, name: &'static str, help: &'static str, value: u64) {

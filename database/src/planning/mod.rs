@@ -5,6 +5,7 @@ mod information;
 mod lists;
 mod names;
 mod size;
+mod transform;
 mod types;
 
 use std::collections::HashMap;
@@ -49,6 +50,7 @@ use information::INFORMATION_SCHEMA;
 pub use lists::check_lists;
 use names::{Names, Sources};
 pub use size::check_types;
+pub(crate) use transform::Transform;
 pub(crate) use types::{column_type, type_text};
 
 /// All that one statement sees: one version of the database, its session's settings, and its

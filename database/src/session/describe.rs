@@ -14,7 +14,7 @@ use crate::admission::Pool;
 use crate::database::Call;
 use crate::planning::{Planner, Source};
 use crate::stack::poll_with_room;
-use crate::statements::show;
+use crate::statements::{show, vacuum};
 use crate::syntax::Statement;
 use crate::{Command, Prepared, Result, User};
 
@@ -142,6 +142,7 @@ impl Session {
             Statement::Query(query) => {
                 planner.analyze(planner.plan_query(query).await?)?.schema().inner().clone()
             }
+            Statement::Vacuum(_) => vacuum::listing(&Default::default())?.schema(),
             Statement::Explain(_) => LogicalPlan::explain_schema(),
             Statement::Show(what) => show::show(self, &planner, what).await?.schema(),
             _ => Arc::new(Schema::new(Vec::from_iter(command.reported().map(|name| {

@@ -17,7 +17,7 @@ use crate::database::Call;
 use crate::limits::STATEMENT_BYTES;
 use crate::rows::Body;
 use crate::stack::poll_with_room;
-use crate::statements::dispatch;
+use crate::statements::{dispatch, vacuum};
 use crate::syntax::{Insert, Statement};
 use crate::{Command, Error, Outcome, ParamValues, Prepared, Result, Rows, ScalarValue};
 
@@ -197,7 +197,7 @@ impl Session {
         let command = prepared.command();
         // A write is stopped through its input, so that it is never dropped while it commits.
         let may_be_dropped = prepared.weight() == Weight::Query
-            || matches!(command, Command::Optimize | Command::Checkpoint);
+            || matches!(command, Command::Optimize | Command::Checkpoint | Command::Vacuum);
         let run = pin!(async {
             if command.controls_transaction()
                 && let Statement::Transaction(control) = prepared.clone().parse()?
@@ -211,6 +211,9 @@ impl Session {
                 return Ok(Rows::new(rows).resting_on(planner.take_warrant()));
             }
             let statement = prepared.parse()?;
+            if let Statement::Vacuum(statement) = statement {
+                return Box::pin(vacuum::vacuum(planner, statement)).await;
+            }
             let is_deep = match &statement {
                 Statement::Query(query) | Statement::Insert(Insert { query, .. }) => {
                     planner.is_deep(query)

@@ -39,6 +39,7 @@ pub(super) async fn alter(
             return Ok(Rows::done());
         }
         let definition = Arc::new(checked_definition(definition)?);
+        super::options::check(planner, &definition).await?;
         let Err(error) = planner.commit(vec![Change::AlterTable { table, definition }]).await
         else {
             return Ok(Rows::done());

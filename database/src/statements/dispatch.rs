@@ -2,7 +2,7 @@
 
 use fulmar_catalog::Scope;
 
-use super::{change, columns, export, insert, kill, show, tables, transfer, views};
+use super::{change, columns, export, insert, kill, options, show, tables, transfer, views};
 use crate::planning::Planner;
 use crate::syntax::Statement;
 use crate::{Error, Result, Rows, Session, access, load, sources};
@@ -44,6 +44,10 @@ pub(crate) async fn run(
             "files",
             planner.tables().drop_files(planner.table(&table)?, &patterns).await?,
         ),
+        Statement::SetOptions { table, changes } => {
+            Box::pin(options::alter(planner, &table, changes)).await
+        }
+        Statement::Vacuum(_) => unreachable!("it is given its planner to drop"),
         Statement::Checkpoint => Rows::number("version", database.upkeep.checkpoint().await?.0),
         Statement::Optimize(table) => {
             let id = planner.table(&table)?.id;

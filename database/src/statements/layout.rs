@@ -9,31 +9,27 @@ use fulmar_catalog::{
     ColumnDefinition, ColumnId, Definition, Layout, Partitioner, SortKey, Transform,
 };
 
-use crate::syntax::{NamedOptions, parse_list, quote};
+use crate::syntax::{parse_list, quote};
 use crate::{Error, Result};
 
-const OPTIONS: &str = "a table's options are sort_by and partition_by";
 const PARTITIONERS: &str = "write a column, hour(t), day(t), month(t) or bucket(16, column)";
 
-pub(super) fn from_options(definition: &Definition, options: &NamedOptions) -> Result<Layout> {
-    let mut layout = Layout::default();
-    for (name, text) in options {
-        let within = |cause: Error| Error::new(cause.kind(), format!("in {name}: {cause}"));
-        match name.as_str() {
-            "sort_by" if layout.sort_by.is_empty() => {
-                layout.sort_by = read(text, |item| sort_key(definition, item)).map_err(within)?;
-            }
-            "partition_by" if layout.partition_by.is_empty() => {
-                layout.partition_by =
-                    read(text, |item| partitioner(definition, item)).map_err(within)?;
-            }
-            "sort_by" | "partition_by" => {
-                return Err(Error::invalid(format!("{name} is given twice")));
-            }
-            _ => return Err(Error::unsupported(format!("the option `{name}`"), OPTIONS)),
+pub(super) fn sort_by(definition: &Definition, text: &str) -> Result<Vec<SortKey>> {
+    read(text, |item| sort_key(definition, item))
+}
+
+pub(super) fn partition_by(definition: &Definition, text: &str) -> Result<Vec<Partitioner>> {
+    read(text, |item| partitioner(definition, item))
+}
+
+pub(super) fn one_column(definition: &Definition, text: &str) -> Result<ColumnId> {
+    const REMEDY: &str = "write the name of one column";
+    match &parse_list(text)?[..] {
+        [item] if item.options == Default::default() => {
+            Ok(column(definition, &item.expr, REMEDY)?.id)
         }
+        _ => Err(Error::invalid(REMEDY)),
     }
-    Ok(layout)
 }
 
 fn read<T>(text: &str, item: impl Fn(&OrderByExpr) -> Result<T>) -> Result<Vec<T>> {
@@ -133,7 +129,7 @@ fn join(items: impl Iterator<Item = String>) -> Option<String> {
 }
 
 /// The column's name, in quotes only if it would not be read back without.
-fn name(definition: &Definition, id: ColumnId) -> String {
+pub(super) fn name(definition: &Definition, id: ColumnId) -> String {
     let name = definition.position(id).map_or("", |at| definition.columns[at].field.name());
     let is_plain = name == name.to_lowercase()
         && parse_list(name).is_ok_and(

@@ -8,9 +8,11 @@ pub(crate) mod insert;
 pub(crate) mod keys;
 mod kill;
 pub(crate) mod layout;
+pub(crate) mod options;
 pub(crate) mod show;
 pub(crate) mod tables;
 mod transfer;
+pub(crate) mod vacuum;
 mod values;
 pub(crate) mod views;
 

@@ -3,7 +3,6 @@
 use arrow::array::RecordBatch;
 use fulmar_catalog::{ColumnDefinition, Table};
 
-use super::layout::{partition_by_text, sort_by_text};
 use crate::access::listings;
 use crate::planning::{Planner, type_text};
 use crate::syntax::{Query, Show, quote};
@@ -99,11 +98,7 @@ fn create_table_text(Table { name, definition, .. }: &Table) -> String {
         format!("{} {}{not_null}{default}", quote(field.name()), type_text(field.data_type()))
     };
     let columns: Vec<_> = definition.columns.iter().map(column).collect();
-    let options = [
-        ("sort_by", sort_by_text(definition, &definition.layout)),
-        ("partition_by", partition_by_text(definition)),
-    ];
-    let options = options
+    let options = super::options::texts(definition)
         .into_iter()
         .filter_map(|(name, text)| Some(format!("{name} = '{}'", text?.replace('\'', "''"))));
     let options = options.reduce(|list, option| format!("{list}, {option}"));

@@ -9,7 +9,7 @@ use fulmar_catalog::{Change, ColumnDefinition, Definition};
 use fulmar_exec::files::map_leaves;
 use futures::StreamExt;
 
-use super::{create_unless_taken, insert, layout, values};
+use super::{create_unless_taken, insert, values};
 use crate::planning::{Planner, Source, column_type};
 use crate::syntax::{
     Column, CreateTable, Drop, IfTaken, NamedOptions, keep_digits, parse_expression,
@@ -33,6 +33,7 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateTable) -> Result
                 (definition, Some(rows))
             }
         };
+        Box::pin(super::options::check(planner, &definition)).await?;
         let has_rows = rows.is_some();
         // Rows that arrive after the old table was read must not be removed unseen.
         let is_old = |source: &Source| matches!(source, Source::Named(read) if *read == name);
@@ -98,7 +99,8 @@ fn define(fields: Vec<FieldRef>, options: &NamedOptions) -> Result<Definition> {
         return Err(Error::invalid(format!("two columns are named `{name}`; rename one")));
     }
     let mut definition = Definition::new(fields);
-    definition.layout = layout::from_options(&definition, options)?;
+    let options = options.iter().map(|(name, text)| (&**name, Some(&**text)));
+    super::options::apply(&mut definition, options)?;
     Ok(definition)
 }
 

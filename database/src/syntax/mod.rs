@@ -38,6 +38,9 @@ pub(crate) use tokens::Tokens;
 /// Options by name, in lower case, with their values as text.
 pub(crate) type NamedOptions = Vec<(String, String)>;
 
+/// Options by name, each with its new value, or with none if it is reset.
+pub(crate) type OptionChanges = Vec<(String, Option<String>)>;
+
 /// Names of tables, views and columns are as the catalog holds them: in lower case unless quoted.
 pub(crate) enum Statement {
     Query(Query),
@@ -73,6 +76,11 @@ pub(crate) enum Statement {
     },
     Checkpoint,
     Optimize(String),
+    Vacuum(Vacuum),
+    SetOptions {
+        table: String,
+        changes: OptionChanges,
+    },
     Transaction(Control),
     Users(UserStatement),
     Sources(SourceStatement),
@@ -81,6 +89,12 @@ pub(crate) enum Statement {
         name: String,
         value: Option<String>,
     },
+}
+
+#[derive(Clone)]
+pub(crate) struct Vacuum {
+    pub table: Option<String>,
+    pub retain: Option<std::time::Duration>,
 }
 
 pub(crate) struct Explain {

@@ -1,6 +1,7 @@
 //! The tables of the schema `system`, each made afresh for the statement that reads it.
 
 mod activity;
+mod compactions;
 mod storage;
 
 use std::sync::Arc;
@@ -18,7 +19,8 @@ use datafusion::common::Result;
 use crate::catalog::StoredSql;
 use crate::planning::Planner;
 
-const NAMES: [&str; 7] = ["caches", "files", "nodes", "queries", "sessions", "sources", "tables"];
+const NAMES: [&str; 8] =
+    ["caches", "compactions", "files", "nodes", "queries", "sessions", "sources", "tables"];
 
 /// One of the tables, with the rows that the planner's user may see.
 pub(crate) fn table(
@@ -27,6 +29,7 @@ pub(crate) fn table(
 ) -> crate::Result<Option<Arc<dyn TableProvider>>> {
     let batch = match name {
         "caches" => storage::caches(planner.database)?,
+        "compactions" => compactions::compactions(planner)?,
         "files" => storage::files(planner)?,
         "nodes" => activity::nodes(planner)?,
         "queries" => activity::queries(planner)?,

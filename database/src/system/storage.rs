@@ -4,10 +4,12 @@ use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use fulmar_catalog::{DataFile, Location, Table};
 
+use super::compactions::may_read;
 use super::{Listing, batch};
 use crate::database::Shared;
 use crate::planning::Planner;
-use crate::statements::layout::{partition_by_text, sort_by_text};
+use crate::statements::layout::sort_by_text;
+use crate::statements::options::texts;
 
 pub(super) fn caches(database: &Shared) -> Result<RecordBatch> {
     let columns = database.tables.storage.cache.statistics();
@@ -44,6 +46,7 @@ pub(super) fn files(planner: &Planner) -> Result<RecordBatch> {
         ("first_version", files.count(|(_, file)| file.versions.start().0)),
         ("last_version", files.count(|(_, file)| file.versions.end().0)),
         ("deleted_rows", files.count(|(_, file)| file.deleted_rows())),
+        ("transformed", files.flag(|(_, file)| file.generation > 0)),
     ])
 }
 
@@ -58,6 +61,13 @@ pub(super) fn tables(planner: &Planner) -> Result<RecordBatch> {
         |table: &Table| snapshot.memtable(table.id).map(|run| run.live_rows() as u64).sum::<u64>();
     let memtable_bytes =
         |table: &Table| snapshot.memtable(table.id).map(|run| run.memory_bytes() as u64).sum();
+    let option = |wanted: &str| {
+        tables
+            .text(|table| texts(&table.definition).into_iter().find(|(name, _)| *name == wanted)?.1)
+    };
+    let failure = |table: &Table| {
+        snapshot.catalog.transform_failure(table.id).filter(|_| may_read(planner, table.id))
+    };
     batch([
         ("table_name", tables.text(|table| Some(&table.name))),
         ("rows", tables.count(|table| snapshot.live_rows(table.id))),
@@ -65,7 +75,12 @@ pub(super) fn tables(planner: &Planner) -> Result<RecordBatch> {
         ("file_bytes", tables.count(|table| in_files(table, |file| file.bytes))),
         ("memtable_rows", tables.count(|table| memtable_rows(table))),
         ("memtable_bytes", tables.count(|table| memtable_bytes(table))),
-        ("sort_by", tables.text(|table| sort_by_text(&table.definition, &table.definition.layout))),
-        ("partition_by", tables.text(|table| partition_by_text(&table.definition))),
+        ("sort_by", option("sort_by")),
+        ("partition_by", option("partition_by")),
+        ("time_column", option("time_column")),
+        ("ttl", option("ttl")),
+        ("compact_with", option("compact_with")),
+        ("compact_after", option("compact_after")),
+        ("compact_error", tables.text(|table| failure(table))),
     ])
 }

@@ -3,84 +3,124 @@
 //! Files are told apart by the id in their name, never by their path, so it does not matter how the
 //! database's address is spelled. Anything under another kind of name is left alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use datafusion::common::Result;
-use fulmar_catalog::{Catalog, Change, FileId};
+use fulmar_catalog::{Catalog, Change, FileId, Version};
 use fulmar_exec::INDEX_FOLDER;
 use fulmar_provider::DATA_FOLDER;
 use fulmar_realtime::Transaction;
 use futures::TryStreamExt;
 use object_store::path::Path;
-use uuid::Uuid;
 
 use super::Chores;
+use crate::file_names::{id_in_index_name, id_in_name, written_at};
+
+/// What became of the files that have left their tables.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Collected {
+    pub deleted: u64,
+    /// A version that is still kept has them.
+    pub retained: u64,
+    /// A query or a transaction is still using them.
+    pub held: u64,
+}
 
 impl Chores {
-    /// Trims history, then deletes the retired files that no kept version has and no query holds.
     pub(super) async fn collect(&self) -> Result<()> {
+        self.collect_after(self.options.grace).await.map(drop)
+    }
+
+    /// Trims history, then deletes the retired files that no kept version has and no query holds.
+    pub(super) async fn collect_after(&self, grace: Duration) -> Result<Collected> {
         let _turn = self.collecting.lock().await;
         // A file's grace begins with the first checkpoint that does not have it.
         let last_retired = self.store.current().catalog.retired().values().map(|f| f.since).max();
-        if last_retired > Some(self.store.last_checkpoint().await?) {
-            self.store.save_checkpoint().await?;
+        if last_retired > Some(self.store.last_checkpoint().await?)
+            && let Err(error) = self.store.save_checkpoint().await
+        {
+            // On a full disk, deleting is what makes room. Replaying the log reads no data file.
+            if let Some(through) = last_retired.filter(|_| grace.is_zero() || self.store.is_alone())
+            {
+                self.delete_retired(through).await?;
+            }
+            return Err(error.into());
         }
-        let oldest_kept = self.store.trim(self.options.grace).await?;
+        self.delete_retired(self.store.trim(grace).await?).await
+    }
+
+    async fn delete_retired(&self, oldest_kept: Version) -> Result<Collected> {
         let catalog = self.store.current().catalog.clone();
-        let mut due: Vec<_> = catalog.retired().iter().collect();
-        due.retain(|(_, file)| file.since <= oldest_kept);
-        if !due.is_empty() {
-            let mut in_use = self.store.retired_in_use();
-            in_use.extend(held_by_tables(&catalog));
-            due.retain(|(id, _)| !in_use.contains(id));
+        let retired = catalog.retired().iter().filter(|(_, file)| file.since <= oldest_kept);
+        let mut due: BTreeMap<_, _> =
+            retired.map(|(id, file)| (*id, Path::from(&*file.path))).collect();
+        let retained = (catalog.retired().size() - due.len()) as u64;
+        if due.is_empty() {
+            return Ok(Collected { retained, ..Collected::default() });
         }
+        let mut in_use = BTreeSet::from_iter(held_by_tables(&catalog));
+        drop(catalog);
+        in_use.extend(self.store.retired_in_use());
+        in_use.extend(self.pinned().await?);
+        let held = in_use.iter().filter(|id| due.remove(id).is_some()).count() as u64;
         if !due.is_empty() {
-            self.store
-                .delete(due.iter().map(|(_, file)| Path::from(&*file.path)).collect())
-                .await?;
-            let files: BTreeSet<_> = due.iter().map(|(id, _)| **id).collect();
-            self.delete_indexes(|id, _| files.contains(&id)).await?;
-            let files = files.into_iter().collect();
+            self.store.delete(due.values().cloned().collect()).await?;
+            self.delete_indexes(|id, _| due.contains_key(&id)).await?;
+            let files = due.keys().copied().collect();
             self.store.commit(Transaction::change(Change::Forget { files })).await?;
         }
-        Ok(())
+        Ok(Collected { deleted: due.len() as u64, retained, held })
     }
 
     /// Deletes the files that writers left when they were killed or gave up.
     pub(super) async fn sweep(&self) -> Result<()> {
+        let age = self.options.orphan_age;
+        if let Some(cutoff) = self.store.clock().now().checked_sub(age) {
+            self.store.delete_unfinished_before(cutoff).await?;
+        }
+        self.sweep_after(age, FileId(u128::MAX)).await.map(drop)
+    }
+
+    /// Deletes the uncommitted files that are of this age, and whose ids are below `horizon`.
+    pub(super) async fn sweep_after(&self, age: Duration, horizon: FileId) -> Result<Collected> {
         let _turn = self.collecting.lock().await;
-        let Some(cutoff) = SystemTime::now().checked_sub(self.options.orphan_age) else {
-            return Ok(());
-        };
-        self.store.delete_unfinished_before(cutoff).await?;
+        let is_old = |time| self.store.clock().since(time) >= age;
         let known = self.known_files();
-        self.delete_indexes(|id, written_at| written_at < cutoff && !known.contains(&id)).await?;
-        let mut orphans = Vec::new();
+        self.delete_indexes(|id, time| id < horizon && is_old(time) && !known.contains(&id))
+            .await?;
+        let (mut orphans, mut collected) = (BTreeMap::new(), Collected::default());
         let mut listing = self.store.objects().list(Some(&DATA_FOLDER.into()));
         while let Some(object) = listing.try_next().await? {
-            let id = id_in_name(object.location.as_ref());
-            let id = id.filter(|id| written_at(*id).is_some_and(|time| time < cutoff));
-            orphans.extend(id.map(|id| (id, object.location)));
+            let id = id_in_name(object.location.as_ref()).filter(|id| !known.contains(id));
+            match id.and_then(|id| Some((id, written_at(id)?))) {
+                Some((id, _)) if id >= horizon => collected.held += 1,
+                Some((id, time)) if is_old(time) => drop(orphans.insert(object.location, id)),
+                Some(_) => collected.retained += 1,
+                None => {}
+            }
         }
-        orphans.retain(|(id, _)| !known.contains(id));
-        let Some(through) = orphans.iter().map(|(id, _)| *id).max() else { return Ok(()) };
+        let Some(through) = orphans.values().copied().max() else { return Ok(collected) };
         // A stalled writer may yet commit one. After this record it cannot; look again for any
         // that did before.
         self.store.commit(Transaction::change(Change::Abandon { through })).await?;
         let known = self.known_files();
-        orphans.retain(|(id, _)| !known.contains(id));
+        orphans.retain(|_, id| !known.contains(id));
         tracing::info!(files = orphans.len(), "deleting files that were never committed");
-        Ok(self.store.delete(orphans.into_iter().map(|(_, path)| path).collect()).await?)
+        collected.deleted = orphans.len() as u64;
+        self.store.delete(orphans.into_keys().collect()).await?;
+        Ok(collected)
     }
 
     /// Deletes the indexes that `is_unwanted` picks by their data file and the time of writing.
-    async fn delete_indexes(&self, is_unwanted: impl Fn(FileId, SystemTime) -> bool) -> Result<()> {
+    pub(super) async fn delete_indexes(
+        &self,
+        is_unwanted: impl Fn(FileId, SystemTime) -> bool,
+    ) -> Result<()> {
         let mut unwanted = Vec::new();
         let mut listing = self.store.objects().list(Some(&INDEX_FOLDER.into()));
         while let Some(object) = listing.try_next().await? {
-            let name = object.location.filename().and_then(|name| name.split_once('-'));
-            let id = name.and_then(|(id, _)| parse_id(id));
+            let id = id_in_index_name(object.location.as_ref());
             if id.is_some_and(|id| is_unwanted(id, object.last_modified.into())) {
                 unwanted.push(object.location);
             }
@@ -98,17 +138,4 @@ impl Chores {
 fn held_by_tables(catalog: &Catalog) -> impl Iterator<Item = FileId> {
     let files = catalog.tables().flat_map(|table| table.files.values());
     files.flat_map(|file| [Some(file.id), id_in_name(file.name())]).flatten()
-}
-
-fn id_in_name(path: &str) -> Option<FileId> {
-    parse_id(path.rsplit('/').next()?.strip_suffix(".parquet")?)
-}
-
-fn parse_id(text: &str) -> Option<FileId> {
-    Some(FileId(Uuid::try_parse(text).ok()?.as_u128()))
-}
-
-fn written_at(id: FileId) -> Option<SystemTime> {
-    let (seconds, nanoseconds) = Uuid::from_u128(id.0).get_timestamp()?.to_unix();
-    Some(SystemTime::UNIX_EPOCH + Duration::new(seconds, nanoseconds))
 }

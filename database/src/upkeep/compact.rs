@@ -1,53 +1,127 @@
-//! Replaces files with fewer, larger ones.
+//! Replaces files with others that hold the same live rows.
 
-use datafusion::common::Result;
-use fulmar_catalog::{Change, Table, TableId};
+use std::sync::Arc;
 
-use super::policy::{Merge, Policy};
-use super::{Chores, unless_overtaken};
+use fulmar_catalog::{DataFile, FileId, Lease, Table, TableId};
+use fulmar_provider::FileWriter;
+
+use super::Chores;
+use super::job::Job;
+use super::journal::{Amount, Occasion};
+use super::policy::{Policy, Rewrite};
+use crate::Result;
+use crate::file_names::written_at;
+
+/// How often a statement plans again after other changes have overtaken its jobs.
+const ATTEMPTS: u32 = 8;
 
 impl Chores {
-    /// Leaves the table in large files that do not overlap.
-    pub(super) async fn optimize(&self, id: TableId) -> Result<()> {
-        self.merge(id, |table| self.policy().to_optimize(table)).await
-    }
-
     /// Merges the small files that have piled up, where they are at most `bytes_max` together.
-    pub(super) async fn merge_small_files(&self, bytes_max: u64) -> Result<()> {
-        let tables: Vec<_> = self.store.current().catalog.tables().map(|table| table.id).collect();
+    pub(super) async fn merge_small_files(&self, bytes_max: u64, occasion: Occasion) -> Result<()> {
+        self.end_stale_leases().await?;
         let choose = |table: &Table| {
-            let mut merges = self.policy().to_keep_tidy(table);
-            merges.retain(|files| files.iter().map(|f| f.decoded_bytes).sum::<u64>() <= bytes_max);
+            let mut merges = self.policy.small(table, |file| self.is_old(file));
+            merges.retain(|merge| merge.decoded_bytes <= bytes_max);
             merges
         };
-        // One table's failure must not hold up the others.
+        self.rewrite_everywhere(choose, occasion).await
+    }
+
+    pub(super) async fn rewrite_large_files(&self, occasion: Occasion) -> Result<()> {
+        let choose = |table: &Table| self.policy.large(table, |file| self.is_old(file));
+        self.rewrite_everywhere(choose, occasion).await
+    }
+
+    /// Leaves a reserved table in large files that do not overlap and hold only live rows.
+    pub(super) async fn optimize_files(&self, id: TableId) -> Result<()> {
+        self.rewrite_fully(id, |table| self.policy.to_optimize(table)).await?;
+        self.purge(id).await.map(drop)
+    }
+
+    /// Rewrites the files of a reserved table that hold anything deleted, and counts them.
+    pub(super) async fn purge(&self, id: TableId) -> Result<u64> {
+        self.rewrite_fully(id, Policy::to_erase).await
+    }
+
+    fn is_old(&self, file: FileId) -> bool {
+        written_at(file).is_none_or(|at| self.store.clock().since(at) >= self.options.cold_after)
+    }
+
+    fn choose(&self, id: TableId, choose: impl Fn(&Table) -> Vec<Rewrite>) -> Vec<Rewrite> {
+        self.store.current().catalog.table(id).map(choose).unwrap_or_default()
+    }
+
+    async fn rewrite_everywhere(
+        &self,
+        choose: impl Fn(&Table) -> Vec<Rewrite>,
+        occasion: Occasion,
+    ) -> Result<()> {
+        // One failure must not hold up the rest.
         let mut outcome = Ok(());
-        for table in tables {
-            outcome = outcome.and(self.merge(table, choose).await);
+        for id in self.table_ids() {
+            for rewrite in self.choose(id, &choose) {
+                outcome = outcome.and(self.rewrite(id, rewrite, occasion).await.map(drop));
+            }
         }
         outcome
     }
 
-    /// Each merge commits by itself, so an interruption keeps those before it.
-    async fn merge(&self, id: TableId, choose: impl Fn(&Table) -> Vec<Merge>) -> Result<()> {
-        let _turn = self.merging.lock().await;
-        let plan = |table| (self.writer(table), choose(table));
-        let snapshot = self.store.current();
-        let Some((writer, merges)) = snapshot.catalog.table(id).map(plan) else { return Ok(()) };
-        drop(snapshot);
-        for mut files in merges {
-            self.store.become_leader().await?;
-            files.sort_by_key(|file| file.id);
-            let outputs = writer.merge(&self.storage.files, &files).await?;
-            let inputs = files.into_iter().map(|file| file.id).collect();
-            let compact =
-                |outputs| vec![Change::Compact { table: id, inputs, outputs, deleted: 0 }];
-            unless_overtaken(outputs.commit(compact).await)?;
+    /// Each job commits by itself, so an interruption keeps those before it.
+    async fn rewrite_fully(
+        &self,
+        id: TableId,
+        choose: impl Fn(&Table) -> Vec<Rewrite>,
+    ) -> Result<u64> {
+        let mut files = 0;
+        for _ in 0..ATTEMPTS {
+            let mut is_complete = true;
+            for rewrite in self.choose(id, &choose) {
+                let count = rewrite.files.len() as u64;
+                match self.rewrite(id, rewrite, Occasion::Statement).await? {
+                    true => files += count,
+                    false => is_complete = false,
+                }
+            }
+            if is_complete {
+                return Ok(files);
+            }
         }
-        Ok(())
+        Err(super::kept_changing())
     }
 
-    fn policy(&self) -> Policy {
-        Policy::new(&self.options.write)
+    /// Returns whether it was committed.
+    async fn rewrite(&self, id: TableId, rewrite: Rewrite, occasion: Occasion) -> Result<bool> {
+        self.store.become_leader().await?;
+        let Rewrite { kind, mut files, .. } = rewrite;
+        files.sort();
+        let found = self.store.current().catalog.table(id).and_then(|table| {
+            let inputs = files.iter().map(|file| table.files.get(file).cloned());
+            let inputs = inputs.collect::<Option<Vec<_>>>()?;
+            let writer = self.writer(table).with_generation(inputs.first()?.generation);
+            Some((inputs, writer, table.definition.revision))
+        });
+        let Some((inputs, writer, revision)) = found else { return Ok(false) };
+        let lease = Lease { job: self.new_job_id(), kind, table: id, revision, files };
+        let input = Amount::of(inputs.iter().map(Arc::as_ref));
+        let Some(job) = self.begin(lease, input, occasion).await? else { return Ok(false) };
+        let outcome = self.replace(&job, id, writer, inputs).await;
+        job.end(outcome).await
+    }
+
+    async fn replace(
+        &self,
+        job: &Job<'_>,
+        table: TableId,
+        writer: FileWriter,
+        inputs: Vec<Arc<DataFile>>,
+    ) -> Result<Amount> {
+        let (reader, read) = (self.storage.files.clone(), inputs.clone());
+        let outputs = job.work(async move { writer.merge(&reader, &read).await }).await?;
+        let (files, written) = (outputs.files().to_vec(), Amount::of(outputs.files()));
+        let (change, landing) =
+            self.store.land_compaction(table, &inputs, files, outputs.trace()).await?;
+        outputs.commit(|_| vec![job.finish(), change]).await?;
+        landing.finish();
+        Ok(written)
     }
 }

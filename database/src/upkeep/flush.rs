@@ -36,6 +36,7 @@ impl Chores {
         drop(snapshot);
         self.store.become_leader().await?;
         let files = writer.write(stream::iter(batches).err_into().boxed()).await?;
+        self.journal.count_flush(files.files());
         let commit = async {
             let (written, trace) = (files.files().to_vec(), files.trace());
             let (flush, landing) = self.store.land_flush(flushing, written, trace).await?;

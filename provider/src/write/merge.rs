@@ -11,6 +11,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::common::{Result, exec_err};
 use fulmar_catalog::{DataFile, Definition};
+use fulmar_exec::address_column;
 use fulmar_exec::files::{FileReader, ReadRequest};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -20,7 +21,7 @@ use super::conform::PARTITIONS_MAX;
 use super::cutter::{Keys, cut};
 use super::partition::partitions;
 use super::pieces::{Piece, Run, Sampled, Source, divide, line_up};
-use super::trace::{addresser, with_address_column};
+use super::trace::with_address_column;
 use super::{Batches, FileWriter, NewFiles};
 
 /// More runs than this are merged in several passes. Each holds a page of every column, or from a
@@ -155,17 +156,17 @@ impl Merger {
 
     /// One batch from each of `readers` takes a small part of a chunk, so that files come out full.
     async fn open(self: Arc<Self>, source: Source, readers: usize) -> Result<Batches> {
-        let Source { file, number, rows } = source.clone();
-        let FileWriter { definition, options, .. } =
-            if number.is_some() { &self.writer } else { &self.interim_writer };
+        let (Source { file, number, rows }, options) = (source, &self.writer.options);
         let row_bytes = (file.decoded_bytes / file.rows.max(1)).max(1) as usize;
         let chunk_rows = options.file_rows_max.min(options.buffer_bytes_max / row_bytes);
         let batch_rows = (chunk_rows / (8 * readers)).clamp(1, BATCH_ROWS_MAX);
-        let request = ReadRequest::all(&file, definition.columns.clone(), batch_rows);
-        let batches = self.reader.read(&file, ReadRequest { rows, ..request }).await?;
-        let Some(number) = number else { return Ok(batches) };
-        let mut addressed = addresser(definition, number, source.live());
-        Ok(batches.map(move |batch| addressed(batch?)).boxed())
+        let columns = match number {
+            Some(_) => [&self.writer.definition.columns[..], &[address_column()]].concat(),
+            None => self.interim_writer.definition.columns.clone(),
+        };
+        let first_address = u64::from(number.unwrap_or_default()) << 32;
+        let request = ReadRequest::all(&file, columns, batch_rows);
+        self.reader.read(&file, ReadRequest { rows, first_address, ..request }).await
     }
 }
 

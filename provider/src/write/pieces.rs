@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use fulmar_catalog::{DataFile, Definition, RoaringBitmap};
+use fulmar_catalog::{DataFile, Definition};
 use fulmar_exec::files::{FileReader, ReadRequest};
 use futures::TryStreamExt;
 use itertools::Itertools;
@@ -54,12 +54,6 @@ impl Source {
     pub fn whole(file: Arc<DataFile>, number: Option<u32>) -> Self {
         Self { rows: 0..file.rows, file, number }
     }
-
-    pub fn live(&self) -> RoaringBitmap {
-        let mut rows = RoaringBitmap::new();
-        rows.insert_range(self.rows.start as u32..self.rows.end as u32);
-        self.file.deleted.iter().fold(rows, |rows, deleted| rows - &**deleted)
-    }
 }
 
 impl Sampled {
@@ -69,7 +63,7 @@ impl Sampled {
         definition: &Definition,
         source: Source,
     ) -> Result<Self> {
-        let live = source.live();
+        let live = source.file.rows_but(source.file.deleted.as_deref());
         let ranks = (0..SAMPLES).map(|step| step * (live.len() - 1) / (SAMPLES - 1)).dedup();
         let rows = ranks.filter_map(|rank| live.select(rank as u32)).map(u64::from).collect_vec();
         let mut keyed = definition.clone();

@@ -99,6 +99,13 @@ impl Tables {
         Ok((transaction, uploads, count))
     }
 
+    /// Makes rows that have a table's columns, in order, exactly the table's.
+    pub fn conformed(&self, name: &str, definition: &Arc<Definition>, rows: Batches) -> Batches {
+        let mut conformer =
+            Conformer::new(name, definition, Matching::ByPosition, self.planner.clone());
+        rows.map(move |batch| conformer.conform(&batch?)).boxed()
+    }
+
     fn conformer(&self, target: &Target, matching: Matching) -> Conformer {
         Conformer::new(target.name, target.definition, matching, self.planner.clone())
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt64Array};
-use arrow::datatypes::{DataType, Field, ToByteSlice};
+use arrow::array::UInt64Array;
+use arrow::datatypes::ToByteSlice;
 use datafusion::common::{Result, exec_datafusion_err};
-use fulmar_catalog::{ColumnDefinition, Definition, FileId, RoaringBitmap};
+use fulmar_catalog::{Definition, FileId, RoaringBitmap};
+use fulmar_exec::address_column;
 use fulmar_realtime::Trace;
 use parking_lot::Mutex;
 use tempfile::SpooledTempFile;
@@ -67,30 +68,9 @@ impl Trace for Origins {
     }
 }
 
-/// The definition with one more column, for addresses.
+/// The definition with one more column, in which a file can store addresses.
 pub(super) fn with_address_column(definition: &Definition) -> Definition {
     let mut definition = definition.clone();
-    let field = Arc::new(Field::new("origin of the row", DataType::UInt64, false));
-    definition.columns.push(ColumnDefinition {
-        id: definition.next_column_id,
-        field,
-        default: None,
-        initial: None,
-    });
+    definition.add_column(address_column().field);
     definition
-}
-
-/// Gives the batches of one source, which leave out its deleted rows, their addresses.
-pub(super) fn addresser(
-    definition: &Definition,
-    source: u32,
-    live: RoaringBitmap,
-) -> impl FnMut(RecordBatch) -> Result<RecordBatch> + Send + use<> {
-    let schema = with_address_column(definition).schema();
-    let mut addresses = live.into_iter().map(move |row| u64::from(source) << 32 | u64::from(row));
-    move |batch| {
-        let (_, mut columns, rows) = batch.into_parts();
-        columns.push(Arc::new(UInt64Array::from(Vec::from_iter(addresses.by_ref().take(rows)))));
-        Ok(RecordBatch::try_new(schema.clone(), columns)?)
-    }
 }

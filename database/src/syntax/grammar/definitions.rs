@@ -130,6 +130,10 @@ impl Grammar<'_> {
             Ok(Statement::AddFiles { table, patterns: self.list(Self::string)? })
         } else if self.words("DROP FILES") {
             Ok(Statement::DropFiles { table, patterns: self.list(Self::string)? })
+        } else if self.words("SET") {
+            self.set_options(table, true)
+        } else if self.words("RESET") {
+            self.set_options(table, false)
         } else if self.sees_column_change() {
             self.alter_columns(table)
         } else {

@@ -7,6 +7,7 @@ mod definitions;
 mod inquiries;
 mod sources;
 pub(super) mod transactions;
+mod upkeep;
 mod users;
 
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
@@ -123,6 +124,7 @@ impl<'a> Grammar<'a> {
             "COPY" => Self::copy,
             "TRUNCATE" => Self::truncate,
             "OPTIMIZE" => Self::optimize,
+            "VACUUM" => Self::vacuum,
             "KILL" => Self::kill,
             "BEGIN" | "START" => Self::begin,
             "COMMIT" | "END" => Self::commit,
@@ -336,7 +338,7 @@ fn alternative_to(keyword: &str) -> Option<&'static str> {
     Some(match keyword {
         "MERGE" | "REPLACE" => "use UPDATE … FROM and INSERT in one transaction",
         "PREPARE" | "EXECUTE" | "DEALLOCATE" => "pass parameters with the statement",
-        "VACUUM" | "ANALYZE" => "files and statistics are looked after in the background",
+        "ANALYZE" => "statistics are always up to date",
         "USE" | "ATTACH" | "DETACH" => "a database has the one schema `public`",
         "CALL" | "COMMENT" | "PRAGMA" => "leave it out",
         _ => return None,
