@@ -81,6 +81,6 @@ impl Grammar<'_> {
             select.projection = assignments.into_iter().map(item).collect();
         }
         let (columns, query) = (Columns::Listed(names), Query::survey(syntax)?);
-        Ok(Statement::Change(Insert { table, columns, query }))
+        Ok(Statement::Change(Insert { table, columns, query, key: None }))
     }
 }
