@@ -11,7 +11,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use fulmar_catalog::{DataFile, Definition};
 use fulmar_exec::files::{FileReader, ReadRequest};
-use fulmar_provider::{FileWriter, NewFiles, Tables};
+use fulmar_provider::{Batches, FileWriter, NewFiles, Tables};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Chores;
@@ -89,7 +89,9 @@ impl Chores {
                 let Transform { plan, order } =
                     Transform::plan(&context, &definition, rows).await?;
                 let results = guard::execute_stream(plan, context.task.clone())?;
-                crate::Result::Ok(results.map(move |batch| Ok(batch?.project(&order)?)).boxed())
+                let results: Batches =
+                    results.map(move |batch| Ok(batch?.project(&order)?)).boxed();
+                Ok::<_, Error>(results)
             };
             let results = poll_with_room(Box::pin(start)).await?;
             let results = tables.conformed(&name, &definition, results);
