@@ -13,6 +13,8 @@ mod memory;
 mod parameters;
 mod plan_cache;
 mod scripts;
+#[cfg(feature = "kafka")]
+mod sources;
 mod sums;
 mod writers;
 

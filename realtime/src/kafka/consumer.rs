@@ -35,7 +35,7 @@ const PROPERTIES: [(&str, &str); 10] = [
     ("fetch.max.bytes", "8388608"),
     // By default, a full queue stops fetching for a second.
     ("fetch.queue.backoff.ms", "10"),
-    ("fetch.wait.max.ms", "100"),
+    ("fetch.wait.max.ms", "50"),
     ("fetch.error.backoff.ms", "100"),
 ];
 

@@ -1,6 +1,7 @@
 //! Asks the brokers about a topic. It has its own connections, since a broker answers nothing on a
 //! connection while it holds a fetch from there.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::ptr::{self, NonNull};
@@ -17,8 +18,8 @@ use super::{Connection, KafkaError, Result};
 
 /// It includes connecting and logging in.
 const DESCRIBE_WAIT: Duration = Duration::from_secs(10);
-/// This wait cannot be cut short, so closing the database may take as long.
-const OFFSETS_WAIT: Duration = Duration::from_secs(3);
+/// For one request. Some cannot be cut short, so closing the database may take as long.
+const ANSWER_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Topic {
@@ -30,30 +31,58 @@ pub struct Topic {
 pub struct Inspector {
     connection: Connection,
     client: Client,
+    /// The one that last described the topic.
+    broker: Cell<Option<i32>>,
 }
 
 impl Inspector {
     pub fn new(connection: &Connection) -> Result<Self> {
-        Ok(Self { client: connection.client(&[])?, connection: connection.clone() })
+        let (client, broker) = (connection.client(&[])?, Cell::default());
+        Ok(Self { connection: connection.clone(), client, broker })
     }
 
     /// The topic as it is now, and not as the client remembers it.
     pub fn describe(&self, stop: &CancellationToken) -> Result<Topic> {
         let name = CString::new(self.connection.topic.as_str()).map_err(|it| self.failure(it))?;
-        let (request, started) = (Description::request(&self.client, &name), Instant::now());
-        while !stop.is_cancelled() && started.elapsed() < DESCRIBE_WAIT {
-            let is_hopeless = self.take_errors();
-            match request.wait(SLICE) {
-                Some(Ok(topic)) => return Ok(topic),
-                Some(Err(Code::UnknownTopicOrPartition)) => {
-                    return Err(self.failure("there is no such topic; create it"));
+        let started = Instant::now();
+        for attempt in 0.. {
+            let is_hopeless = self.take_errors() && attempt > 0;
+            if is_hopeless || stop.is_cancelled() || started.elapsed() > DESCRIBE_WAIT {
+                break;
+            }
+            let Some(broker) = self.broker.take().or_else(|| self.find_broker(attempt)) else {
+                // It may have failed at once.
+                std::thread::sleep(SLICE);
+                continue;
+            };
+            let (request, asked) =
+                (Description::request(&self.client, broker, &name), Instant::now());
+            while !stop.is_cancelled() && asked.elapsed() < ANSWER_WAIT {
+                match request.wait(SLICE) {
+                    None => {}
+                    Some(Ok(topic)) => {
+                        self.broker.set(Some(broker));
+                        return Ok(topic);
+                    }
+                    Some(Err(Code::UnknownTopicOrPartition)) => {
+                        return Err(self.failure("there is no such topic; create it"));
+                    }
+                    Some(Err(code)) => return Err(self.failure(code)),
                 }
-                Some(Err(code)) => return Err(self.failure(code)),
-                None if is_hopeless => break,
-                None => {}
             }
         }
         Err(self.failure("no broker answers"))
+    }
+
+    /// A broker that is likely to be up. Left to itself, the client would wait for the controller.
+    fn find_broker(&self, attempt: usize) -> Option<i32> {
+        // Short at first, so that a refusal is soon noticed.
+        let wait = ANSWER_WAIT.min(SLICE * (2 << attempt.min(8)));
+        let metadata = self.client.fetch_metadata(Some(&self.connection.topic), wait).ok()?;
+        let known: Vec<_> = metadata.brokers().iter().map(|broker| broker.id()).collect();
+        // The brokers that the user named have no ids.
+        let answering = known.iter().find(|id| **id == metadata.orig_broker_id());
+        answering.or_else(|| known.get(attempt.checked_rem(known.len())?)).copied()
     }
 
     /// The first offset that each partition still has.
@@ -79,7 +108,7 @@ impl Inspector {
             let mut list = TopicPartitionList::new();
             list.add_partition_range(&self.connection.topic, 0, topic.partitions - 1);
             list.set_all_offsets(wanted)?;
-            let list = self.client.offsets_for_times(list, OFFSETS_WAIT)?;
+            let list = self.client.offsets_for_times(list, ANSWER_WAIT)?;
             list.elements().iter().try_for_each(|partition| partition.error())?;
             Ok(known_offsets(&list))
         };
@@ -116,14 +145,18 @@ struct Description<'a> {
 }
 
 impl<'a> Description<'a> {
-    fn request(client: &'a Client, topic: &CString) -> Self {
+    fn request(client: &'a Client, broker: i32, topic: &CString) -> Self {
         let (handle, mut names) = (client.client().native_ptr(), [topic.as_ptr()]);
         // SAFETY: the handle is live while `client` is borrowed, and `names` holds one C string. The
-        // request copies the collection, and takes null for its default options.
+        // request copies the collection and the options. No error is written into zero bytes.
         unsafe {
             let queue = native::rd_kafka_queue_new(handle);
             let topics = native::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), 1);
-            native::rd_kafka_DescribeTopics(handle, topics, ptr::null(), queue);
+            let kind = native::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
+            let options = native::rd_kafka_AdminOptions_new(handle, kind);
+            native::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+            native::rd_kafka_DescribeTopics(handle, topics, options, queue);
+            native::rd_kafka_AdminOptions_destroy(options);
             native::rd_kafka_TopicCollection_destroy(topics);
             Self { queue, _client: client }
         }

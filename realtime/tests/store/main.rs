@@ -7,5 +7,6 @@ mod deletes;
 mod faults;
 mod folder;
 mod memtable;
+mod offsets;
 mod s3;
 mod suite;
