@@ -37,6 +37,7 @@ pub use group::Append;
 pub use memtable::Memtable;
 pub use moves::{Flushing, Keeping, Landing, Trace, Watch};
 pub use options::StoreOptions;
+pub use published::SealingPause;
 pub use root::is_marked_as_database;
 pub use snapshot::Snapshot;
 pub use store::Store;

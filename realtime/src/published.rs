@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use crate::memtable::Run;
 use crate::snapshot::Step;
-use crate::{Result, Snapshot};
+use crate::{Result, Snapshot, Store};
 
 #[derive(Debug)]
 pub(crate) struct Published {
@@ -30,6 +30,8 @@ struct Editing {
     /// The tables that have runs to seal.
     unsealed: BTreeSet<TableId>,
     is_sealing: bool,
+    /// The tables whose runs are not worth sealing just now. See [`SealingPause`].
+    paused: BTreeSet<TableId>,
     /// Retired files that a query in this process may still hold.
     retired: Vec<(FileId, Weak<()>)>,
 }
@@ -84,10 +86,15 @@ impl Published {
             touched.extend(next.memtables().map(|(table, _)| table.id));
             self.catalog_changed.notify_waiters();
         }
+        touched.retain(|id| !editing.paused.contains(id));
         touched.retain(|id| {
             next.memtable_of(*id).is_some_and(|rows| rows.due_to_seal(self.encoding).is_some())
         });
         editing.unsealed.append(&mut touched);
+        self.start_sealing(editing);
+    }
+
+    fn start_sealing(self: &Arc<Self>, editing: &mut Editing) {
         if !editing.unsealed.is_empty() && !std::mem::replace(&mut editing.is_sealing, true) {
             let this = Arc::downgrade(self);
             self.runtime.spawn_blocking(move || {
@@ -104,6 +111,9 @@ impl Published {
             editing.is_sealing = false;
             return false;
         };
+        if editing.paused.contains(&id) {
+            return true;
+        }
         drop(editing);
         let snapshot = self.current();
         let due = snapshot.memtable_of(id).and_then(|rows| rows.due_to_seal(self.encoding));
@@ -122,6 +132,29 @@ impl Published {
             Err(error) => tracing::warn!(%error, "memtable runs could not be merged"),
         }
         true
+    }
+}
+
+/// Keeps a table's runs from being sealed while it is being flushed. Most of them are about to go, and
+/// if flushes follow one another, so are the rest. Sealing would then take half of the time.
+#[derive(Debug)]
+pub struct SealingPause(Arc<Published>, TableId);
+
+impl Store {
+    /// For one caller at a time.
+    pub fn pause_sealing(&self, table: TableId) -> SealingPause {
+        self.published.editing.lock().paused.insert(table);
+        SealingPause(self.published.clone(), table)
+    }
+}
+
+impl Drop for SealingPause {
+    fn drop(&mut self) {
+        let Self(published, table) = self;
+        let mut editing = published.editing.lock();
+        editing.paused.remove(table);
+        editing.unsealed.insert(*table);
+        published.start_sealing(&mut editing);
     }
 }
 

@@ -34,6 +34,7 @@ impl Chores {
         let Some(flushing) = Flushing::of(&snapshot, table) else { return Ok(()) };
         let (writer, batches) = (self.writer(table), flushing.batches(table.definition.clone()));
         drop(snapshot);
+        let _pause = self.store.pause_sealing(id);
         self.store.become_leader().await?;
         let files = writer.write(stream::iter(batches).err_into().boxed()).await?;
         self.journal.count_flush(files.files());
