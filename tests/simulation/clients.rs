@@ -166,7 +166,7 @@ impl<'a> Clients<'a> {
     async fn transact(&self, statements: Vec<String>) -> Option<Verdict> {
         let (what, world) =
             (format!("transaction {statements:?}"), self.cluster.site.world.clone());
-        let work = async move |db: Database| {
+        let work = move |db: Database| async move {
             let (session, mut count) = (db.session(), 0);
             execute(&session, "BEGIN").await?;
             for sql in &statements {
@@ -175,18 +175,18 @@ impl<'a> Clients<'a> {
             }
             execute(&session, "COMMIT").await.map(|_| count)
         };
-        verdict(self.call(self.leader.get(), &what, |db| work(db).boxed()).await)
+        verdict(self.call(self.leader.get(), &what, move |db| work(db).boxed()).await)
     }
 
     /// Queries a process, and dawdles before it takes the rows. Returns whether it got them.
     pub async fn read(&self, slot: usize, passes: Range<i64>) -> bool {
         let (began, world) = (self.world.tick(), self.cluster.site.world.clone());
-        let work = async move |db: Database| {
+        let work = move |db: Database| async move {
             let rows = db.session().sql(SELECT).await?;
             world.sleep(world.some_time(PAUSE_MAX)).await;
             rows.into_batches().await
         };
-        let Some(Ok(batches)) = self.call(slot, "read", |db| work(db).boxed()).await else {
+        let Some(Ok(batches)) = self.call(slot, "read", move |db| work(db).boxed()).await else {
             return false;
         };
         let mut rows: Vec<_> =

@@ -29,6 +29,7 @@ pub fn small_options(world: &World) -> Options {
     options.store.memtable_bytes_max = world.pick(&[2000, 1 << 20, 1 << 20]);
     options.upkeep.flush_bytes = world.pick(&[1, 1000, 1 << 20]);
     options.upkeep.flush_age = SECOND * world.pick(&[5, 600]);
+    options.upkeep.cold_after = SECOND * world.pick(&[3, 3600]);
     options.upkeep.grace = SECOND * world.pick(&[5, 40]);
     options.upkeep.orphan_age = SECOND * world.pick(&[3, 60]);
     options.upkeep.interval = SECOND * world.pick(&[1, 4]);
