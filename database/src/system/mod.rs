@@ -3,6 +3,7 @@
 mod activity;
 mod compactions;
 mod storage;
+mod versions;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -19,8 +20,17 @@ use datafusion::common::Result;
 use crate::catalog::StoredSql;
 use crate::planning::Planner;
 
-const NAMES: [&str; 8] =
-    ["caches", "compactions", "files", "nodes", "queries", "sessions", "sources", "tables"];
+const NAMES: [&str; 9] = [
+    "caches",
+    "compactions",
+    "files",
+    "nodes",
+    "queries",
+    "sessions",
+    "sources",
+    "tables",
+    "versions",
+];
 
 /// One of the tables, with the rows that the planner's user may see.
 pub(crate) fn table(
@@ -36,6 +46,7 @@ pub(crate) fn table(
         "sessions" => activity::sessions(planner)?,
         "sources" => crate::sources::listing::sources(planner)?,
         "tables" => storage::tables(planner)?,
+        "versions" => return Ok(Some(versions::table(planner)?)),
         _ => return Ok(None),
     };
     Ok(Some(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?)))
