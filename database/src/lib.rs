@@ -44,18 +44,19 @@ pub use database::Database;
 pub use datafusion::common::{ParamValues, ScalarValue};
 pub use error::{Cause, Error, ErrorKind, Result};
 pub use fulmar_catalog::UserId;
-pub use fulmar_exec::Encoding;
+pub use fulmar_exec::{Encoding, batch_of};
 pub use fulmar_formats::unpacked_bytes;
 pub use fulmar_provider::{WriteOptions, Written};
 pub use fulmar_realtime::StoreOptions;
-pub use load::{LoadOptions, LoadProgress};
+pub use load::{Existing, LoadOptions, LoadProgress, check_new_name};
 pub use options::Options;
+pub use planning::stored_name;
 pub use prepared::Prepared;
 pub use rows::{Outcome, Rows, Transfer};
 pub use session::{
     Client, Description, Destination, Ingest, Session, Supervised, TableInfo, WriteMode,
 };
-pub use syntax::{Heading, is_complete, split_statements};
+pub use syntax::{Heading, is_complete, quote, split_statements};
 pub use transaction::TransactionStatus;
 pub use upkeep::UpkeepOptions;
 #[doc(hidden)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Fields, Schema};
+use arrow::datatypes::{Fields, Schema, SchemaRef};
 use fulmar_catalog::{ColumnDefinition, Definition, Table};
 use fulmar_exec::files::position_of;
 use fulmar_formats::TextOptions;
@@ -77,36 +77,80 @@ pub(crate) async fn load(
     let name = &planner.stored_name(name);
     if planner.is_taken(name) {
         let table = planner.table(name)?;
-        let wanted = tables::infer(&table.definition.schema(), &options.table)?;
-        if texts(&wanted)
-            .iter()
-            .zip(texts(&table.definition))
-            .any(|(wanted, has)| wanted.1.is_some() && *wanted != has)
-        {
-            return Err(Error::invalid(format!(
-                "`{name}` exists with another sort_by, partition_by or other option; leave those options out"
-            )));
-        }
+        check_layout(name, &table.definition, &options)?;
         return Ok(append(planner, table, &Columns::All, files, options.on_progress, None)
             .await?
             .rows);
     }
-    if name.contains('.') {
-        return Err(Error::invalid(format!(
-            "there is no table `{name}`, and new ones go in the schema `public`; use a name \
-             without a dot"
-        )));
-    }
+    check_new_name(name)?;
     // Inferring reads every file, which is wasted if another process is the writer.
     planner.database.tables.store.become_leader().await?;
-    let schema = match &files.contents {
-        Contents::Parquet(parquet) => parquet.schema(),
-        Contents::Text(text) => text.infer_schema().await?,
-    };
-    let definition = tables::infer(&schema, &options.table)?;
+    let definition = tables::infer(&*schema_of(&files).await?, &options.table)?;
     Box::pin(check(planner, &definition)).await?;
     let rows = read(&files, &definition.columns, None, options.on_progress);
     Ok(planner.tables().create_table(name, definition, Some(rows), None).await?)
+}
+
+/// A table of another database, as far as a load needs to know it.
+#[derive(Clone, Debug)]
+pub struct Existing {
+    pub name: String,
+    pub schema: SchemaRef,
+    /// Its `sort_by` and `partition_by`.
+    pub layout: Vec<(String, String)>,
+}
+
+/// The columns and the rows that a load would give a table elsewhere.
+pub(crate) async fn read_files(
+    planner: &Planner<'_>,
+    sources: &[String],
+    existing: Option<Existing>,
+    options: LoadOptions,
+) -> Result<(SchemaRef, Batches)> {
+    let files = Files::find(planner, sources, &options.format).await?;
+    let Some(Existing { name, schema, layout }) = existing else {
+        let definition = tables::infer(&*schema_of(&files).await?, &options.table)?;
+        let rows = read(&files, &definition.columns, None, options.on_progress);
+        return Ok((definition.schema(), rows));
+    };
+    let mut definition = tables::infer(&schema, &layout)?;
+    check_layout(&name, &definition, &options)?;
+    if let Contents::Text(text) = &files.contents {
+        check_types(&text.options, &name, schema.fields())?;
+    }
+    // A column that a file lacks is then left out, for the table to fill.
+    definition.columns.iter_mut().for_each(|column| column.default = Some("NULL".to_owned()));
+    let rows =
+        read(&files, &definition.columns, Some(schema.fields().clone()), options.on_progress);
+    Ok((schema, rows))
+}
+
+async fn schema_of(files: &Files) -> Result<SchemaRef> {
+    match &files.contents {
+        Contents::Parquet(parquet) => Ok(parquet.schema()),
+        Contents::Text(text) => text.infer_schema().await,
+    }
+}
+
+fn check_layout(name: &str, definition: &Definition, options: &LoadOptions) -> Result<()> {
+    let wanted = tables::infer(&definition.schema(), &options.table)?.layout;
+    if options.table.is_empty() || wanted == definition.layout {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "`{name}` exists with another sort_by or partition_by; leave those options out"
+    )))
+}
+
+/// Fails if a load may not create a table of this name.
+pub fn check_new_name(name: &str) -> Result<()> {
+    if !name.contains('.') {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "there is no table `{name}`, and new ones go in the schema `public`; use a name without a \
+         dot"
+    )))
 }
 
 async fn append(

@@ -11,13 +11,12 @@ use fulmar_database::{Error, LoadOptions, LoadProgress};
 use tempfile::TempDir;
 
 use super::output::Stdout;
+use super::target::Target;
 use super::terminal::{elapsed, progress_bar, row_count, until_interrupted};
-use super::{Failure, Location, Result};
+use super::{Failure, Result};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    #[command(flatten)]
-    location: Location,
     /// The table to add the rows to
     table: String,
     /// Paths, globs, folders or URLs, or - for standard input. All their rows are added, or none
@@ -31,6 +30,8 @@ pub(super) struct Arguments {
     partition_by: Option<String>,
     #[command(flatten)]
     format: FormatFlags,
+    #[command(flatten)]
+    target: Target,
 }
 
 /// The options of `COPY … FROM`, each with its value's name and its help. The reader checks them.
@@ -92,19 +93,16 @@ impl FromArgMatches for FormatFlags {
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { location, table, files, sort_by, partition_by, format } = arguments;
+    let Arguments { target, table, files, sort_by, partition_by, format } = arguments;
     let started = Instant::now();
     let layout = [("sort_by", sort_by), ("partition_by", partition_by)];
     let layout = layout.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
     let options = LoadOptions { format: format.0, table: layout.collect(), on_progress: None };
-    let load = location.using(async |database| {
+    let load = target.using(async |link| {
         until_interrupted(async {
             let inputs = Inputs::gather(files).await?;
             let options = LoadOptions { on_progress: Some(Arc::new(show_progress())), ..options };
-            database
-                .load(&table, &inputs.files, options)
-                .await
-                .map_err(|error| inputs.rename(&error))
+            link.load(&table, &inputs.files, options).await.map_err(|error| inputs.rename(&error))
         })
         .await
     });

@@ -13,6 +13,7 @@ mod sql;
 mod stop;
 mod target;
 mod terminal;
+mod upload;
 mod verify;
 
 use std::path::PathBuf;

@@ -4,13 +4,17 @@ use std::io::{IsTerminal, stderr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use arrow_flight::decode::FlightRecordBatchStream;
+use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::flight_service_client::FlightServiceClient;
-use arrow_flight::sql::{CommandStatementQuery, ProstMessageExt};
-use arrow_flight::{Action, FlightDescriptor, HandshakeRequest};
+use arrow_flight::sql::{CommandStatementIngest, CommandStatementQuery, ProstMessageExt};
+use arrow_flight::{Action, FlightClient, FlightDescriptor, HandshakeRequest};
 use clap::Args;
 use fulmar_database::{ADMIN, Error, ErrorKind, Outcome};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::channel::mpsc;
+use futures::stream::BoxStream;
+use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 use prost::Message;
 use tonic::metadata::AsciiMetadataValue;
@@ -21,7 +25,7 @@ use url::Url;
 use super::{Failure, Result};
 use crate::Protocol;
 use crate::credentials::Credentials;
-use crate::flight::{Answer, error_of, outcome_of};
+use crate::flight::{Answer, error_of, outcome_of, portable_batch, portable_schema};
 use crate::tls::read_certificates;
 
 /// For connecting and logging in.
@@ -112,8 +116,11 @@ impl Remote {
 
     /// Dropping the future or the rows cancels the statement.
     pub async fn sql(&self, text: &str) -> Result<Answer, Error> {
+        self.ask(&CommandStatementQuery { query: text.to_owned(), transaction_id: None }).await
+    }
+
+    pub async fn ask(&self, command: &impl ProstMessageExt) -> Result<Answer, Error> {
         let mut client = self.client.clone();
-        let command = CommandStatementQuery { query: text.to_owned(), transaction_id: None };
         let descriptor = FlightDescriptor::new_cmd(command.as_any().encode_to_vec());
         let info = client.get_flight_info(self.request(descriptor)).await.map_err(error_of)?;
         let mut info = info.into_inner();
@@ -127,6 +134,40 @@ impl Remote {
             while let Some(Ok(_)) = batches.next().await {}
         }
         Ok(Answer { outcome, schema, batches: batches.boxed(), warrant: Default::default() })
+    }
+
+    /// Adds `first`, and then the batches that have its schema, to a table. Gives the number of their
+    /// rows, and the next batch.
+    pub async fn upload(
+        &self,
+        table: &str,
+        first: RecordBatch,
+        rest: &mut BoxStream<'static, Result<RecordBatch, Error>>,
+    ) -> Result<(u64, Option<RecordBatch>), Error> {
+        let command = CommandStatementIngest { table: table.to_owned(), ..Default::default() };
+        let descriptor = FlightDescriptor::new_cmd(command.as_any().encode_to_vec());
+        let (mut sender, receiver) = mpsc::channel(1);
+        let encoder = FlightDataEncoderBuilder::new().with_flight_descriptor(Some(descriptor));
+        let mut client = FlightClient::new_from_inner(self.client.clone());
+        client.metadata_mut().insert("authorization", self.authorization.clone());
+        let call = async {
+            let results = client.do_put(encoder.build(receiver)).await.map_err(error_of)?;
+            results.try_collect::<Vec<_>>().await.map_err(error_of)
+        };
+        let feed = async move {
+            let (own, mut rows, mut next) = (first.schema(), 0, Some(first));
+            let schema = portable_schema(&own);
+            while let Some(batch) = next.take_if(|batch| batch.schema() == own) {
+                rows += batch.num_rows() as u64;
+                // If the call has ended, it says why.
+                if sender.send(Ok(portable_batch(&batch, &schema)?)).await.is_err() {
+                    return std::future::pending().await;
+                }
+                next = rest.try_next().await?;
+            }
+            Ok((rows, next))
+        };
+        Ok(futures::try_join!(feed, call)?.0)
     }
 
     /// Reaches even a statement whose ticket was still on its way when its future was dropped.

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fulmar_database::{Error, Session};
+use fulmar_database::{Database, Error, LoadOptions, Session};
 
 use super::remote::{Login, Remote};
-use super::{Failure, Location, Result, Settings};
+use super::{Failure, Location, Result, Settings, upload};
 use crate::flight::Answer;
 
 #[derive(Args)]
@@ -24,15 +24,27 @@ pub(super) struct Target {
 }
 
 pub(super) enum Link {
-    Local(Session),
+    Local(Database, Session),
     Remote(Remote),
 }
 
 impl Link {
     pub async fn sql(&self, text: &str) -> Result<Answer, Error> {
         match self {
-            Self::Local(session) => Ok(session.sql(text).await?.into()),
+            Self::Local(_, session) => Ok(session.sql(text).await?.into()),
             Self::Remote(remote) => remote.sql(text).await,
+        }
+    }
+
+    pub async fn load(
+        &self,
+        table: &str,
+        files: &[String],
+        how: LoadOptions,
+    ) -> Result<u64, Error> {
+        match self {
+            Self::Local(database, _) => database.load(table, files, how).await,
+            Self::Remote(remote) => upload::load(remote, table, files, how).await,
         }
     }
 
@@ -46,7 +58,7 @@ impl Link {
 
 impl Target {
     /// Opens a session for `work`, and closes it whatever the outcome.
-    pub async fn using(self, work: impl AsyncFnOnce(&Link) -> Result<()>) -> Result<()> {
+    pub async fn using<T>(self, work: impl AsyncFnOnce(&Link) -> Result<T>) -> Result<T> {
         let Self { mut db, mut connect, settings, login } = self;
         // A flag outranks the other's variable.
         if db.is_some() && connect.is_some() {
@@ -56,7 +68,8 @@ impl Target {
         match (db, connect) {
             (Some(db), None) => {
                 let location = Location { db, settings };
-                location.using(async |database| work(&Link::Local(database.session())).await).await
+                let link = |database: &Database| Link::Local(database.clone(), database.session());
+                location.using(async |database| work(&link(database)).await).await
             }
             (None, Some(url)) => {
                 let remote = Remote::connect(&url, &login).await?;

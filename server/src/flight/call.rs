@@ -7,6 +7,7 @@ use fulmar_database::{Command, Error, Result, Session, TransactionStatus, User, 
 use parking_lot::Mutex;
 
 use super::Flight;
+use super::idleness::Idleness;
 use super::leases::random_name;
 use crate::Protocol;
 use crate::credentials::Credentials;
@@ -16,13 +17,19 @@ use crate::listener::Connection;
 pub(super) struct Client {
     pub user: User,
     pub session: Session,
+    pub idleness: Idleness,
     /// The name that BeginTransaction last gave out.
     transaction: Mutex<Option<Bytes>>,
 }
 
 impl Client {
     pub fn new(user: User, session: Session) -> Self {
-        Self { user, session, transaction: Mutex::new(None) }
+        Self { user, session, idleness: Idleness::new(), transaction: Mutex::new(None) }
+    }
+
+    /// Whether a call holds it, besides its lease.
+    pub fn is_in_use(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
     }
 
     pub fn is_in_transaction(&self) -> bool {
@@ -42,17 +49,23 @@ impl Client {
         if !self.is_in_transaction() && self.transaction.lock().as_ref() == Some(name) && !commits {
             return Ok(());
         }
-        self.check_transaction(Some(name))?;
+        self.check_name(Some(name))?;
         if commits {
+            self.idleness.check(&self.session)?;
             commit(&self.session).await
         } else {
             self.session.sql("ROLLBACK").await.map(drop)
         }
     }
 
+    pub fn check_transaction(&self, name: Option<&Bytes>) -> Result<()> {
+        self.idleness.check(&self.session)?;
+        self.check_name(name)
+    }
+
     /// A session has one transaction at most, which all its statements join. One that names a
     /// transaction that is over must not take effect by itself instead.
-    pub fn check_transaction(&self, name: Option<&Bytes>) -> Result<()> {
+    fn check_name(&self, name: Option<&Bytes>) -> Result<()> {
         let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(()) };
         if self.is_in_transaction() && self.transaction.lock().as_ref() == Some(name) {
             return Ok(());

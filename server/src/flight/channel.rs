@@ -67,7 +67,7 @@ impl Channel {
             })?;
             shared.database.users().check(&client.user).await?;
             self.connection.admit(&client.user)?;
-            client
+            Arc::clone(&*client)
         } else {
             let user = credentials.check(shared, Protocol::Flight, &self.connection).await?;
             self.connection.admit(&user)?;
@@ -78,7 +78,7 @@ impl Channel {
                 None => {
                     let session =
                         self.connection.session_over(Protocol::Flight, shared, user.clone());
-                    let client = Arc::new(Client::new(user, session));
+                    let client = self.flight.new_client(user, session);
                     if !is_handshake {
                         sessions.truncate(SESSIONS_MAX - 1);
                         sessions.push_front((credentials.clone(), client.clone()));
@@ -87,6 +87,7 @@ impl Channel {
                 }
             }
         };
+        client.idleness.interrupt().await;
         let (flight, connection) = (self.flight.clone(), self.connection.clone());
         Ok(Call { flight, connection, credentials, client })
     }
@@ -102,7 +103,7 @@ impl Call {
     pub(super) fn open_session(&self) -> String {
         let name: Bytes = random_name();
         let token = format!("{SESSION_PREFIX}{}", String::from_utf8_lossy(&name));
-        let client = Client::new(self.client.user.clone(), self.new_session());
+        let client = self.flight.new_client(self.client.user.clone(), self.new_session());
         self.flight.sessions.put(name, self.owner(), 1, client);
         token
     }

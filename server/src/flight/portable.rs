@@ -5,15 +5,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::{IpcMessage, SchemaAsIpc};
 use bytes::Bytes;
-use fulmar_database::Result;
+use fulmar_database::{Result, batch_of};
 
-pub(super) fn schema(schema: &Schema) -> SchemaRef {
+pub(crate) fn schema(schema: &Schema) -> SchemaRef {
     Arc::new(Schema::new_with_metadata(fields(schema.fields()), schema.metadata().clone()))
 }
 
@@ -23,12 +23,11 @@ pub(super) fn schema_bytes(original: &Schema) -> Result<Bytes> {
     Ok(IpcMessage::try_from(SchemaAsIpc::new(&schema(original), &options))?.0)
 }
 
-pub(super) fn batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+pub(crate) fn batch(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let pairs = batch.columns().iter().zip(schema.fields());
     let columns = pairs.map(|(column, field)| cast(column, field.data_type()));
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     let columns = columns.collect::<Result<_, _>>()?;
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+    Ok(batch_of(schema.clone(), columns, batch.num_rows())?)
 }
 
 fn fields(fields: &Fields) -> Fields {
