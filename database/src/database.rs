@@ -5,6 +5,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProviderList, TableProvider};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
@@ -12,6 +13,7 @@ use fulmar_exec::files::{Address, FileReader, ObjectStores};
 use fulmar_exec::{ColumnCache, Settings, Storage};
 use fulmar_provider::{Batches, Fence, Matching, Requester, Tables, WriteKey, Written};
 use fulmar_realtime::{Store, StoreError, StoreOptions, is_marked_as_database};
+use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use object_store::ObjectStore;
 
@@ -22,7 +24,7 @@ use crate::catalog::{CATALOG, Catalog, StoredSql};
 use crate::large_writes::LargeWrites;
 use crate::memory::{self, QueryMemory};
 use crate::plan_cache::PlanCache;
-use crate::planning::Planner;
+use crate::planning::{Planner, with_checkpoints};
 use crate::session::{Conduct, Descriptions};
 use crate::settings::{self, Context, Contexts};
 use crate::sources::Sources;
@@ -115,9 +117,10 @@ impl Database {
                 .with_config(config.into())
                 .with_runtime_env(runtime);
             let catalog = Catalog::new(&tables, shared.clone(), None);
-            let context = Context::new(install(builder, catalog).build());
+            let context = Context::new(with_checkpoints(install(builder, catalog)).build());
             upkeep.attach(context.clone(), tables.clone());
-            let activity = Activity::new(options.admission.slow_query);
+            let activity =
+                Activity::new(options.admission.slow_query, options.process_memory_limit_bytes);
             Shared {
                 contexts: Contexts::new(context.clone()),
                 serving: Once::new(),
@@ -237,6 +240,22 @@ impl Database {
         Box::pin(
             async move { crate::load::load(&self.planner().await?, table, sources, options).await },
         )
+    }
+
+    /// Reads files as [`Self::load`] does, for a table of another database, which may be missing.
+    /// Gives that table's columns and the rows. A batch lacks the columns that its file lacks.
+    #[inline(never)]
+    pub fn read_files<'a>(
+        &'a self,
+        sources: &'a [String],
+        table: Option<crate::Existing>,
+        options: LoadOptions,
+    ) -> Call<'a, (SchemaRef, BoxStream<'static, Result<RecordBatch>>)> {
+        Box::pin(async move {
+            let planner = self.planner().await?;
+            let (schema, rows) = crate::load::read_files(&planner, sources, table, options).await?;
+            Ok((schema, rows.map(|batch| Ok(batch?)).boxed()))
+        })
     }
 
     /// One table or view, to register in another DataFusion context.

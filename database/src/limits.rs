@@ -100,6 +100,12 @@ pub(crate) const COPIED_TERMS: Limit = Limit {
     remedy: IN_STEPS,
 };
 
+pub(crate) const COPIED_BYTES: Limit = Limit {
+    most: 1 << 30,
+    what: "bytes of constants, counting each as often as it is used",
+    remedy: "put the large values in a table",
+};
+
 pub(crate) const PLAN_STEPS: Limit =
     Limit { most: 8192, what: "steps, counting its views", remedy: IN_STEPS };
 

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 
-pub(crate) fn batch_of(
+pub fn batch_of(
     schema: SchemaRef,
     arrays: Vec<ArrayRef>,
     rows: usize,

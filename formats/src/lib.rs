@@ -34,7 +34,7 @@ pub use ipc::{read_arrow, unpacked_bytes};
 pub use messages::{BadMessage, JsonMessages};
 pub use options::{TextFormat, TextOptions};
 pub use reader::{TextReader, columns_present, read};
-pub use writer::{CsvStyle, TextStyle, TextWriter};
+pub use writer::{CsvStyle, TextStyle, TextWriter, exact_instants};
 
 /// The longest row, in bytes of text.
 pub const ROW_BYTES_MAX: usize = 16 << 20;

@@ -4,11 +4,14 @@
 mod arithmetic;
 mod as_written;
 mod bounded;
+mod identities;
+mod numerals;
 mod one_nan;
 mod size;
 mod sliding;
 mod spelling;
 mod sum;
+pub mod supervision;
 mod times;
 mod to_timestamp;
 
@@ -22,6 +25,8 @@ pub use bounded::{
     TYPE_DEPTH_MAX, bound, bounded_by_arguments, bounded_functions, bounded_string_agg,
     check_type_depth, check_type_width,
 };
+pub use identities::Identity;
+pub use numerals::{NUMERAL, Nearest, exact_decimal, numeral_text, survives_as_float};
 pub use one_nan::{one_nan, with_one_nan};
 pub use size::{array_bytes, batch_bytes};
 pub use sliding::sliding_avg;
@@ -34,7 +39,8 @@ pub use sum::{ExactSum, exact_sum, exact_sum_state};
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let checked = Checked::ALL.map(Checked::function).into_iter();
     let ours = checked.chain([as_written(), one_nan()]).chain(spelling::functions());
-    let ours = ours.chain(times::functions());
+    let ours = ours.chain(times::functions()).chain(numerals::functions());
+    let ours = ours.chain(Identity::ALL.map(Identity::function));
     ours.chain(to_timestamp::functions()).chain(bounded_functions()).collect()
 }
 

@@ -1,6 +1,7 @@
 //! Fulmar's planner rules, and where each stands among DataFusion's.
 
 mod corrections;
+mod numbers;
 mod scan;
 
 use std::sync::Arc;
@@ -10,6 +11,8 @@ use datafusion::optimizer::OptimizerRule;
 
 use corrections::{BothZeros, CarefulPushDown, Corrections, UntypedOperands, WholeTopN};
 pub use corrections::{correct, rewrite_expressions};
+use numbers::BeforeCoercion;
+pub use numbers::{before_coercion, makes_decimals_of_floats};
 pub use scan::{plan_rules, scan_rules};
 
 /// Adds every rule, and the functions that their rewrites call. [`scan_rules`] are not among them:
@@ -20,6 +23,10 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend(fulmar_functions::aggregate_functions());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(UntypedOperands));
+
+    let analysis = &mut builder.analyzer().get_or_insert_default().rules;
+    let coercion = analysis.iter().position(|rule| rule.name() == "type_coercion");
+    analysis.insert(coercion.unwrap_or(0), Arc::new(BeforeCoercion));
 
     let push_down: Arc<dyn OptimizerRule + Send + Sync> = Arc::new(CarefulPushDown::default());
     let logical = builder.optimizer().get_or_insert_default().rules.iter_mut();

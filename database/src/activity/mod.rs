@@ -1,6 +1,7 @@
 //! What the database is doing: its sessions, and their running and recent statements.
 
 mod statistics;
+mod supervisor;
 mod ticket;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -31,6 +32,7 @@ const STOPPING_TIME: Duration = Duration::from_secs(1);
 pub(crate) struct Activity {
     /// A statement that takes this long is logged.
     slow: Duration,
+    process_bytes_max: u64,
     pub started_at: SystemTime,
     last_session: AtomicU64,
     last_statement: AtomicU64,
@@ -80,9 +82,10 @@ impl Caller {
 }
 
 impl Activity {
-    pub fn new(slow: Duration) -> Arc<Self> {
+    pub fn new(slow: Duration, process_bytes_max: u64) -> Arc<Self> {
         Arc::new(Self {
             slow,
+            process_bytes_max,
             started_at: SystemTime::now(),
             last_session: 0.into(),
             last_statement: 0.into(),
@@ -115,7 +118,8 @@ impl Activity {
         timeout: Option<Duration>,
     ) -> Running {
         let id = self.last_statement.fetch_add(1, Relaxed) + 1;
-        let ticket = Arc::new(Ticket::new(id, caller.clone(), text, timeout));
+        let ticket =
+            Arc::new(Ticket::new(id, caller.clone(), text, timeout, self.process_bytes_max));
         self.statements.lock().running.insert(id, ticket.clone());
         Running { activity: self.clone(), ticket, attempt: Attempt(None) }
     }

@@ -1,6 +1,7 @@
 //! One run of one statement: what is known of it, and the way to stop it.
 
 use std::borrow::Cow;
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -29,6 +30,8 @@ pub(crate) struct Ticket {
     started: Instant,
     pub started_at: SystemTime,
     timeout: Option<Duration>,
+    /// It stops sooner than take the process's memory past this.
+    pub(super) process_bytes_max: u64,
     pub is_queued: AtomicBool,
     /// Whether it needed a turn in a queue.
     pub is_long: AtomicBool,
@@ -88,6 +91,7 @@ impl Ticket {
         caller: Arc<Caller>,
         text: &Arc<str>,
         timeout: Option<Duration>,
+        process_bytes_max: u64,
     ) -> Self {
         // Short texts are redacted only if they are shown. Part of a text cannot be.
         let (text, had_secret) = match text.len() > TEXT_BYTES_MAX {
@@ -106,6 +110,7 @@ impl Ticket {
             started: Instant::now(),
             started_at: SystemTime::now(),
             timeout,
+            process_bytes_max,
             is_queued: false.into(),
             is_long: false.into(),
             is_low: false.into(),
@@ -172,9 +177,10 @@ impl Ticket {
 
     /// Drops `work` if the statement is to stop. No timer is set unless `work` waits.
     pub async fn unless_stopped<T>(
-        &self,
-        work: Pin<&mut impl Future<Output = Result<T>>>,
+        self: &Arc<Self>,
+        mut work: Pin<&mut impl Future<Output = Result<T>>>,
     ) -> Result<T> {
+        let work = poll_fn(|context| self.within(|| work.as_mut().poll(context)));
         match select(work, pin!(self.stopped())).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right((reason, _)) => Err(reason),
@@ -192,7 +198,8 @@ impl Ticket {
         stream::poll_fn(move |context| {
             let Some(source) = &mut items else { return Poll::Ready(None) };
             let poll = ticket.check().and_then(|()| {
-                let poll = catch_unwind(AssertUnwindSafe(|| source.poll_next_unpin(context)));
+                let poll = || ticket.within(|| source.poll_next_unpin(context));
+                let poll = catch_unwind(AssertUnwindSafe(poll));
                 poll.map_err(|panic| Error::panicked(panic.as_ref()))
             });
             let error = match poll {

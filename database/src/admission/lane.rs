@@ -86,13 +86,13 @@ impl Lane {
     }
 
     /// Waits for a turn, or refuses if too many are waiting.
-    async fn enter(self: &Arc<Self>, ticket: &Ticket) -> Result<Turn> {
+    async fn enter(self: &Arc<Self>, ticket: &Arc<Ticket>) -> Result<Turn> {
         ticket.is_long.store(true, Relaxed);
         ticket.is_low.store(self.pool == Pool::Low, Relaxed);
         self.wait(ticket, self.options.queued_max).await
     }
 
-    async fn wait(self: &Arc<Self>, ticket: &Ticket, queued_max: usize) -> Result<Turn> {
+    async fn wait(self: &Arc<Self>, ticket: &Arc<Ticket>, queued_max: usize) -> Result<Turn> {
         let share = self.share_of(ticket);
         let free = |slots: &Arc<Semaphore>| slots.clone().try_acquire_owned().ok();
         let slots = match free(&share.slots).and_then(|own| Some([own, free(&self.slots)?])) {
@@ -207,7 +207,7 @@ impl Lane {
 
     async fn relay(
         self: &Arc<Self>,
-        ticket: &Ticket,
+        ticket: &Arc<Ticket>,
         mut turn: Turn,
         mut source: BoxStream<'static, Result<RecordBatch>>,
         sender: &mpsc::Sender<RecordBatch>,

@@ -14,17 +14,20 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_plan::unnest::UnnestExec;
-use fulmar_functions::array_bytes;
+use fulmar_functions::{array_bytes, batch_bytes};
 use fulmar_provider::Batches;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Guard, Plan, step_bytes_max};
 
 /// Smaller constants come to little even in a full batch.
-const WIDE_CONSTANT_BYTES: usize = 4 << 10;
+pub(crate) const WIDE_CONSTANT_BYTES: usize = 4 << 10;
 
 /// What the copies of a wide constant may take in one batch.
 const CONSTANT_COPIES_BYTES: usize = 32 << 20;
+
+/// A step may give this many more columns than it reads before its rows are measured.
+const ADDED_COLUMNS: usize = 16;
 
 /// A nested-loop join cannot be stopped while it compares one batch with all of its left side.
 /// It is fed batches that make about this many pairs, which take some milliseconds.
@@ -110,8 +113,8 @@ pub(super) fn before_constants(plan: &Plan) -> Result<Vec<Guard>> {
     if constants.is_empty() {
         return Ok(Vec::new());
     }
-    Ok(vec![Guard::new(move |batches, _, _| {
-        let constants = constants.clone();
+    Ok(vec![Guard::new(move |batches, _, context| {
+        let (constants, most) = (constants.clone(), step_bytes_max(context));
         sliced(batches, move |batch| {
             let mut bytes = 1;
             for constant in &constants {
@@ -119,9 +122,36 @@ pub(super) fn before_constants(plan: &Plan) -> Result<Vec<Guard>> {
                     bytes += widest(&value.to_array()?);
                 }
             }
+            // One value has passed its own limit already.
+            check_row(bytes, if constants.len() > 1 { most } else { usize::MAX })?;
             Ok(CONSTANT_COPIES_BYTES / bytes)
         })
     })])
+}
+
+/// For a step that may list one column many times. That takes no memory until the rows are copied.
+pub(super) fn after_repeats(plan: &Plan) -> Option<Guard> {
+    may_repeat_columns(plan).then(|| {
+        Guard::new(|batches, _, context| {
+            let most = step_bytes_max(context);
+            sliced(batches, move |batch| {
+                let row_bytes = batch_bytes(batch).div_ceil(batch.num_rows().max(1));
+                check_row(row_bytes, most).map(|()| most / row_bytes.max(1))
+            })
+        })
+    })
+}
+
+pub(crate) fn may_repeat_columns(plan: &Plan) -> bool {
+    let read = plan.children().first().map_or(0, |input| input.schema().fields().len());
+    plan.schema().fields().len() > read + ADDED_COLUMNS
+}
+
+fn check_row(row_bytes: usize, bytes_max: usize) -> Result<()> {
+    if row_bytes <= bytes_max {
+        return Ok(());
+    }
+    resources_err!("One row would take {}; ask for fewer wide values", ByteSize(row_bytes as u64))
 }
 
 fn check_copies(row_bytes: usize, copies: usize, bytes_max: usize) -> Result<()> {

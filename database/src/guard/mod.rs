@@ -13,7 +13,9 @@ use datafusion::common::Result;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
+use fulmar_exec::interruptible;
 
+pub(crate) use self::copies::{WIDE_CONSTANT_BYTES, may_repeat_columns};
 use self::node::Guard;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -23,14 +25,14 @@ pub fn execute_stream(
     plan: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
-    datafusion::physical_plan::execute_stream(guarded(&plan)?.unwrap_or(plan), context)
+    datafusion::physical_plan::execute_stream(guarded(&plan, &context)?.unwrap_or(plan), context)
 }
 
 /// `None` if the plan needs no guard, as most small ones do not.
-fn guarded(plan: &Plan) -> Result<Option<Plan>> {
+fn guarded(plan: &Plan, context: &TaskContext) -> Result<Option<Plan>> {
     let (children, mut inputs) = (plan.children(), None);
     for (at, child) in children.iter().enumerate() {
-        if let Some(child) = guarded(child)? {
+        if let Some(child) = guarded(child, context)? {
             inputs.get_or_insert_with(|| children.iter().copied().cloned().collect::<Vec<_>>())
                 [at] = child;
         }
@@ -41,9 +43,8 @@ fn guarded(plan: &Plan) -> Result<Option<Plan>> {
         "UnnestExec" => (copies::before_unnest(plan), Some(Guard::pauses())),
         "CrossJoinExec" | "HashJoinExec" | "LookupJoinExec" | "NestedLoopJoinExec"
         | "SortMergeJoinExec" => (copies::before_join(plan), Some(Guard::pauses())),
-        "ProjectionExec" | "FilterExec" | "AggregateExec" => {
-            (copies::before_constants(plan)?, None)
-        }
+        "ProjectionExec" => (copies::before_constants(plan)?, copies::after_repeats(plan)),
+        "FilterExec" | "AggregateExec" => (copies::before_constants(plan)?, None),
         // These can go on giving batches without waiting for any. Our own scans pause by themselves.
         "SortExec" | "RecursiveQueryExec" | "DataSourceExec" | "LazyMemoryExec" => {
             (Vec::new(), Some(Guard::pauses()))
@@ -59,7 +60,9 @@ fn guarded(plan: &Plan) -> Result<Option<Plan>> {
     let changed =
         inputs.map(|inputs| plan.clone().replace_children(inputs, options)).transpose()?;
     Ok(match of_output {
-        Some(guard) => Some(guard.around(changed.unwrap_or_else(|| plan.clone()))),
+        Some(guard) => {
+            Some(guard.around(interruptible(changed.unwrap_or_else(|| plan.clone()), context)?))
+        }
         None => changed,
     })
 }

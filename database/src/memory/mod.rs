@@ -4,4 +4,4 @@ mod pool;
 mod watch;
 
 pub(crate) use pool::QueryMemory;
-pub(crate) use watch::watch;
+pub(crate) use watch::{check_room, watch};

@@ -9,10 +9,13 @@ use bytesize::ByteSize;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::activity::Activity;
-use crate::{Cause, Error, ErrorKind};
+use crate::{Cause, Error, ErrorKind, Result};
 
 /// A core fills about a hundred megabytes in this time.
 const INTERVAL: Duration = Duration::from_millis(50);
+
+/// A value is copied as it is planned, put in a batch and sent.
+const COPIES: u64 = 4;
 
 /// Starts a thread that watches for as long as the database is open.
 pub(crate) fn watch(activity: &Arc<Activity>, limit_bytes: u64) {
@@ -32,6 +35,15 @@ pub(crate) fn watch(activity: &Arc<Activity>, limit_bytes: u64) {
     }
 }
 
+/// Fails unless the process can make this many bytes more, and the copies of them that follow.
+pub(crate) fn check_room(bytes: u64, limit_bytes: u64) -> Result<()> {
+    let held = System::new().ok().and_then(|mut system| resident_bytes(&mut system));
+    match held.unwrap_or(0).saturating_add(bytes.saturating_mul(COPIES)) <= limit_bytes {
+        true => Ok(()),
+        false => Err(out_of_memory(limit_bytes)),
+    }
+}
+
 fn resident_bytes(system: &mut System) -> Option<u64> {
     let (id, memory) =
         (sysinfo::get_current_pid().ok()?, ProcessRefreshKind::nothing().with_memory());
@@ -45,7 +57,7 @@ fn resident_bytes(system: &mut System) -> Option<u64> {
 
 fn out_of_memory(limit_bytes: u64) -> Error {
     let message = format!(
-        "out of memory: the server holds more than `fulmar.process_memory_limit` ({}); ask for \
+        "out of memory: the process has reached `fulmar.process_memory_limit` ({}); ask for \
          less at once, or lower `fulmar.cache_size`",
         ByteSize(limit_bytes)
     );

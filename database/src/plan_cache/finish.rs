@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
@@ -22,13 +22,12 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::{SortExec, sort_batch};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use fulmar_exec::{ReplayExec, ScanAggregateExec};
+use fulmar_exec::{ReplayExec, ScanAggregateExec, batch_of};
 use fulmar_functions::batch_bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::instance::renewed;
-use super::slots::VALUE_BYTES_MAX;
-use crate::guard::execute_stream;
+use crate::guard::{WIDE_CONSTANT_BYTES, execute_stream, may_repeat_columns};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -114,7 +113,8 @@ impl Step {
             Some(Self::Limit { skip: limit.skip(), fetch: limit.fetch() })
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             let exprs = Vec::from_iter(projection.expr().iter().map(|one| one.expr.clone()));
-            (!exprs.iter().any(has_large_constant)).then_some(Self::Project(exprs))
+            let is_plain = !may_repeat_columns(plan) && !exprs.iter().any(has_large_constant);
+            is_plain.then_some(Self::Project(exprs))
         } else {
             Merge::of(plan.downcast_ref()?).map(Self::Merge)
         }
@@ -126,10 +126,7 @@ impl Step {
             Self::Merge(merge) => merge.apply(&rows, schema),
             _ if count == 0 => Ok(RecordBatch::new_empty(schema)),
             Self::Sort(order, fetch) => sort_batch(&rows, order, *fetch),
-            Self::Project(exprs) => {
-                let options = RecordBatchOptions::new().with_row_count(Some(count));
-                Ok(RecordBatch::try_new_with_options(schema, evaluate(exprs, &rows)?, &options)?)
-            }
+            Self::Project(exprs) => Ok(batch_of(schema, evaluate(exprs, &rows)?, count)?),
             Self::Limit { skip, fetch } => {
                 let start = count.min(*skip);
                 Ok(rows.slice(start, fetch.unwrap_or(usize::MAX).min(count - start)))
@@ -187,9 +184,8 @@ impl Merge {
                 columns.push(accumulator.evaluate(EmitTo::All)?);
             }
         }
-        let options = RecordBatchOptions::new()
-            .with_row_count(Some(columns.first().map_or(1, |it| it.len())));
-        Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+        let rows = columns.first().map_or(1, |it| it.len());
+        Ok(batch_of(schema, columns, rows)?)
     }
 }
 
@@ -199,6 +195,6 @@ fn evaluate(exprs: &[PhysicalExprRef], rows: &RecordBatch) -> Result<Vec<arrow::
 
 /// A copy of it for each row is something that the guards must see.
 fn has_large_constant(expr: &PhysicalExprRef) -> bool {
-    let is_large = |it: &Literal| it.value().size() > VALUE_BYTES_MAX;
+    let is_large = |it: &Literal| it.value().size() > WIDE_CONSTANT_BYTES;
     expr.exists(|part| Ok(part.downcast_ref().is_some_and(is_large))).unwrap_or(true)
 }

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::lit;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use fulmar_exec::batch_of;
 use futures::StreamExt;
 use itertools::Itertools;
 
@@ -43,8 +43,7 @@ pub(super) fn rename(
     let of_batches = schema.clone();
     let batches = batches.map(move |batch| {
         let (_, columns, rows) = batch?.into_parts();
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(of_batches.clone(), columns, &options)?)
+        Ok(batch_of(of_batches.clone(), columns, rows)?)
     });
     Some(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
 }

@@ -16,11 +16,19 @@ pub(super) enum Lift {
     /// It is lifted as long as it ends up in a scan's predicate, where that costs nothing.
     IntoScans,
     Always,
+    /// The outermost `LIMIT` or `OFFSET`, until one of them is seen to change.
+    PageIfItVaries,
+    /// It is no parameter, but only its rough size is part of the key.
+    Page,
 }
 
 impl Lift {
     pub fn is_lifted(self) -> bool {
         matches!(self, Self::IntoScans | Self::Always)
+    }
+
+    pub fn is_in_key(self) -> bool {
+        !self.is_lifted() && self != Self::Page
     }
 }
 
@@ -44,8 +52,11 @@ impl Lifts {
     /// The same, but lifting the literals that have now varied. `None` if none has.
     pub fn after_seeing(&self, shape: &Shape) -> Option<Self> {
         let varied = hashes(shape).zip(&self.first_values).map(|(now, first)| now != *first);
-        let each = self.each.iter().zip(varied).map(|(&lift, varied)| match lift {
+        let each = Vec::from_iter(self.each.iter().copied().zip(varied));
+        let is_paged = each.contains(&(Lift::PageIfItVaries, true));
+        let each = each.into_iter().map(|(lift, varied)| match lift {
             Lift::IfItVaries if varied => Lift::Always,
+            Lift::PageIfItVaries if is_paged => Lift::Page,
             other => other,
         });
         Some(self.with(each.collect())).filter(|lifts| lifts.each != self.each)
@@ -55,12 +66,14 @@ impl Lifts {
     pub fn fewer(&self) -> Option<Vec<Lift>> {
         let given_up =
             [Lift::Always, Lift::IntoScans].into_iter().find(|it| self.each.contains(it))?;
-        Some(
-            self.each
-                .iter()
-                .map(|&lift| if lift == given_up { Lift::Never } else { lift })
-                .collect(),
-        )
+        Some(self.without(|_, lift| lift == given_up))
+    }
+
+    /// The same, but for the literals that are picked by their index and their lift.
+    pub fn without(&self, is_given_up: impl Fn(usize, Lift) -> bool) -> Vec<Lift> {
+        let each = self.each.iter().enumerate();
+        each.map(|(index, &lift)| if is_given_up(index, lift) { Lift::Never } else { lift })
+            .collect()
     }
 }
 

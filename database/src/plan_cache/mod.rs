@@ -16,6 +16,7 @@ mod headings;
 mod history;
 mod instance;
 mod lifts;
+mod page;
 mod places;
 mod runner;
 mod shape;
@@ -148,7 +149,7 @@ impl PlanCache {
         if !planner.may_read(&template.sources.reads) {
             return None;
         }
-        let rows = template.start(planner, shape.values(&lifts.each, planner)).await?;
+        let rows = template.start(planner, &shape, &lifts.each).await?;
         self.hits.fetch_add(1, Relaxed);
         Some(rows)
     }

@@ -9,12 +9,21 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::lifts::Lift;
+use super::page::Page;
 use super::shape::Shape;
-use crate::syntax::Query;
+use crate::syntax::{Query, is_aggregate_or_window, marked};
 
 /// Functions whose result has the same type whatever their arguments' values.
-const PLAIN_FUNCTIONS: [&str; 9] =
-    ["abs", "coalesce", "concat", "greatest", "least", "lower", "nullif", "starts_with", "upper"];
+const PLAIN_FUNCTIONS: &str = "abs array_has array_has_all array_has_any btrim char_length \
+    coalesce concat concat_ws contains date date_bin ends_with greatest ifnull least left length \
+    lower lpad ltrim make_date md5 named_cast nullif nvl replace right rpad rtrim sha256 split_part \
+    starts_with strpos to_date to_timestamp to_timestamp_micros to_timestamp_millis \
+    to_timestamp_nanos to_timestamp_seconds to_unixtime upper";
+
+/// Functions of which that holds for the argument at one place. The others name a unit, a zone, a
+/// pattern or a number of digits.
+const PLAIN_ARGUMENTS: [(&str, usize); 2] =
+    [("from_unixtime round to_char trunc", 0), ("date_part date_trunc timezone", 1)];
 
 type Visit<'a> = &'a mut dyn FnMut(&mut Expr, Lift);
 
@@ -29,6 +38,9 @@ pub(super) fn liftable(query: &mut Query, shape: &Shape) -> Vec<Lift> {
             lifts[index] = lift;
         }
     });
+    for index in Page::of(query, shape).into_iter().flat_map(Page::literals) {
+        lifts[index] = Lift::PageIfItVaries;
+    }
     lifts
 }
 
@@ -56,7 +68,7 @@ pub(super) fn lift(query: &mut Query, shape: &Shape, lifts: &[Lift], own: usize)
     });
 }
 
-fn index_of(operand: &Expr, shape: &Shape) -> Option<usize> {
+pub(super) fn index_of(operand: &Expr, shape: &Shape) -> Option<usize> {
     let ValueWithSpan { span, .. } = match operand {
         Expr::Value(value) => value,
         Expr::TypedString(typed)
@@ -64,13 +76,12 @@ fn index_of(operand: &Expr, shape: &Shape) -> Option<usize> {
         {
             &typed.value
         }
-        _ => return None,
+        other => marked(other)?,
     };
     shape.literals.binary_search_by_key(&span.start, |literal| literal.location).ok()
 }
 
 fn for_each_place(query: &mut Query, visit: Visit) {
-    // Not in inner selects, whose constants the optimizer writes into the functions above them.
     if let ast::Query { body, pipe_operators, .. } = &mut *query.syntax
         && let SetExpr::Select(select) = &mut **body
         && pipe_operators.is_empty()
@@ -103,7 +114,9 @@ impl VisitorMut for Places<'_> {
         conditions.chain(&mut select.selection).for_each(|expr| operands(expr, self.visit));
         if !has_grouping_sets(select) {
             let exprs = select.having.iter_mut().chain(&mut select.qualify);
-            exprs.for_each(|expr| operands(expr, self.visit));
+            exprs
+                .chain(select.projection.iter_mut().filter_map(named_formula))
+                .for_each(|expr| operands(expr, self.visit));
         }
         select.selection.visit(&mut Places { visit: self.visit, in_where: true })
     }
@@ -114,6 +127,19 @@ impl VisitorMut for Places<'_> {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// An item that may have parameters even in an inner select. Its name holds none of them, and it is
+/// no constant, which the optimizer would write into the functions above it.
+fn named_formula(item: &mut SelectItem) -> Option<&mut Expr> {
+    let SelectItem::ExprWithAlias { expr, .. } = item else { return None };
+    reads_rows(expr).then_some(expr)
+}
+
+fn reads_rows(expr: &mut Expr) -> bool {
+    matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+        || matches!(expr, Expr::Function(call) if is_aggregate_or_window(call))
+        || parts(expr).into_iter().any(reads_rows)
 }
 
 /// With those, it matters whether an expression is written just as one that is grouped by.
@@ -137,13 +163,30 @@ fn condition(join: &mut JoinOperator) -> Option<&mut Expr> {
 
 /// Visits the parts of an expression whose values cannot decide its type.
 fn operands(expr: &mut Expr, visit: Visit) {
+    if matches!(expr, Expr::Value(_) | Expr::TypedString(_)) || marked(expr).is_some() {
+        return visit(expr, Lift::IfItVaries);
+    }
+    parts(expr).into_iter().for_each(|part| operands(part, visit));
+}
+
+fn parts(expr: &mut Expr) -> Vec<&mut Expr> {
     use BinaryOperator::*;
-    let is_plain_call = is_call(expr, &PLAIN_FUNCTIONS);
-    let parts: Vec<&mut Expr> = match expr {
-        Expr::Value(_) | Expr::TypedString(_) => return visit(expr, Lift::IfItVaries),
+    let is_plain_call = is_call(expr, PLAIN_FUNCTIONS);
+    let plain_argument = PLAIN_ARGUMENTS.iter().find(|(names, _)| is_call(expr, names));
+    match expr {
         Expr::Nested(inner)
         | Expr::UnaryOp { op: UnaryOperator::Not | UnaryOperator::Minus, expr: inner }
-        | Expr::Cast { expr: inner, .. } => vec![inner],
+        | Expr::Cast { expr: inner, .. }
+        | Expr::Extract { expr: inner, .. }
+        | Expr::Ceil { expr: inner, .. }
+        | Expr::Floor { expr: inner, .. }
+        | Expr::Trim { expr: inner, .. }
+        | Expr::IsNull(inner)
+        | Expr::IsNotNull(inner) => vec![inner],
+        Expr::Substring { expr, substring_from, substring_for, .. } => {
+            let ends = substring_from.iter_mut().chain(substring_for);
+            ends.chain([expr]).map(Box::as_mut).collect()
+        }
         Expr::BinaryOp {
             left,
             op:
@@ -151,6 +194,7 @@ fn operands(expr: &mut Expr, visit: Visit) {
                 | LtEq | Gt | GtEq,
             right,
         }
+        | Expr::Position { expr: left, r#in: right }
         | Expr::IsDistinctFrom(left, right)
         | Expr::IsNotDistinctFrom(left, right)
         | Expr::Like { expr: left, pattern: right, .. }
@@ -161,10 +205,13 @@ fn operands(expr: &mut Expr, visit: Visit) {
             let branches = conditions.iter_mut().flat_map(|it| [&mut it.condition, &mut it.result]);
             branches.chain(operand.as_deref_mut()).chain(else_result.as_deref_mut()).collect()
         }
-        Expr::Function(call) if is_plain_call => arguments(call),
+        Expr::Function(call) => match plain_argument {
+            Some(&(_, at)) => Vec::from_iter(arguments(call).into_iter().nth(at)),
+            None if is_plain_call => arguments(call),
+            None => Vec::new(),
+        },
         _ => Vec::new(),
-    };
-    parts.into_iter().for_each(|part| operands(part, visit));
+    }
 }
 
 fn arguments(call: &mut ast::Function) -> Vec<&mut Expr> {
@@ -180,9 +227,8 @@ fn arguments(call: &mut ast::Function) -> Vec<&mut Expr> {
 fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
     use BinaryOperator::*;
     // The planner turns a test of a year into a range of times that zone maps can use.
-    let is_part =
-        |expr: &Expr| matches!(expr, Expr::Extract { .. }) || is_call(expr, &["date_part"]);
-    let tests_lists = is_call(expr, &["array_has", "array_has_any", "array_has_all"]);
+    let is_part = |expr: &Expr| matches!(expr, Expr::Extract { .. }) || is_call(expr, "date_part");
+    let tests_lists = is_call(expr, "array_has array_has_any array_has_all");
     match expr {
         Expr::BinaryOp { left, op, right } => {
             let compares = matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq);
@@ -201,10 +247,11 @@ fn compared(expr: &mut Expr) -> Vec<&mut Expr> {
     }
 }
 
-fn is_call(expr: &Expr, names: &[&str]) -> bool {
+/// `names` are parted by spaces.
+fn is_call(expr: &Expr, names: &str) -> bool {
     let Expr::Function(call) = expr else { return false };
     let name = call.name.to_string();
-    names.iter().any(|known| known.eq_ignore_ascii_case(&name))
+    names.split(' ').any(|known| known.eq_ignore_ascii_case(&name))
 }
 
 /// Visits what is under an operand's signs, casts and brackets.

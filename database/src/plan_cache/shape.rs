@@ -5,10 +5,15 @@ use std::io::Write;
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
+use fulmar_functions::survives_as_float;
 
 use super::lifts::Lift;
+use super::page;
 use crate::planning::Planner;
-use crate::syntax::Tokens;
+use crate::syntax::{Tokens, is_long};
+
+/// From here on, floats skip integers.
+const EXACT_FLOAT_MAX: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Key {
@@ -72,6 +77,10 @@ impl Shape {
                     match value {
                         ScalarValue::Int64(_) => key.push(b'i'),
                         ScalarValue::Utf8(_) => key.push(b's'),
+                        // Beside a decimal, it may be planned in another way than a short one.
+                        ScalarValue::Float64(_) if spelling.is_some_and(|it| is_long(it)) => {
+                            key.push(b'l');
+                        }
                         _ => {
                             key.push(b't');
                             push(&mut key, |key| write!(key, "{}", value.data_type()));
@@ -106,15 +115,19 @@ impl Shape {
 
     /// The key of the plan in which only some literals are lifted.
     pub fn key_with(&self, lifts: &[Lift]) -> Key {
-        let (mut text, mut values) = ([&self.key.text[..], b"="].concat(), Vec::new());
+        let (mut text, mut values) = (Vec::with_capacity(self.key.text.len() + 64), Vec::new());
+        text.extend(&self.key.text);
+        text.push(b'=');
         for (literal, lift) in self.literals.iter().zip(lifts) {
-            text.push(lift.is_lifted().into());
-            if !lift.is_lifted() {
+            text.push(u8::from(lift.is_lifted()) + 2 * u8::from(*lift == Lift::Page));
+            if lift.is_in_key() {
                 let spelling = literal.spelling.as_deref().unwrap_or_default();
                 push(&mut text, |text| text.write_all(spelling.as_bytes()));
                 values.push(literal.value.clone());
             }
         }
+        let bounds = self.literals.iter().zip(lifts).filter(|(_, lift)| **lift == Lift::Page);
+        text.extend(page::reach(bounds.map(|(it, _)| &it.value)).unwrap_or(0).to_le_bytes());
         Key { text, values }
     }
 
@@ -144,7 +157,9 @@ fn number(digits: &str, floats_are_floats: bool) -> Option<ScalarValue> {
     match digits.parse::<i64>() {
         Ok(whole) => Some(whole.into()),
         Err(_) if floats_are_floats && digits.contains('.') => {
-            Some(digits.parse::<f64>().ok()?.into())
+            let float = digits.parse::<f64>().ok()?;
+            let is_whole = !is_long(digits) || float < EXACT_FLOAT_MAX && survives_as_float(digits);
+            is_whole.then(|| float.into())
         }
         Err(_) => None,
     }

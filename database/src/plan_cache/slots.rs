@@ -6,7 +6,6 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, internal_datafusion_err};
@@ -17,12 +16,12 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::physical_expr::{PhysicalExprRef, create_physical_expr};
+use fulmar_exec::batch_of;
 use fulmar_planner_rules::rewrite_expressions;
 use fulmar_provider::parameter_index;
 use parking_lot::RwLock;
 
-/// An operator may copy a value for each row. The guards against that see only literals.
-pub(super) const VALUE_BYTES_MAX: usize = 1024;
+use crate::guard::WIDE_CONSTANT_BYTES;
 
 pub(super) struct Slots {
     /// A column for each parameter.
@@ -94,11 +93,11 @@ impl Slots {
             return Ok(());
         }
         let columns = parameters.iter().map(ScalarValue::to_array).collect::<Result<_>>()?;
-        let one_row = RecordBatchOptions::new().with_row_count(Some(1));
-        let row = RecordBatch::try_new_with_options(self.schema.clone(), columns, &one_row)?;
+        let row = batch_of(self.schema.clone(), columns, 1)?;
         for (expr, slot) in &self.slots {
             let value = ScalarValue::try_from_array(&expr.evaluate(&row)?.into_array(1)?, 0)?;
-            if value.is_null() && !slot.field.is_nullable() || value.size() > VALUE_BYTES_MAX {
+            // An operator may copy it for each row, and the guards against that see only literals.
+            if value.is_null() && !slot.field.is_nullable() || value.size() > WIDE_CONSTANT_BYTES {
                 return Err(internal_datafusion_err!("a value does not suit its slot"));
             }
             *slot.value.write() = Some(value);

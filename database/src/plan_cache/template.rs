@@ -6,11 +6,12 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
-use fulmar_planner_rules::rewrite_expressions;
+use fulmar_planner_rules::{makes_decimals_of_floats, rewrite_expressions};
 use fulmar_provider::parameter_index;
 
 use super::clock::Clock;
 use super::lifts::{Lift, Lifts};
+use super::page::{self, Page};
 use super::runner::Runner;
 use super::shape::Shape;
 use super::sources::Sources;
@@ -26,6 +27,7 @@ pub(super) struct Template {
     clock: Clock,
     /// Whether some column is named after a lifted literal.
     has_headings: bool,
+    page: Option<Page>,
     runner: Arc<Runner>,
 }
 
@@ -55,9 +57,16 @@ impl Template {
         let as_written = poll_with_room(ordinary.plan_unbound(query)).await;
         let as_written = as_written.map_err(|_| Refusal::Failed)?;
         let sources = Sources::of(&ordinary).ok_or(Refusal::Unfit)?;
+        if let Some(lifts) = without_exact_floats(&as_written, planner, shape, lifts) {
+            return Err(Refusal::Lifts(lifts));
+        }
 
         let fewer = || lifts.fewer().map_or(Refusal::Unfit, Refusal::Lifts);
         let (mut query, own) = (parse().ok_or(Refusal::Failed)?, planner.parameters().len());
+        let page = Page::of(&query, shape).filter(|_| lifts.each.contains(&Lift::Page));
+        if let Some(page) = page {
+            page.widen(&mut query, shape).ok_or(Refusal::Failed)?;
+        }
         places::lift(&mut query, shape, &lifts.each, own);
         let mut values = shape.values(&lifts.each, planner);
         let (planner, mut clock) = (planner.again(values.clone()), Clock::default());
@@ -68,6 +77,9 @@ impl Template {
         let logical = logical.await.map_err(|_| fewer())?;
         if let Some(lifts) = without_strays(&logical, shape, &lifts.each, own) {
             return Err(Refusal::Lifts(lifts));
+        }
+        if page.is_some() && !page::spares_other_rows(&logical) {
+            return Err(Refusal::Lifts(lifts.without(|_, lift| lift == Lift::Page)));
         }
 
         let (ours, theirs) = (logical.schema().fields(), as_written.schema().fields());
@@ -82,19 +94,24 @@ impl Template {
         }
         values.extend(clock.values(&planner).flatten());
         let runner = Runner::new(logical, &planner, &values).await.map_err(|_| fewer())?;
-        Ok(Self { sources, clock, has_headings, runner })
+        Ok(Self { sources, clock, has_headings, page, runner })
     }
 
     pub async fn start(
         &self,
         planner: &Planner<'_>,
-        mut values: Vec<ScalarValue>,
+        shape: &Shape,
+        lifts: &[Lift],
     ) -> Option<SendableRecordBatchStream> {
+        let mut values = shape.values(lifts, planner);
         let written = values.len();
         for reading in self.clock.values(planner) {
             values.push(reading.ok()?);
         }
-        let batches = self.runner.start(planner, &values).await.ok()?;
+        let mut batches = self.runner.start(planner, &values).await.ok()?;
+        if let Some(page) = self.page {
+            batches = page::cut(batches, page.rows(shape)?);
+        }
         match self.has_headings {
             true => headings::rename(batches, planner.parameters().len(), &values[..written]),
             false => Some(batches),
@@ -102,9 +119,9 @@ impl Template {
     }
 }
 
-/// A parameter that stands where no literal is lifted, as in `LIMIT $1`, is part of the key.
+/// A parameter that stands where no literal is lifted, as in `round(x, $1)`, is part of the key.
 fn bind_unlifted(plan: LogicalPlan, shape: &Shape, lifts: &[Lift]) -> Result<LogicalPlan> {
-    let unlifted = shape.literals.iter().zip(lifts).filter(|(_, lift)| !lift.is_lifted());
+    let unlifted = shape.literals.iter().zip(lifts).filter(|(_, lift)| lift.is_in_key());
     let unlifted: Vec<_> =
         unlifted.filter_map(|(it, _)| Some((it.parameter?, &it.value))).collect();
     let bind = |expr: Expr| {
@@ -117,6 +134,22 @@ fn bind_unlifted(plan: LogicalPlan, shape: &Shape, lifts: &[Lift]) -> Result<Log
         if unlifted.is_empty() { Ok(bound) } else { bound.map_data(LogicalPlan::recompute_schema) }
     });
     Ok(bound?.data)
+}
+
+/// `None` unless a float is lifted whose digits could decide the type of a decimal.
+fn without_exact_floats(
+    plan: &LogicalPlan,
+    planner: &Planner,
+    shape: &Shape,
+    lifts: &Lifts,
+) -> Option<Vec<Lift>> {
+    let is_float = |index: usize| shape.literals[index].value.data_type().is_floating();
+    let fewer = lifts.without(|index, lift| lift.is_lifted() && is_float(index));
+    let matters = || {
+        let bound = plan.clone().with_param_values(planner.parameters().to_vec());
+        bound.and_then(|plan| makes_decimals_of_floats(&plan)).unwrap_or(true)
+    };
+    (fewer != lifts.each && matters()).then_some(fewer)
 }
 
 /// `None` if each literal that was lifted for a scan's sake has ended up only in scans.

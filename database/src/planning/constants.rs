@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err};
@@ -11,6 +10,9 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast;
+use fulmar_exec::batch_of;
+use fulmar_functions::numeral_text;
+use fulmar_planner_rules::{before_coercion, correct};
 
 use super::Planner;
 use super::names::Names;
@@ -21,7 +23,9 @@ use crate::syntax::parse_expression;
 pub(crate) fn plan_constant(context: &Arc<Context>, text: &str) -> Result<Expr> {
     let names = Names::without_tables(context);
     let (expression, mut scope) = (parse_expression(text)?, PlannerContext::new());
-    SqlToRel::new(&names).sql_to_expr(expression, &DFSchema::empty(), &mut scope)
+    let planned = SqlToRel::new(&names).sql_to_expr(expression, &DFSchema::empty(), &mut scope)?;
+    // As text it keeps its digits until its column reads them.
+    Ok(numeral_text(&planned).map_or(planned, lit))
 }
 
 impl Planner<'_> {
@@ -29,12 +33,13 @@ impl Planner<'_> {
     pub fn evaluator(&self) -> impl FnMut(ast::Expr) -> Result<ScalarValue> {
         let (names, no_columns) = (self.names(Default::default()), DFSchema::empty());
         let mut scope = names.scope();
-        move |expression| {
-            names.evaluate(SqlToRel::new(&names).sql_to_expr(
-                expression,
-                &no_columns,
-                &mut scope,
-            )?)
+        move |expression| match SqlToRel::new(&names).sql_to_expr(
+            expression,
+            &no_columns,
+            &mut scope,
+        )? {
+            Expr::Literal(value, _) => Ok(value),
+            other => self.compute(|| names.evaluate(other)),
         }
     }
 }
@@ -49,14 +54,12 @@ impl Names<'_> {
             .with_config_options(self.context.options().clone())
             .with_query_execution_start_time(Some(self.now));
         let (simplifier, no_columns) = (ExprSimplifier::new(context.build()), DFSchema::empty());
-        let expression = simplifier.coerce(expression, &no_columns)?;
-        match simplifier.simplify(fulmar_planner_rules::correct(expression, &no_columns)?)? {
+        let expression = simplifier.coerce(before_coercion(expression)?, &no_columns)?;
+        match simplifier.simplify(correct(expression, &no_columns)?)? {
             Expr::Literal(value, _) => Ok(value),
             // It is volatile, or it fails.
             unfolded => {
-                let options = RecordBatchOptions::new().with_row_count(Some(1));
-                let row =
-                    RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &options)?;
+                let row = batch_of(Schema::empty().into(), Vec::new(), 1)?;
                 let value = self
                     .context
                     .state

@@ -1,5 +1,6 @@
 //! Turns queries into running plans.
 
+mod checkpoints;
 mod constants;
 mod information;
 mod lists;
@@ -9,7 +10,10 @@ mod transform;
 mod types;
 
 use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
@@ -28,6 +32,7 @@ use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 use fulmar_catalog::{Catalog, Change, Rights, Scope, Table};
 use fulmar_exec::{ScanExec, SharedSnapshot};
+use fulmar_functions::supervision;
 use fulmar_provider::{Batches, Requester, Tables};
 use fulmar_realtime::{Snapshot, Transaction};
 use futures::StreamExt;
@@ -45,13 +50,18 @@ use crate::stack::SHALLOW_DEPTH;
 use crate::syntax::{self, Explain, Query, Relation};
 use crate::transaction::State;
 use crate::{Cause, Error, Result, User, system};
+pub(crate) use checkpoints::with_checkpoints;
 pub(crate) use constants::plan_constant;
 use information::INFORMATION_SCHEMA;
 pub use lists::check_lists;
+pub use names::stored_name;
 use names::{Names, Sources};
 pub use size::check_types;
 pub(crate) use transform::Transform;
 pub(crate) use types::{column_type, type_text};
+
+/// A query with this many expressions takes some milliseconds to plan.
+const QUICK_TERMS_MAX: usize = 300;
 
 /// All that one statement sees: one version of the database, its session's settings, and its
 /// parameters.
@@ -67,6 +77,8 @@ pub(crate) struct Planner<'a> {
     aliases: Arc<AliasGenerator>,
     /// Whether its providers may outlive it, and so must catch up with the log by themselves.
     is_kept: bool,
+    /// Whether it has met a query that may take long to plan.
+    is_large: AtomicBool,
     /// All that it has looked up.
     sources: Mutex<Vec<Source>>,
     /// The rights that it has relied on, unless its user has them all.
@@ -103,6 +115,7 @@ impl<'a> Planner<'a> {
             started,
             aliases,
             is_kept: true,
+            is_large: false.into(),
             sources: Mutex::default(),
             needs: Mutex::default(),
         })
@@ -122,6 +135,7 @@ impl<'a> Planner<'a> {
             snapshot,
             parameters,
             aliases: Arc::default(),
+            is_large: false.into(),
             sources: Mutex::default(),
             needs: Mutex::default(),
             ..*self
@@ -149,17 +163,9 @@ impl<'a> Planner<'a> {
         &self.snapshot.catalog
     }
 
-    /// The table that a program's call names, without SQL's quotes to say how. It is that very name
-    /// if there is such a table, or else what the name would mean in a statement.
+    /// The table that a program's call names, without SQL's quotes to say how.
     pub fn stored_name(&self, name: &str) -> String {
-        let schemas = [format!("{PUBLIC}."), format!("{CATALOG}.{PUBLIC}.")];
-        let unqualified = schemas.iter().find_map(|schema| {
-            let (start, rest) = name.split_at_checked(schema.len())?;
-            start.eq_ignore_ascii_case(schema).then_some(rest)
-        });
-        let name = unqualified.filter(|_| !self.is_taken(name)).unwrap_or(name);
-        let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
-        if is_plain && !self.is_taken(name) { name.to_ascii_lowercase() } else { name.to_owned() }
+        stored_name(name, |name| self.is_taken(name))
     }
 
     pub fn is_taken(&self, name: &str) -> bool {
@@ -227,6 +233,8 @@ impl<'a> Planner<'a> {
 
     async fn plan_within(&self, query: Query, views: &[&str]) -> Result<LogicalPlan> {
         check_lists(&query.syntax)?;
+        self.is_large
+            .fetch_or(query.terms > QUICK_TERMS_MAX || query.depth > SHALLOW_DEPTH, Relaxed);
         // A name that fails to resolve may be that of a WITH query, so its error waits for its use.
         let mut sources = HashMap::with_capacity(query.relations.len());
         for (name, relation) in query.relations {
@@ -235,10 +243,26 @@ impl<'a> Planner<'a> {
         }
         let names = self.names(sources);
         let statement = ast::Statement::Query(query.syntax);
-        let plan = SqlToRel::new(&names)
-            .sql_statement_to_plan_with_context(statement, &mut names.scope())?;
-        size::check(&plan)?;
+        let plan = self.compute(|| {
+            SqlToRel::new(&names).sql_statement_to_plan_with_context(statement, &mut names.scope())
+        })?;
+        size::check(&plan, &self.parameters)?;
         Ok(plan)
+    }
+
+    /// Does a step of planning, such that it can be stopped and holds up no other statement.
+    fn compute<T>(&self, step: impl FnOnce() -> T) -> T {
+        let step = || if self.is_large.load(Relaxed) { supervision::aside(step) } else { step() };
+        match self.ticket {
+            Some(ticket) => ticket.within(step),
+            // A query is polled within its ticket.
+            None => step(),
+        }
+    }
+
+    async fn computed<F: Future>(&self, step: F) -> F::Output {
+        let mut step = pin!(step);
+        poll_fn(|context| self.compute(|| step.as_mut().poll(context))).await
     }
 
     /// A table or a view. It may be kept: each scan of it sees the newest rows.
@@ -310,11 +334,13 @@ impl<'a> Planner<'a> {
     /// Settles the plan's types.
     pub fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let state = &self.context.state;
-        Ok(state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?)
+        let (analyzer, options) = (state.analyzer(), state.config_options());
+        Ok(self.compute(|| analyzer.execute_and_check(plan, options, |_, _| {}))?)
     }
 
     pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        Ok(self.context.state.optimizer().optimize(self.analyze(plan)?, self, |_, _| {})?)
+        let (optimizer, plan) = (self.context.state.optimizer(), self.analyze(plan)?);
+        Ok(self.compute(|| optimizer.optimize(plan, self, |_, _| {}))?)
     }
 
     /// The same batches, until the statement is stopped.
@@ -328,8 +354,10 @@ impl<'a> Planner<'a> {
     /// Optimizes a plan and starts it.
     pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         let Context { state, task, .. } = self.context.as_ref();
-        let plan = state.query_planner().create_physical_plan(&self.optimize(plan)?, state).await?;
-        let batches = execute_stream(self.pinned(plan)?, task.clone())?;
+        let plan = self.optimize(plan)?;
+        let plan = self.computed(state.query_planner().create_physical_plan(&plan, state)).await?;
+        let plan = self.pinned(plan)?;
+        let batches = self.compute(|| execute_stream(plan, task.clone()))?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), self.watched(batches.boxed()))))
     }
 
@@ -366,7 +394,7 @@ impl<'a> Planner<'a> {
         }
         let mut state = self.context.state.clone();
         state.mark_start_execution();
-        let plan = self.pinned(state.create_physical_plan(&plan).await?)?;
+        let plan = self.pinned(self.computed(state.create_physical_plan(&plan)).await?)?;
         Ok(execute_stream(plan, self.context.task.clone())?)
     }
 }

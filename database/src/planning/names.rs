@@ -22,9 +22,23 @@ use parking_lot::Mutex;
 
 use super::types::MoreTypes;
 use super::{Source, no_such_table};
+use crate::catalog::{CATALOG, PUBLIC};
 use crate::settings::Context;
 
 pub(super) type Sources = HashMap<TableReference, crate::Result<Arc<dyn TableSource>>>;
+
+/// The table that a name stands for outside SQL. It is that very name if there is such a table, or
+/// else what the name would mean in a statement.
+pub fn stored_name(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let schemas = [format!("{PUBLIC}."), format!("{CATALOG}.{PUBLIC}.")];
+    let unqualified = schemas.iter().find_map(|schema| {
+        let (start, rest) = name.split_at_checked(schema.len())?;
+        start.eq_ignore_ascii_case(schema).then_some(rest)
+    });
+    let name = unqualified.filter(|_| !is_taken(name)).unwrap_or(name);
+    let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    if is_plain && !is_taken(name) { name.to_ascii_lowercase() } else { name.to_owned() }
+}
 
 pub(super) struct Names<'a> {
     pub context: &'a Arc<Context>,

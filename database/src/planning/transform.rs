@@ -53,7 +53,7 @@ impl Transform {
             SqlToRel::new(&names)
                 .sql_statement_to_plan_with_context(statement, &mut names.scope())?
         };
-        size::check(&plan)?;
+        size::check(&plan, &[])?;
         let mut state = context.state.clone();
         state.mark_start_execution();
         let plan = state.create_physical_plan(&plan).await?;

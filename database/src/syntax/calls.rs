@@ -23,6 +23,14 @@ fn names(name: &str, aliases: &[String]) -> Vec<String> {
     [&[name.to_owned()], aliases].concat()
 }
 
+fn name_of(call: &Function) -> String {
+    call.name.to_string().trim_matches('"').to_ascii_lowercase()
+}
+
+pub(crate) fn is_aggregate_or_window(call: &Function) -> bool {
+    call.over.is_some() || AGGREGATES.contains(&name_of(call))
+}
+
 pub(super) fn check_clauses(call: &Function) -> Result<()> {
     let list = if let FunctionArguments::List(list) = &call.args { Some(list) } else { None };
     let is_distinct =
@@ -39,7 +47,7 @@ pub(super) fn check_clauses(call: &Function) -> Result<()> {
     let Some((_, clause, suits_window)) = clauses.into_iter().find(|clause| clause.0) else {
         return Ok(());
     };
-    let name = call.name.to_string().trim_matches('"').to_ascii_lowercase();
+    let name = name_of(call);
     if AGGREGATES.contains(&name) || suits_window && WINDOW_FUNCTIONS.contains(&name) {
         return Ok(());
     }

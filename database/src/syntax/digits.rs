@@ -4,15 +4,21 @@
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::ArrayElemTypeDef::{AngleBracket, SquareBracket};
 use datafusion::sql::sqlparser::ast::{
-    self, CastKind, Expr, Query, SelectItem, SetExpr, UnaryOperator, Value,
+    self, CastKind, Expr, Query, SelectItem, SetExpr, UnaryOperator, Value, ValueWithSpan,
 };
 
-use super::expressions::take;
+use super::expressions::{call, for_each_part, take};
+use super::numerals::{mark, marked};
 use super::repeats::name_repeats;
 
 /// For a value that is to fill a column.
 pub(crate) fn keep_digits(value: &mut Expr, wanted: &DataType) {
     match (value, wanted) {
+        (value @ (Expr::BinaryOp { .. } | Expr::Case { .. } | Expr::Function(_)), _)
+            if wanted.is_decimal() && marked(value).is_none() =>
+        {
+            bind_for_decimal(value);
+        }
         (value, _) if holds_decimals(wanted) => quote_numbers(value),
         (Expr::Array(list), DataType::List(item)) => {
             list.elem.iter_mut().for_each(|value| keep_digits(value, item.data_type()));
@@ -63,6 +69,24 @@ pub(super) fn keep_cast_digits(operand: &mut Expr, wanted: &ast::DataType) {
     }
 }
 
+/// Has the long numbers within an expression meet a decimal.
+fn bind_for_decimal(value: &mut Expr) {
+    let mut has_numeral = false;
+    for_each_part(value, &mut |part| {
+        mark(part);
+        has_numeral |= marked(part).is_some();
+    });
+    if has_numeral {
+        let decimal = ast::DataType::Decimal(ast::ExactNumberInfo::None);
+        *value = call("respell", vec![take(value), cast(Expr::value(Value::Null), decimal)]);
+    }
+}
+
+fn cast(value: Expr, data_type: ast::DataType) -> Expr {
+    let (kind, expr) = (CastKind::Cast, Box::new(value));
+    Expr::Cast { kind, expr, data_type, array: false, format: None }
+}
+
 fn holds_decimals(data_type: &DataType) -> bool {
     match data_type {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
@@ -91,13 +115,7 @@ fn make_text(value: &mut Expr) {
         (Some(digits), _) => Expr::value(literal(digits)),
         (None, Expr::Array(list)) => return list.elem.iter_mut().for_each(make_text),
         (None, Expr::Value(null)) if null.value == Value::Null => return,
-        (None, other) => Expr::Cast {
-            kind: CastKind::Cast,
-            expr: Box::new(take(other)),
-            data_type: ast::DataType::Text,
-            array: false,
-            format: None,
-        },
+        (None, other) => cast(take(other), ast::DataType::Text),
     };
 }
 
@@ -107,8 +125,11 @@ fn number(value: &Expr) -> Option<String> {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } => ("-", expr.as_ref()),
         other => ("", other),
     };
-    let Expr::Value(unsigned) = unsigned else { return None };
-    let Value::Number(digits, _) = &unsigned.value else { return None };
+    let digits = match (unsigned, marked(unsigned).map(|text| &text.value)) {
+        (Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }), _) => digits,
+        (_, Some(Value::SingleQuotedString(digits))) => digits,
+        _ => return None,
+    };
     Some(format!("{sign}{}", digits.replace('_', "")))
 }
 

@@ -1,9 +1,12 @@
 //! Small changes to parsed expressions, and facts about them.
 
+use std::ops::ControlFlow;
+
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Value,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Value, ValueWithSpan, visit_expressions_mut,
 };
+use fulmar_functions::array_items;
 
 /// A chain of up to this many operators is left as it is. A balanced one is never this deep.
 const SHORT_CHAIN: usize = 16;
@@ -60,11 +63,15 @@ pub(super) fn doubled_operands(expression: &Expr, operands: usize) -> usize {
 /// Makes `t AT TIME ZONE zone` into `timezone(zone, t)`, which DataFusion does not take for a cast.
 pub(super) fn call_timezone(expression: &mut Expr) {
     let Expr::AtTimeZone { timestamp, time_zone } = expression else { return };
-    let argument = |operand: &mut Expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(take(operand)));
-    let args = vec![argument(time_zone), argument(timestamp)];
-    let args = FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() };
-    *expression = Expr::Function(Function {
-        name: vec![Ident::new("timezone")].into(),
+    *expression = call("timezone", vec![take(time_zone), take(timestamp)]);
+}
+
+pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+    let args = arguments.into_iter().map(|one| FunctionArg::Unnamed(FunctionArgExpr::Expr(one)));
+    let args =
+        FunctionArgumentList { duplicate_treatment: None, args: args.collect(), clauses: vec![] };
+    Expr::Function(Function {
+        name: vec![Ident::new(name)].into(),
         uses_odbc_syntax: false,
         parameters: FunctionArguments::None,
         args: FunctionArguments::List(args),
@@ -72,16 +79,53 @@ pub(super) fn call_timezone(expression: &mut Expr) {
         null_treatment: None,
         over: None,
         within_group: Vec::new(),
-    });
+    })
 }
 
-/// Reads the `'{}'` in `x = ANY('{}')`, which is how psycopg2 writes an empty list.
-pub(super) fn read_empty_array(operand: &mut Expr) {
-    if matches!(operand, Expr::Value(text)
-        if matches!(&text.value, Value::SingleQuotedString(text) if text == "{}"))
-    {
-        *operand = Expr::Array(Array { elem: Vec::new(), named: true });
+/// The argument, if the expression is a call of this function with just one.
+pub(super) fn only_argument<'a>(expression: &'a Expr, function: &str) -> Option<&'a Expr> {
+    let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expression
+    else {
+        return None;
+    };
+    match (&name.0[..], &list.args[..]) {
+        ([name], [FunctionArg::Unnamed(FunctionArgExpr::Expr(only))]) => {
+            (name.as_ident()?.value == function).then_some(only)
+        }
+        _ => None,
     }
+}
+
+/// Makes `x = ANY(list)` and `x <> ALL(list)` into `IN` and `NOT IN`, if the list is written out as
+/// `ARRAY[1, 2]` or `'{1,2}'`. Its items then take their type from `x`, even if there are none.
+pub(super) fn spell_out_list(expression: &mut Expr) {
+    let negated = matches!(expression, Expr::AllOp { .. });
+    let (Expr::AnyOp { left, compare_op, right, .. } | Expr::AllOp { left, compare_op, right }) =
+        expression
+    else {
+        return;
+    };
+    let is_membership =
+        *compare_op == if negated { BinaryOperator::NotEq } else { BinaryOperator::Eq };
+    let suits = |items: usize| is_membership || items == 0;
+    let list = match right.as_mut() {
+        Expr::Array(array) if suits(array.elem.len()) => std::mem::take(&mut array.elem),
+        Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(text), .. }) => {
+            let Some(items) = array_items(text).filter(|items| suits(items.len())) else { return };
+            let value = |item: Option<String>| item.map_or(Value::Null, Value::SingleQuotedString);
+            items.into_iter().map(|item| Expr::value(value(item))).collect()
+        }
+        _ => return,
+    };
+    *expression = Expr::InList { expr: Box::new(take(left)), list, negated };
+}
+
+/// Visits every part of an expression, the innermost first.
+pub(super) fn for_each_part(expression: &mut Expr, visit: &mut dyn FnMut(&mut Expr)) {
+    let _ = visit_expressions_mut(expression, |part| {
+        visit(part);
+        ControlFlow::<()>::Continue(())
+    });
 }
 
 pub(super) fn take(expression: &mut Expr) -> Expr {

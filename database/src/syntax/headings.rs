@@ -7,8 +7,11 @@ use std::sync::{Arc, LazyLock};
 use datafusion::sql::sqlparser::ast::{AccessExpr, Expr, Ident, Query, SelectItem, SetExpr};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use foldhash::quality::RandomState;
+use fulmar_functions::Identity;
 use quick_cache::sync::Cache;
 
+use super::expressions::only_argument;
+use super::numerals::marked;
 use super::repeats::{is_made_up, normal};
 use super::tokens::significant;
 use super::{CopyTo, Statement, Tokens, parse_tokens};
@@ -109,7 +112,11 @@ fn of_item(item: &SelectItem) -> Option<Heading> {
 fn of_expression(expr: &Expr) -> Heading {
     let word = |word: &str| Heading::Word(word.to_owned());
     let named = |name: Option<&Ident>| name.map(normal).map_or(Heading::Nameless, Heading::Word);
+    if let Some(cast) = only_argument(expr, Identity::NamedCast.name()) {
+        return of_expression(cast);
+    }
     match expr {
+        _ if marked(expr).is_some() => Heading::Nameless,
         Expr::Identifier(name) => named(Some(name)),
         Expr::CompoundIdentifier(names) => named(names.last()),
         Expr::Function(call) => named(call.name.0.last().and_then(|part| part.as_ident())),

@@ -4,12 +4,14 @@
 //! here, because that parser accepts the clauses of a dozen dialects, and none may be ignored.
 
 mod calls;
+mod casts;
 mod control;
 mod digits;
 mod expressions;
 mod grammar;
 mod headings;
 mod nesting;
+mod numerals;
 mod repeats;
 mod script;
 mod sources;
@@ -19,6 +21,7 @@ mod tokens;
 use datafusion::common::format::ExplainStatementOptions;
 use datafusion::sql::sqlparser::ast;
 
+pub(crate) use calls::is_aggregate_or_window;
 pub(crate) use control::{
     Control, Expiry, Grant, Isolation, Modes, Password, TokenName, UserListing, UserOptions,
     UserStatement,
@@ -30,6 +33,7 @@ pub(crate) use grammar::transactions::{
 pub(crate) use grammar::{parse_expression, parse_list, parse_query, parse_tokens, scan};
 pub use headings::Heading;
 pub(crate) use headings::Headings;
+pub(crate) use numerals::{is_long, marked};
 pub use script::{is_complete, split_statements};
 pub(crate) use sources::{SourceAction, SourceStatement};
 pub(crate) use survey::{Query, Relation};
@@ -200,6 +204,6 @@ pub(crate) fn parameter(expression: &ast::Expr) -> Option<&str> {
 }
 
 /// A name as SQL text that stands for exactly that name.
-pub(crate) fn quote(name: &str) -> String {
+pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

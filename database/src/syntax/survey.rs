@@ -8,14 +8,16 @@ use datafusion::common::TableReference;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, FunctionArguments, GroupByExpr, ObjectName, Select, SelectFlavor,
-    SelectItem, TableFactor, VisitMut, VisitorMut,
+    SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use super::NamedOptions;
 use super::calls::check_clauses;
+use super::casts::name_casts;
 use super::digits::keep_cast_digits;
-use super::expressions::{balance, call_timezone, doubled_operands, read_empty_array};
+use super::expressions::{balance, call_timezone, doubled_operands, spell_out_list};
+use super::numerals;
 use super::repeats::{name_repeats, union_followers};
 use crate::limits::{
     CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES,
@@ -30,6 +32,8 @@ pub(crate) struct Query {
     pub relations: HashMap<TableReference, Relation>,
     /// Roughly how deep its plan and expressions will be.
     pub depth: usize,
+    /// How many expressions it has, counting their parts.
+    pub terms: usize,
     /// Whether other literals could give its columns other aliases.
     pub names_depend_on_values: bool,
 }
@@ -43,9 +47,15 @@ pub(crate) enum Relation {
 
 impl Query {
     pub(super) fn survey(mut syntax: Box<ast::Query>) -> Result<Self> {
-        let Survey { relations, size, expression_depth, names_depend_on_values, .. } =
+        let Survey { relations, size, expression_depth, terms, names_depend_on_values, .. } =
             Survey::of(&mut syntax)?;
-        Ok(Self { syntax, relations, depth: size + expression_depth, names_depend_on_values })
+        Ok(Self {
+            syntax,
+            relations,
+            depth: size + expression_depth,
+            terms,
+            names_depend_on_values,
+        })
     }
 }
 
@@ -70,6 +80,10 @@ struct Survey {
     /// For each enclosing expression, how often each of its operands so far is doubled.
     doublings: Vec<Vec<usize>>,
     expression_depth: usize,
+    terms: usize,
+    has_casts: bool,
+    /// How many enclosing parts take their numbers as they are.
+    plain_numbers: usize,
     union_followers: HashSet<Span>,
     names_depend_on_values: bool,
 }
@@ -92,6 +106,9 @@ impl Survey {
             (query.settings.is_some(), "SETTINGS"),
             (query.format_clause.is_some(), "FORMAT"),
         ])?;
+        // The rows of an `INSERT` are many, and are read for their columns' types.
+        self.plain_numbers +=
+            usize::from(self.enclosing.is_empty() && matches!(*query.body, SetExpr::Values(_)));
         self.union_followers.extend(union_followers(&query.body));
         // A query's WITH queries are the first that are walked within it.
         let name = self.pending_names.last_mut().and_then(Vec::pop);
@@ -103,7 +120,10 @@ impl Survey {
         self.grow(query.pipe_operators.len())
     }
 
-    fn leave_query(&mut self) {
+    fn leave_query(&mut self, query: &mut ast::Query) {
+        if self.has_casts {
+            name_casts(query);
+        }
         self.pending_names.pop();
         if let Some((Some(name), size_before)) = self.enclosing.pop() {
             let size = self.sizes.entry(name).or_default();
@@ -187,13 +207,16 @@ impl Survey {
         self.doublings.push(Vec::new());
         self.expression_depth = self.expression_depth.max(self.doublings.len());
         EXPRESSION_DEPTH.check(self.expression_depth)?;
+        self.terms += 1;
+        self.has_casts |= matches!(expression, Expr::Cast { .. });
+        self.plain_numbers += usize::from(numerals::takes_plain_numbers(expression));
         match expression {
             Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => {
                 balance(expression)
             }
             Expr::Cast { expr, data_type, .. } => keep_cast_digits(expr, data_type),
             Expr::AtTimeZone { .. } => call_timezone(expression),
-            Expr::AnyOp { right, .. } | Expr::AllOp { right, .. } => read_empty_array(right),
+            Expr::AnyOp { .. } | Expr::AllOp { .. } => spell_out_list(expression),
             Expr::Function(call) if call.parameters != FunctionArguments::None => {
                 return refuse([(true, "a function with two lists of arguments")]);
             }
@@ -203,7 +226,11 @@ impl Survey {
         Ok(())
     }
 
-    fn leave_expression(&mut self, expression: &Expr) -> Result<()> {
+    fn leave_expression(&mut self, expression: &mut Expr) -> Result<()> {
+        self.plain_numbers -= usize::from(numerals::takes_plain_numbers(expression));
+        if self.plain_numbers == 0 {
+            numerals::mark(expression);
+        }
         let operands = self.doublings.pop().unwrap_or_default();
         let doubled = doubled_operands(expression, operands.len());
         let depths =
@@ -227,8 +254,8 @@ impl VisitorMut for Survey {
         flow(self.enter_query(query))
     }
 
-    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Error> {
-        self.leave_query();
+    fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        self.leave_query(query);
         ControlFlow::Continue(())
     }
 

@@ -4,6 +4,7 @@
 //! of that side. If the side ends there, its keys become a filter of the other side's scan, which
 //! then prunes and seeks as for any condition. Either way DataFusion's hash join does the joining.
 
+mod interruptible;
 mod peek;
 mod sides;
 
@@ -28,6 +29,7 @@ use datafusion::physical_plan::{
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt};
 
+pub use self::interruptible::interruptible;
 use self::sides::Sides;
 use crate::replay::ReplayExec;
 
@@ -64,7 +66,8 @@ async fn start(plan: Plan, sides: Sides, context: Arc<TaskContext>) -> Result<Pl
         sides.narrow(join, rows);
     }
     let inputs = sides.in_order(ReplayExec::of(small.as_ref(), peeked.partitions), large.clone());
-    plan.replace_children(inputs, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep))
+    let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep);
+    interruptible(plan.replace_children(inputs, options)?, &context)
 }
 
 impl DisplayAs for LookupJoinExec {

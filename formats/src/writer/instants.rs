@@ -15,7 +15,7 @@ use super::Result;
 const WHOLE_MINUTES_SINCE_S: i64 = 94_694_400;
 
 /// The text of each value, with those instants in UTC. `None` if the array has none.
-pub(super) fn exact_texts(array: &dyn Array) -> Result<Option<StringArray>> {
+pub fn exact_texts(array: &dyn Array) -> Result<Option<StringArray>> {
     let DataType::Timestamp(unit, Some(zone)) = array.data_type() else { return Ok(None) };
     let ticks_a_second = match unit {
         TimeUnit::Second => 1,

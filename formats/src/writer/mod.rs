@@ -11,6 +11,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 
 pub use self::csv::CsvStyle;
+pub use self::instants::exact_texts as exact_instants;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 

@@ -1,17 +1,15 @@
 //! Roughly the bytes that each kind of function adds. Where a quick upper bound fits, it is enough.
 
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 use datafusion::functions::regex::compile_regex;
-use regex::Regex;
+use regex::{Match, Regex};
 
 use super::call::Call;
-use super::fits;
+use super::{effort, fits};
+use crate::supervision;
 
 /// However wide a column is, a batch of it may gain this much: 128 bytes for each row.
 const AFFIX_BYTES: f64 = (1 << 20) as f64;
-
-/// They take about a second, in which nothing can cancel the call.
-const COMPARISONS_MAX: f64 = 1e9;
 
 pub(super) fn series(call: &Call) -> Result<f64> {
     let items = match call.arguments.len() {
@@ -80,12 +78,15 @@ pub(super) fn replaced_by_pattern(call: &Call) -> Result<f64> {
         if is_global { lengths.iter().map(|bytes| bytes + 1.0).collect() } else { vec![1.0] };
     let at_most = copied + call.products(matches, call.lengths(2)?);
     if fits(at_most) {
+        if is_global {
+            rehearse(call, 3)?;
+        }
         return Ok(at_most);
     }
     let most = if is_global { usize::MAX } else { 1 };
-    let matches = measured(call, 3, |pattern, text| pattern.find_iter(text).take(most).count())?;
+    let matches = measured(call, 3, |pattern, text| matches_in(pattern, text).take(most).count())?;
     let matched = measured(call, 3, |pattern, text| {
-        pattern.find_iter(text).take(most).map(|found| found.len()).sum()
+        matches_in(pattern, text).take(most).map(|found| found.len()).sum()
     })?;
     let copied = call.products(matched, more_than_one(call, 2, &['\\', '$'])?);
     Ok(copied + call.products(matches, call.lengths(2)?))
@@ -104,15 +105,18 @@ pub(super) fn captured(call: &Call) -> Result<f64> {
     Ok(bytes?.iter().sum())
 }
 
-/// It makes little, but takes a step for each pair of characters.
-pub(super) fn compared(call: &Call) -> Result<f64> {
-    if call.products(call.lengths(0)?, call.lengths(1)?) > COMPARISONS_MAX {
-        let remedy = call.remedy();
-        return exec_err!(
-            "`levenshtein` would compare more than {COMPARISONS_MAX} pairs of bytes at once; {remedy}"
-        );
+/// Finds all the matches beforehand where that could take long, since this can be stopped between
+/// two of them, and the function itself cannot.
+pub(super) fn rehearse(call: &Call, flags_at: usize) -> Result<()> {
+    if effort::may_reread_much(call)? {
+        measured(call, flags_at, |pattern, text| matches_in(pattern, text).count())?;
     }
-    Ok(0.0)
+    Ok(())
+}
+
+/// They end early if the statement is to stop.
+fn matches_in<'a>(pattern: &'a Regex, text: &'a str) -> impl Iterator<Item = Match<'a>> {
+    pattern.find_iter(text).take_while(|_| supervision::check().is_ok())
 }
 
 /// How many of these signs each text has, after its first.
@@ -137,6 +141,7 @@ fn measured(
             _ => compile_regex(pattern, Some(&flags.unwrap_or_default().replace('g', "")))?,
         };
         *amount = measure(&compiled, text) as f64;
+        supervision::check()?;
         last = Some(((pattern, flags), compiled));
     }
     Ok(amounts)

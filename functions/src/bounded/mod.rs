@@ -5,7 +5,9 @@
 
 mod call;
 mod concatenation;
+mod effort;
 mod growth;
+mod patterns;
 mod string_agg;
 mod types;
 
@@ -26,8 +28,11 @@ use datafusion::logical_expr::{
 };
 
 use self::call::Call;
+use self::effort::Effort;
+pub(crate) use self::patterns::is_quick_like;
 pub use self::string_agg::bounded_string_agg;
 pub use self::types::{TYPE_DEPTH_MAX, check_type_depth, check_type_width};
+use crate::supervision;
 
 /// For one call: a constant, or the values of one batch of rows together.
 const RESULT_MIB_MAX: usize = 128;
@@ -53,7 +58,10 @@ static BY_NAME: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         (string::replace(), growth::replaced),
         (regex::regexp_replace(), growth::replaced_by_pattern),
         (regex::regexp_match(), growth::captured),
-        (string::levenshtein(), growth::compared),
+        (regex::regexp_like(), |_| Ok(0.0)),
+        (regex::regexp_count(), |call| growth::rehearse(call, 3).map(|()| 0.0)),
+        (regex::regexp_instr(), |call| growth::rehearse(call, 4).map(|()| 0.0)),
+        (string::levenshtein(), |_| Ok(0.0)),
         (encoding::encode(), |call| Ok(call.bytes(0))),
         // The two bytes of `%+` make 35.
         (crate::times::to_char(), |call| Ok(17.0 * call.bytes(1))),
@@ -84,11 +92,21 @@ static BY_NAME: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     bounded.collect()
 });
 
+fn effort_of(name: &str) -> Effort {
+    match name {
+        "levenshtein" => effort::compared,
+        "regexp_like" | "regexp_match" => |call| effort::searched(call, 2),
+        "regexp_count" | "regexp_replace" => |call| effort::searched_through(call, 3),
+        "regexp_instr" => |call| effort::searched_through(call, 4),
+        _ => |_| Ok(Vec::new()),
+    }
+}
+
 /// Each replaces any of DataFusion's that has its name.
 pub fn bounded_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     // The optimizer makes IN lists only of DataFusion's own `make_array`.
     let named = BY_NAME.values().filter(|function| function.name() != "make_array");
-    named.cloned().chain(types::casts())
+    named.chain(patterns::functions()).cloned().chain(types::casts())
 }
 
 /// Bounds a function whose result is about as large as all its arguments together.
@@ -96,7 +114,8 @@ pub fn bounded_by_arguments(inner: Arc<ScalarUDF>) -> ScalarUDF {
     Bounded { inner, growth: |call| Ok(call.each_bytes().sum()) }.into()
 }
 
-/// Bounds what is planned without asking the session for a function: `a || b`, `[a, b]` and casts.
+/// Bounds what is planned without asking the session for a function: `a || b`, `a ~ b`, `[a, b]` and
+/// casts.
 pub fn bound(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     match &expr {
         Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => {
@@ -122,7 +141,7 @@ fn with_bounded_function(expr: Expr) -> Transformed<Expr> {
             }
             _ => return Transformed::no(Expr::ScalarFunction(call)),
         },
-        other => return Transformed::no(other),
+        other => return patterns::bound(other),
     };
     Transformed::yes(Expr::ScalarFunction(ScalarFunction::new_udf(function.clone(), args)))
 }
@@ -191,11 +210,12 @@ impl ScalarUDFImpl for Bounded {
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let call = Call::of(&args);
-        if call.rows > 0 && !fits((self.growth)(&call)?) {
-            return too_large(self.name(), call.remedy());
-        }
-        self.inner.inner().invoke_with_args(args)
+        let make_room = |call: &Call| match (self.growth)(call)? {
+            bytes if fits(bytes) => supervision::claim(bytes as usize),
+            _ => too_large(self.name(), call.remedy()),
+        };
+        let invoke = |args| self.inner.inner().invoke_with_args(args);
+        effort::pace(args, effort_of(self.name()), make_room, invoke)
     }
 
     fn documentation(&self) -> Option<&Documentation> {

@@ -40,6 +40,15 @@ pub fn respell_cast(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Exp
     let (operand, field, is_lenient) = match &mut expr {
         Expr::Cast(cast) => (cast.expr.as_mut(), &cast.field, false),
         Expr::TryCast(cast) => (cast.expr.as_mut(), &cast.field, true),
+        Expr::ScalarFunction(call) if call.name() == "array_to_string" => {
+            // It casts the items to text.
+            let from = call.args[0].get_type(schema)?;
+            let is_changed = !from.is_string() && respelt_type(&from, &DataType::Utf8).is_some();
+            if is_changed {
+                call.args[0] = respelt(std::mem::take(&mut call.args[0]), &from, &DataType::Utf8)?;
+            }
+            return Ok(Transformed::new_transformed(expr, is_changed));
+        }
         _ => return Ok(Transformed::no(expr)),
     };
     let to = field.data_type();
@@ -62,7 +71,12 @@ pub fn respell_cast(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Exp
 
 /// An expression of the type `from`, ready to be converted to `to`.
 pub fn respelt(expr: Expr, from: &DataType, to: &DataType) -> Result<Expr> {
-    if respelt_type(from, to).is_some() { call(expr, to, false) } else { Ok(expr) }
+    // Until it is coerced, a `UNION` of integers and floats seems to have only the first.
+    if to.is_decimal() || respelt_type(from, to).is_some() {
+        call(expr, to, false)
+    } else {
+        Ok(expr)
+    }
 }
 
 fn call(operand: Expr, to: &DataType, is_lenient: bool) -> Result<Expr> {

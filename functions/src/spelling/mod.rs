@@ -7,6 +7,7 @@
 //! '2024-01-01 10:00'     TIMESTAMP    fail                        '2024-01-01 10:00:00'
 //! '1E+5'                 DECIMAL      fail                        '100000'
 //! the float 19.99        DECIMAL      make 19.98999999999999737   '19.99'
+//! noon in Paris, 1900    TEXT         round the zone's +00:09:21  '1900-01-01T11:50:39Z'
 //! ```
 
 mod casts;
@@ -47,6 +48,12 @@ fn respelt_type(from: &DataType, to: &DataType) -> Option<DataType> {
             Float32 | Float64,
             Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale),
         ) => (0..FLOAT_PLACES_MAX).contains(scale).then_some(Utf8),
+        (Timestamp(_, Some(zone)), _) if to.is_string() => {
+            (zone.as_ref() != "UTC" && !zone.starts_with(['+', '-'])).then_some(Utf8)
+        }
+        (List(item) | LargeList(item) | FixedSizeList(item, _), _) if to.is_string() => {
+            Some(DataType::new_list(respelt_type(item.data_type(), to)?, true))
+        }
         (Struct(from), Struct(to)) => {
             let respelt = |field: &FieldRef| respelt_type(field.data_type(), namesake(field, to)?);
             let fields = from.iter().map(|field| match respelt(field) {
@@ -75,6 +82,10 @@ fn respell_or_null(array: &ArrayRef, to: &DataType, is_lenient: bool) -> Result<
         (Dictionary(_, values), ..) => part(&cast(array, values)?, to)?,
         (_, Dictionary(_, values), _) => part(array, values)?,
         (Float32 | Float64, ..) => digits_of_floats(array),
+        (Timestamp(..), ..) => match fulmar_formats::exact_instants(array)? {
+            Some(texts) => Arc::new(texts),
+            None => cast(array, &Utf8)?,
+        },
         (Struct(_), Struct(to), Struct(fields)) => {
             let columns = array.as_struct().columns().iter().zip(&fields);
             let columns = columns.map(|(column, field)| match namesake(field, to) {

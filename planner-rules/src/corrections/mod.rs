@@ -5,6 +5,7 @@
 mod aggregated_nans;
 mod arithmetic;
 mod casts;
+mod crowds;
 mod floats;
 mod guards;
 mod lists;
@@ -75,7 +76,14 @@ fn correct_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         (_, [input]) => input.schema().clone(),
         (_, inputs) => merge_schema(inputs).into(),
     };
-    rewrite_expressions(node, |expr| expr.transform_up(|expr| correct_root(expr, &schema)))
+    let node =
+        rewrite_expressions(node, |expr| expr.transform_up(|expr| correct_root(expr, &schema)))?;
+    match crowds::is_crowded(&node.data)? {
+        true => {
+            node.transform_data(|node| rewrite_expressions(node, |it| crowds::count(it, &schema)))
+        }
+        false => Ok(node),
+    }
 }
 
 /// Corrects an expression that is outside any plan. Its types must have been coerced.
