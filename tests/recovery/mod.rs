@@ -5,6 +5,7 @@ mod compaction;
 mod deletes;
 mod golden;
 mod kill;
+mod leases;
 pub mod process;
 pub mod rig;
 #[path = "../../realtime/tests/store/s3.rs"]

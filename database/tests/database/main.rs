@@ -16,6 +16,7 @@ mod scripts;
 #[cfg(feature = "kafka")]
 mod sources;
 mod sums;
+mod upkeep;
 mod writers;
 
 use std::time::Duration;

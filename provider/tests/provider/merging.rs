@@ -1,11 +1,12 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray, UInt64Array,
+    ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, RecordBatch, StringViewArray,
+    UInt64Array,
 };
 use arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices, take_record_batch};
-use arrow::datatypes::DataType;
-use fulmar_catalog::{Change, ColumnId, Definition, Partitioner, SortKey, Transform};
+use arrow::datatypes::{DataType, Int64Type};
+use fulmar_catalog::{Change, ColumnId, DataFile, Definition, Partitioner, SortKey, Transform};
 use fulmar_exec::files::sort_batch;
 use fulmar_provider::FileWriter;
 use itertools::Itertools;
@@ -113,6 +114,50 @@ async fn merged_files_hold_every_row_once_and_do_not_overlap() {
         for files in files.chunk_by(|a, b| a.partition == b.partition) {
             let partition = fixture.contents(files).await;
             assert_eq!(sort_batch(&definition, &partition).unwrap(), partition, "seed {seed}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_merge_in_pieces_drops_deleted_rows_and_traces_the_rest() {
+    for seed in 0..6 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let rows = random_rows(rng, 900);
+        let mut definition = with_random_order(rng, &rows);
+        // With the first seed, the inputs overlap too deeply for one pass.
+        let input_rows = if seed == 0 { 10 } else { rng.random_range(50..400) };
+        let fixture = Fixture::with_table(small_files(input_rows), definition.clone()).await;
+        fixture.insert(rows.clone()).await.unwrap();
+        if seed % 3 == 2 {
+            definition = with_random_order(rng, &rows);
+        }
+        let numbers = async |files: &[Arc<DataFile>]| {
+            let contents = fixture.contents(files).await;
+            contents.column(KEYS as usize).as_primitive::<Int64Type>().values().to_vec()
+        };
+        let (mut inputs, mut sources) = (fixture.files(), Vec::new());
+        for file in &mut inputs {
+            sources.push(numbers(std::slice::from_ref(file)).await);
+            let deleted = (1..file.rows as u32).filter(|_| rng.random_ratio(1, 4));
+            Arc::make_mut(file).delete(&deleted.collect());
+        }
+
+        let (table, store) = (fixture.table().id, fixture.tables.store.clone());
+        let writer = FileWriter::new(store, table, Arc::new(definition.clone()), small_files(12));
+        let merged = writer.merge(&fixture.tables.storage.files, &inputs).await.unwrap();
+        let outputs = merged.files().iter().cloned().map(Arc::new).collect_vec();
+        let all = fixture.contents(&outputs).await;
+        assert_eq!(sort_batch(&definition, &all).unwrap(), all, "seed {seed}");
+        let live = numbers(&inputs).await.into_iter().sorted().collect_vec();
+        assert_eq!(numbers(&outputs).await.into_iter().sorted().collect_vec(), live, "seed {seed}");
+
+        let is_wanted = |at: u64| sources[(at >> 32) as usize][at as u32 as usize] % 5 == 0;
+        let found = merged.trace().find(&is_wanted).unwrap();
+        for file in &outputs {
+            let held = (0_u32..).zip(numbers(std::slice::from_ref(file)).await);
+            let wanted = held.filter(|(_, number)| number % 5 == 0).map(|(row, _)| row);
+            let wanted = fulmar_catalog::RoaringBitmap::from_iter(wanted);
+            assert_eq!(found.get(&file.id).cloned().unwrap_or_default(), wanted, "seed {seed}");
         }
     }
 }
