@@ -78,7 +78,7 @@ async fn rows_deleted_during_a_flush_stay_deleted(place: Place) {
     let rig = Rig::open(&place, by_hand()).await.with_table(partitioned()).await;
     rig.insert_and_flush([0]).await;
     rig.insert([5, 4, 3, 2, 1]).await;
-    let flush = async { drop(rig.upkeep.checkpoint().await.unwrap()) };
+    let flush = async { rig.upkeep.checkpoint().await.map(drop).unwrap() };
     during(&rig, delete(&rig, &[&[], &[0, 1, 3]]), flush).await;
     // The new file of even numbers has no rows left.
     assert_eq!((rig.files().len(), rig.store.current().memtable_bytes()), (2, 0));
