@@ -77,7 +77,7 @@ pub(crate) async fn load(
     let name = &planner.stored_name(name);
     if planner.is_taken(name) {
         let table = planner.table(name)?;
-        check_layout(name, &table.definition, &options)?;
+        check_options(name, &table.definition, &options)?;
         return Ok(append(planner, table, &Columns::All, files, options.on_progress, None)
             .await?
             .rows);
@@ -114,7 +114,7 @@ pub(crate) async fn read_files(
         return Ok((definition.schema(), rows));
     };
     let mut definition = tables::infer(&schema, &layout)?;
-    check_layout(&name, &definition, &options)?;
+    check_options(&name, &definition, &options)?;
     if let Contents::Text(text) = &files.contents {
         check_types(&text.options, &name, schema.fields())?;
     }
@@ -132,13 +132,17 @@ async fn schema_of(files: &Files) -> Result<SchemaRef> {
     }
 }
 
-fn check_layout(name: &str, definition: &Definition, options: &LoadOptions) -> Result<()> {
-    let wanted = tables::infer(&definition.schema(), &options.table)?.layout;
-    if options.table.is_empty() || wanted == definition.layout {
+fn check_options(name: &str, definition: &Definition, options: &LoadOptions) -> Result<()> {
+    let wanted = texts(&tables::infer(&definition.schema(), &options.table)?);
+    if wanted
+        .iter()
+        .zip(texts(definition))
+        .all(|(wanted, has)| wanted.1.is_none() || *wanted == has)
+    {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "`{name}` exists with another sort_by or partition_by; leave those options out"
+        "`{name}` exists with another sort_by, partition_by or other option; leave those options out"
     )))
 }
 
