@@ -4,6 +4,7 @@ mod access;
 mod admission;
 mod cancelling;
 mod corrections;
+mod costly;
 mod describing;
 mod embedding;
 mod ingest;
@@ -17,6 +18,7 @@ mod scripts;
 mod sources;
 mod sums;
 mod upkeep;
+mod versions;
 mod writers;
 
 use std::time::Duration;

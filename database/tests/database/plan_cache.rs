@@ -15,7 +15,7 @@ const TABLES: [&str; 3] = [
 ];
 
 /// `#` stands for a number that changes from run to run.
-const SHAPES: [&str; 27] = [
+const SHAPES: &[&str] = &[
     "SELECT #",
     "SELECT n + #, s || '#', '$9' FROM t WHERE n < 4 ORDER BY 1",
     "SELECT n * # AS a, CASE WHEN k > # THEN 'high' ELSE 'low #' END AS b FROM t ORDER BY n",
@@ -44,6 +44,19 @@ const SHAPES: [&str; 27] = [
     "SELECT a, n FROM (VALUES (1), (5), (9)) v (a) JOIN t ON a = n WHERE k < # ORDER BY 1",
     "SELECT DISTINCT k FROM t WHERE n > # * 5 ORDER BY 1",
     "SELECT k, s, count(*) FROM t WHERE n > # GROUP BY ROLLUP (k, s) ORDER BY 1, 2",
+    "SELECT n, s FROM t ORDER BY n DESC LIMIT 20 OFFSET #",
+    "SELECT n * 2 FROM t WHERE n > # ORDER BY n LIMIT #",
+    "SELECT k, count(*) FROM t GROUP BY k ORDER BY k LIMIT 9 OFFSET #",
+    "SELECT n FROM t ORDER BY n OFFSET #",
+    "SELECT count(*) FROM t WHERE s = lower(concat('S', #)) OR s = substr('s#xy', 1, # - 5)",
+    "SELECT count(*) FROM t WHERE at > to_timestamp(# * 400000000)",
+    "SELECT count(*) FROM t WHERE at < date_trunc('day', make_date(2020 + # * 9, 1, 1)::TIMESTAMP)",
+    "SELECT count(*) FROM t WHERE at > from_unixtime(# * 400000000) - INTERVAL '1 day'",
+    "SELECT count(*) FROM t WHERE s LIKE concat('%', #) OR round(# / 3.0, 1) = k",
+    "SELECT sum(a) FROM (SELECT n * # AS a, k FROM t) WHERE a > k",
+    "WITH c AS (SELECT k, sum(n) + # AS a FROM t GROUP BY k) SELECT a FROM c ORDER BY a DESC LIMIT 2",
+    "SELECT (SELECT count(*) + # AS a FROM u WHERE u.k = t.k) AS b FROM t WHERE n < 9 ORDER BY n",
+    "SELECT count(*) FROM t WHERE n::DECIMAL(9, 2) <= # / 2 AND n::DECIMAL(9, 2) <> #",
 ];
 
 async fn with_tables() -> (Fixture, Session) {
@@ -103,7 +116,7 @@ async fn every_shape_is_kept_and_answers_as_if_planned_afresh() {
 async fn values_that_decide_the_plan_each_have_their_own() {
     let (fixture, afresh) = with_tables().await;
     let shapes = [
-        "SELECT n FROM t WHERE n > $1 ORDER BY n LIMIT $1",
+        "SELECT * FROM (SELECT n FROM t WHERE n > $1 ORDER BY n LIMIT $1) WHERE n > 0",
         "SELECT round(CAST(n AS DECIMAL(9, 4)) / 7, $1) FROM t WHERE n = 3",
         "SELECT sum(value) FROM range($1)",
     ];
@@ -125,6 +138,51 @@ async fn values_that_decide_the_plan_each_have_their_own() {
     for [a, b] in [[1, 2], [3, 4], [5, 6], [7, 7]] {
         let sql = format!("SELECT {a}, {b}");
         assert_eq!(outcome(&fixture.session, &sql, &[]).await, outcome(&afresh, &sql, &[]).await);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_page_has_its_own_rows_and_no_other_row_fails_it() {
+    let (fixture, afresh) = with_tables().await;
+    let shapes = [
+        "SELECT n FROM t ORDER BY n LIMIT $1 OFFSET $2",
+        "SELECT 12 / (n - 7) FROM (SELECT n FROM t ORDER BY n LIMIT 40) LIMIT $1 OFFSET $2",
+        "SELECT 12 / (n - 7) FROM t LIMIT $1 OFFSET $2",
+    ];
+    let pages =
+        [[1, 0], [2, 1], [3, 2], [2, 3], [5, 1], [0, 5], [9, 45], [3, 99], [-1, 2], [2, -1]];
+    for (sql, page) in
+        shapes.iter().flat_map(|sql| pages.repeat(3).into_iter().map(move |it| (sql, it)))
+    {
+        let kept = outcome(&fixture.session, sql, &page).await;
+        assert_eq!(kept, outcome(&afresh, sql, &page).await, "{sql} with {page:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn numbers_of_any_length_meet_decimals_as_in_a_fresh_plan() {
+    let (fixture, afresh) = with_tables().await;
+    fixture
+        .run("CREATE TABLE d AS SELECT (n / 10.0)::DECIMAL(20, 2) AS d, n / 10.0 AS f FROM t")
+        .await;
+    let numbers = ["0.1", "0.2", "0.3", "0.30000000000000004", "0.1000000000000001", "1e30"];
+    let numbers = [&numbers[..], &["0.2000000000000001", "0.10000000000000001"]].concat().repeat(3);
+    for test in
+        ["d = #", "d >= #", "-# < -d", "f = #", "d + 0.1 <= #", "d + # > 0.4000000000000001"]
+    {
+        for number in &numbers {
+            let sql = format!("SELECT count(*) FROM d WHERE {}", test.replace('#', number));
+            let kept = outcome(&fixture.session, &sql, &[]).await;
+            assert_eq!(kept, outcome(&afresh, &sql, &[]).await, "{sql}");
+        }
+    }
+    let sql = "SELECT count(*) FROM d WHERE d >= $1";
+    let long = ScalarValue::Decimal128(Some(10_i128.pow(29) + 1), 38, 30);
+    for value in [0.1000000000000001.into(), "0.101".into(), long] {
+        for _ in 0..4 {
+            let rows = fixture.session.sql_with(sql, vec![value.clone()]).await;
+            assert_eq!(crate::answer(rows).await.unwrap(), "48", "{value}");
+        }
     }
 }
 

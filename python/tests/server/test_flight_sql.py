@@ -287,3 +287,24 @@ def test_an_idle_session_expires(start_server):
         for pause_s in [0.3, 1, 3, 10]:
             time.sleep(pause_s)
             plain.read(plain.run("SELECT 1"))
+
+
+@pytest.mark.parametrize("shakes_hands", [True, False])
+def test_an_idle_transaction_is_undone_and_nothing_commits_in_its_place(start_server, shakes_hands):
+    server = start_server("--set", "fulmar.idle_timeout=200ms", "--session-timeout", "2s")
+    table, plain = server.table("n INT"), Plain(server)
+    if not shakes_hands:
+        basic = (b"authorization", server.basic().encode())
+        plain.options = flight.FlightCallOptions(headers=[basic])
+    plain.read(plain.run("SET fulmar.idle_timeout = '1h'"))
+    for statement in ["BEGIN", f"INSERT INTO {table} VALUES (1)", "RESET fulmar.idle_timeout"]:
+        plain.read(plain.run(statement))
+    with pytest.raises(flight.FlightError, match="idle for 200ms"):
+        for pause_s in [1, 1.5, 1.8]:
+            time.sleep(pause_s)
+            plain.read(plain.run("SELECT 1"))
+    with pytest.raises((flight.FlightError, pa.ArrowException)):
+        plain.run(f"INSERT INTO {table} VALUES (2)")
+    for statement in ["ROLLBACK", f"INSERT INTO {table} VALUES (3)"]:
+        plain.read(plain.run(statement))
+    assert server.sql(f"FROM {table}") == [[3]]
