@@ -51,7 +51,8 @@ class Listener(socketserver.ThreadingTCPServer):
 
     def finish_request(self, request, client_address):
         with contextlib.suppress(OSError, EOFError):
-            with self.tls.wrap_socket(request, server_side=True) if self.tls else request as stream:
+            stream = self.tls.wrap_socket(request, server_side=True) if self.tls else request
+            with stream:
                 super().finish_request(stream, client_address)
 
     def __exit__(self, *_):
@@ -122,11 +123,11 @@ def read_frame(stream):
     head = stream.read(4)
     if len(head) < 4:
         raise EOFError
-    return stream.read(int.from_bytes(head))
+    return stream.read(int.from_bytes(head, "big"))
 
 
 def framed(body):
-    return len(body).to_bytes(4) + body
+    return len(body).to_bytes(4, "big") + body
 
 
 class GateHandler(socketserver.StreamRequestHandler):
@@ -157,11 +158,11 @@ class GateHandler(socketserver.StreamRequestHandler):
     def amended(self, api, version, answer):
         if api == METADATA:
             ports = [self.server.broker.port, self.server.port]
-            return answer.replace(*[b"127.0.0.1" + port.to_bytes(4) for port in ports])
+            return answer.replace(*[b"127.0.0.1" + port.to_bytes(4, "big") for port in ports])
         if api == API_VERSIONS and version < 3:
-            count = int.from_bytes(answer[6:10]) + 2
+            count = int.from_bytes(answer[6:10], "big") + 2
             sasl = struct.pack(">6h", SASL_HANDSHAKE, 0, 1, SASL_AUTHENTICATE, 0, 0)
-            return answer[:6] + count.to_bytes(4) + sasl + answer[10:]
+            return answer[:6] + count.to_bytes(4, "big") + sasl + answer[10:]
         return answer
 
     def log_in(self):

@@ -39,7 +39,8 @@ def create(server, columns, address, **options):
 def until(server, query, wanted):
     deadline = time.monotonic() + 60
     while (found := server.sql(query)) != wanted:
-        assert time.monotonic() < deadline, (found, server.sql("SHOW SOURCES"))
+        errors = "SELECT error FROM system.sources UNION SELECT error FROM s_dead_letters"
+        assert time.monotonic() < deadline, f"{found} {server.sql(errors)}"
         time.sleep(0.02)
 
 
@@ -113,7 +114,7 @@ def test_avro_schemas_evolve_and_refer_to_others(avro_server, broker, registry):
     registry.add(2, fields, {"shop.Place": place})
     new = {
         "kind": "buy",
-        "at": datetime.datetime(2026, 1, 31, 12, tzinfo=datetime.UTC),
+        "at": datetime.datetime(2026, 1, 31, 12, tzinfo=datetime.timezone.utc),
         "id": uuid.UUID(int=1),
         "price": decimal.Decimal("12.50"),
         "tags": ["a"],
@@ -181,11 +182,12 @@ def test_a_registry_that_is_down_holds_the_source_up(avro_server, broker, regist
     until(server, "SELECT state, rows, error FROM system.sources", [["running", 5, None]])
 
 
-def test_a_registry_with_mutual_tls_and_a_login(start_server, broker, certificates):
+def test_a_registry_with_mutual_tls_and_a_login(start_server, broker, certificates, tmp_path):
     with Registry(server_tls(certificates), "ann:hunter2") as registry:
         registry.add(1, {"n": "long"})
         broker.send([registry.encode(1, n=7)])
-        server = start_server(*allowing(f"kafka://{broker.address}", registry.url, certificates))
+        flags = allowing(f"kafka://{broker.address}", registry.url, certificates, tmp_path)
+        server = start_server(*flags)
         create(server, "n BIGINT", broker.address, format="avro", schema_registry=registry.url)
         until_error(server, "certificate")
         server.sql(
@@ -193,8 +195,8 @@ def test_a_registry_with_mutual_tls_and_a_login(start_server, broker, certificat
             f"'{certificates}/cert.pem', registry_key = '{certificates}/key.pem')"
         )
         until_error(server, "401")
-        (server.files / "word").write_text("hunter2\n")
-        login = f"registry_username = 'ann', registry_password_file = '{server.files}/word'"
+        (tmp_path / "word").write_text("hunter2\n")
+        login = f"registry_username = 'ann', registry_password_file = '{tmp_path}/word'"
         server.sql(f"ALTER SOURCE s SET ({login})")
         until(server, "SELECT n FROM t", [[7]])
 
@@ -205,7 +207,7 @@ def test_sasl(start_server, broker, certificates, mechanism):
     broker.send(['{"n": 7}'])
     with Gate(broker, has_tls and server_tls(certificates), mechanism, "hunter2") as gate:
         flags = allowing(f"kafka://{gate.address}", certificates)
-        server = start_server(*flags, env={"FULMAR_LOG": "debug"})
+        server = start_server(*flags, env={"FULMAR_LOG_LEVEL": "debug"})
         files = {f"tls_{name}": certificates / f"{name}.pem" for name in ["ca", "cert", "key"]}
         login = {"sasl_mechanism": mechanism, "sasl_username": "ann", "sasl_password": "hunter1"}
         create(server, "n BIGINT", gate.address, **login, **(files if has_tls else {}))
@@ -264,7 +266,7 @@ def test_an_embedded_database_runs_its_sources_once_it_writes(tmp_path, broker):
     with fulmar.connect(tmp_path / "db") as reader, fulmar.connect(tmp_path / "db") as writer:
         assert reader.sql("SELECT state FROM system.sources").fetchall() == [("standby",)]
         writer.sql("ALTER SOURCE s RESUME")
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 15
         while reader.sql("SELECT n FROM t ORDER BY n").fetchall() != [(7,), (8,)]:
             assert time.monotonic() < deadline
             time.sleep(0.02)

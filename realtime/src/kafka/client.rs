@@ -1,5 +1,6 @@
 //! Makes librdkafka's clients. Users name no property of its, since some load code or run commands.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -19,6 +20,7 @@ pub struct Connection {
     /// Each is `host:port`.
     pub brokers: Vec<String>,
     pub topic: String,
+    pub checks_crcs: bool,
     pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
 }
@@ -43,15 +45,25 @@ pub(super) type Client = BaseConsumer<Complaints>;
 
 /// Keeps the words of a client's last error, of which a poll gives only the code.
 #[derive(Default)]
-pub(super) struct Complaints(Mutex<Option<String>>);
+pub(super) struct Complaints {
+    pub last: Mutex<Option<String>>,
+    /// A poll that takes a line of the log gives nothing, just as one of an empty queue does.
+    pub lines_logged: AtomicUsize,
+}
 
 impl ClientContext for Complaints {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!(facility, message, "librdkafka");
+        tracing::debug!(facility, "librdkafka: {message}");
+        self.lines_logged.fetch_add(1, Relaxed);
+        // A broker that hangs up is only logged, after the name of a thread in brackets.
+        if facility == "FAIL" {
+            let message = message.split_once("]: ").map_or(message, |(_, rest)| rest);
+            *self.last.lock() = Some(message.to_owned());
+        }
     }
 
     fn error(&self, error: ClientError, reason: &str) {
-        let mut last = self.0.lock();
+        let mut last = self.last.lock();
         // This one follows the error that says why.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) || last.is_none() {
             *last = Some(reason.to_owned());
@@ -71,10 +83,12 @@ impl Connection {
             (Some(_), Some(_)) => "sasl_ssl",
         };
         config
+            .set_log_level(RDKafkaLogLevel::Info)
             .set("bootstrap.servers", self.brokers.join(","))
             .set("security.protocol", protocol)
             .set("client.id", "fulmar")
             .set("isolation.level", "read_committed")
+            .set("check.crcs", self.checks_crcs.to_string())
             .set("socket.keepalive.enable", "true")
             .set("reconnect.backoff.max.ms", "2000")
             .set("enable.metrics.push", "false");
@@ -103,7 +117,7 @@ impl Connection {
     /// `problem`, with whatever the client has said about its cause.
     pub(super) fn failure(&self, client: &Client, problem: impl std::fmt::Display) -> KafkaError {
         let (topic, brokers) = (&self.topic, self.brokers.join(","));
-        let cause = client.context().0.lock().take().map(|cause| format!(": {cause}"));
+        let cause = client.context().last.lock().take().map(|cause| format!(": {cause}"));
         let cause = cause.unwrap_or_default();
         KafkaError(format!("cannot read topic `{topic}` at {brokers}: {problem}{cause}"))
     }

@@ -22,14 +22,13 @@ const BATCH_BYTES: usize = 4 << 20;
 /// The end of the year 9999. A later timestamp is taken for none, as it could not be shown.
 const EPOCH_MS_MAX: i64 = 253_402_300_799_999;
 
-const PROPERTIES: [(&str, &str); 10] = [
+const PROPERTIES: [(&str, &str); 9] = [
     // librdkafka assigns partitions only to a client that names a group.
     ("group.id", "fulmar"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     // Skipping is for the caller to do, and to report.
     ("auto.offset.reset", "error"),
-    ("check.crcs", "true"),
     // These two bound what is read ahead while the caller waits.
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.max.bytes", "8388608"),

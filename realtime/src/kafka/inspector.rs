@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rdkafka::bindings as native;
@@ -62,6 +63,7 @@ impl Inspector {
                     None => {}
                     Some(Ok(topic)) => {
                         self.broker.set(Some(broker));
+                        self.client.context().last.lock().take();
                         return Ok(topic);
                     }
                     Some(Err(Code::UnknownTopicOrPartition)) => {
@@ -120,9 +122,18 @@ impl Inspector {
 
     /// Whether any of the errors that have come means that waiting is of no use.
     fn take_errors(&self) -> bool {
-        let errors = std::iter::from_fn(|| self.client.poll(Duration::ZERO));
-        let codes: Vec<_> = errors.filter_map(|event| event.err()?.rdkafka_error_code()).collect();
-        codes.iter().any(|code| matches!(code, Code::AllBrokersDown | Code::Authentication))
+        let (lines, mut is_hopeless) = (&self.client.context().lines_logged, false);
+        loop {
+            let lines_before = lines.load(Relaxed);
+            let Some(event) = self.client.poll(Duration::ZERO) else {
+                if lines.load(Relaxed) == lines_before {
+                    return is_hopeless;
+                }
+                continue;
+            };
+            let code = event.err().and_then(|error| error.rdkafka_error_code());
+            is_hopeless |= matches!(code, Some(Code::AllBrokersDown | Code::Authentication));
+        }
     }
 
     fn failure(&self, problem: impl std::fmt::Display) -> KafkaError {

@@ -106,11 +106,18 @@ fn complete(
         }
         Value::Object(members) => {
             let text = |key: &str| members.get(key).and_then(Value::as_str);
-            let in_name = text("name").and_then(|name| Some(name.rsplit_once('.')?.0));
-            let namespace = in_name.or(text("namespace")).unwrap_or(namespace).to_owned();
+            let full_name = text("name").and_then(|name| name.rsplit_once('.'));
+            let own = full_name.map(|(namespace, _)| namespace).or(text("namespace"));
+            let namespace = own.unwrap_or(namespace).to_owned();
+            let short_name = full_name.map(|(_, name)| Value::from(name));
             // The decoder would give 16 bytes, and a UUID's column is text.
             if text("logicalType") == Some("uuid") && text("type") == Some("string") {
                 members.remove("logicalType");
+            }
+            // It finds a type again only if that was given its namespace apart.
+            if let Some(name) = short_name {
+                members.insert("name".into(), name);
+                members.insert("namespace".into(), namespace.as_str().into());
             }
             for key in ["type", "fields", "items", "values"] {
                 if let Some(part) = members.get_mut(key) {

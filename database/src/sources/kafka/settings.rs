@@ -13,11 +13,12 @@ use crate::planning::Planner;
 use crate::sources::BROKER_SCHEME;
 use crate::{Error, ErrorKind, Result};
 
-const PLAIN: [&str; 11] = [
+const PLAIN: [&str; 12] = [
     "kafka",
     "topic",
     "format",
     "commit_interval",
+    "check_crcs",
     "tls",
     "sasl_mechanism",
     "sasl_username",
@@ -142,11 +143,11 @@ impl Settings {
     pub fn connection(&self) -> Result<Connection> {
         let tls = self.tls("tls")?;
         let has_files = tls.ca.is_some() || tls.identity.is_some();
-        let tls = match self.options.get("tls").map(str::to_ascii_lowercase).as_deref() {
+        let tls = match self.flag("tls")? {
             None => has_files.then_some(tls),
-            Some("true") => Some(tls),
-            Some("false") if !has_files => None,
-            Some(_) => return Err(takes("tls", "true, or false if no certificate is given")),
+            Some(true) => Some(tls),
+            Some(false) if !has_files => None,
+            Some(false) => return Err(takes("tls", "true, since a certificate is given")),
         };
         let mechanism = self.options.get("sasl_mechanism").map(|given| {
             let known = MECHANISMS.into_iter().find(|it| it.eq_ignore_ascii_case(given));
@@ -160,7 +161,8 @@ impl Settings {
             }
         };
         let topic = self.options.get("topic").unwrap_or_default().to_owned();
-        Ok(Connection { brokers: self.brokers.clone(), topic, tls, sasl })
+        let checks_crcs = self.flag("check_crcs")?.unwrap_or(false);
+        Ok(Connection { brokers: self.brokers.clone(), topic, checks_crcs, tls, sasl })
     }
 
     pub fn registry(&self) -> Result<Option<Registry>> {
@@ -200,6 +202,11 @@ impl Settings {
         let remedy = format!("start it with --allow-path {BROKER_SCHEME}{outside}");
         let message = format!("this server does not allow the broker {outside}; {remedy}");
         Err(Error::new(ErrorKind::Forbidden, message))
+    }
+
+    fn flag(&self, name: &str) -> Result<Option<bool>> {
+        let given = self.options.get(name).map(|text| text.to_ascii_lowercase().parse());
+        given.transpose().map_err(|_| takes(name, "true or false"))
     }
 
     fn tls(&self, prefix: &str) -> Result<Tls> {

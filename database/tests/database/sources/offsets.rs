@@ -87,7 +87,7 @@ async fn a_source_starts_and_is_reset_where_it_is_told() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_markers_of_transactions_are_passed() {
     let kafka = Kafka::new(1);
-    let fixture = Fixture::fed_by(&kafka, "").await;
+    let fixture = Fixture::fed_by(&kafka, "check_crcs = true").await;
     let producer = kafka.producer(&[("transactional.id", "writer")]);
     producer.init_transactions(PATIENCE).unwrap();
     for first in [0, 3] {
@@ -95,6 +95,9 @@ async fn the_markers_of_transactions_are_passed() {
         send(&producer, 0, objects(first..first + 3));
         producer.commit_transaction(PATIENCE).unwrap();
     }
+    // The mock gives its markers no checksum, so they also stand in for damaged messages.
+    fixture.until_source("state, rows, error LIKE '%CRC%'", "retrying 3 true").await;
+    fixture.run("ALTER SOURCE s SET (check_crcs = false)").await;
     fixture.until_numbers(0..6).await;
     fixture.until_source("offsets, lag, lost, error", "0:8 0 0 NULL").await;
 }
