@@ -14,7 +14,7 @@ import fulmar
 def test_dicts_and_tuples_keep_their_values(db):
     db.sql(
         "CREATE TABLE t (n BIGINT UNSIGNED, f DOUBLE, s TEXT, b BYTEA, ok BOOLEAN, d DATE, "
-        "local TIMESTAMP, at TIMESTAMPTZ, l DOUBLE[], p STRUCT(x INT, y TEXT), m DECIMAL(30, 2))"
+        "local TIMESTAMP, at TIMESTAMPTZ, l DOUBLE[], p STRUCT<x INT, y TEXT>, m DECIMAL(30, 2))"
     )
     at = dt.datetime(1969, 12, 31, 23, 59, 59, 999_999, dt.timezone(dt.timedelta(hours=-5)))
     full = (2**64 - 1, 1.5, "é", b"\0", True, dt.date(1, 1, 1), at.replace(tzinfo=None), at)

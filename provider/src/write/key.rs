@@ -113,7 +113,10 @@ impl RowDigest {
         // One at a time, since a null leaves a hash of several columns as it was.
         for (name, column) in names.zip(batch.columns()) {
             hashes.fill(0);
-            create_hashes([column], &state, &mut hashes)?;
+            // A column without a type would hash as one of ones.
+            if !column.data_type().is_null() {
+                create_hashes([column], &state, &mut hashes)?;
+            }
             let name = state.hash_one(name);
             let placed = (self.rows..).zip(&hashes).map(|value| state.hash_one((name, value)));
             self.sum = placed.fold(self.sum, u64::wrapping_add);

@@ -94,12 +94,12 @@ def test_flight_takes_a_key_in_a_header(server):
     replies = [flight_ingest(server, table, rows, b"k") for _ in range(2)]
     assert [reply.get("idempotent-replayed") for reply in replies] == [None, ["true"]]
     assert count(server, table) == 2
-    with connect_adbc(server) as connection, connection.cursor() as cursor:
+    option = "adbc.flight.sql.rpc.call_header.idempotency-key"
+    with connect_adbc(server) as connection:
         for mode in ["create", "replace", "append"]:
-            header = {"adbc.flight.sql.rpc.call_header.idempotency-key": mode}
-            connection.adbc_connection.set_options(**header)
             for _ in range(2):
-                assert cursor.adbc_ingest(f"{table}_made", rows, mode=mode) == 2
+                with connection.cursor(adbc_stmt_kwargs={option: mode}) as cursor:
+                    assert cursor.adbc_ingest(f"{table}_made", rows, mode=mode) == 2
     assert count(server, f"{table}_made") == 4
 
 
