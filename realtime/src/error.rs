@@ -73,6 +73,11 @@ impl StoreError {
 
 impl From<object_store::Error> for StoreError {
     fn from(error: object_store::Error) -> Self {
+        if let object_store::Error::Generic { source, .. } = &error
+            && let Some(own @ Self::Unavailable(_)) = source.downcast_ref::<Self>()
+        {
+            return own.clone();
+        }
         Self::Unavailable(format!("a request to the database's storage failed: {error}"))
     }
 }

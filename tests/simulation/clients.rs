@@ -19,7 +19,6 @@ use super::world::World;
 
 pub const WRITERS: usize = 4;
 const ERASE: &str = "VACUUM RETAIN 0 HOURS";
-const PAUSE_MAX: Duration = Duration::from_secs(16);
 /// More than the processes' clocks differ.
 const CLOCK_MARGIN: Duration = Duration::from_secs(2);
 
@@ -32,17 +31,21 @@ pub struct Clients<'a> {
     pub leader: Cell<usize>,
     /// How many times a statement that ignores the grace has begun or ended.
     erasures: Cell<u32>,
+    /// Short pauses make statements overlap, and long ones let leases and graces run out.
+    pause_max: Duration,
 }
 
 impl<'a> Clients<'a> {
     pub fn new(cluster: &'a Cluster, table: Table) -> Self {
         let history = RefCell::new(History { writes: vec![vec![]; WRITERS], reads: Vec::new() });
         let (leader, erasures) = Default::default();
-        Self { cluster, world: &cluster.site.world, table, history, leader, erasures }
+        let world = &cluster.site.world;
+        let pause_max = Duration::from_secs(world.pick(&[1, 8, 30]));
+        Self { cluster, world, table, history, leader, erasures, pause_max }
     }
 
     pub async fn pause(&self) {
-        self.world.sleep(self.world.some_time(PAUSE_MAX)).await;
+        self.world.sleep(self.world.some_time(self.pause_max)).await;
     }
 
     /// Makes a call, and checks that a failure has a good excuse.
@@ -88,6 +91,10 @@ impl<'a> Clients<'a> {
         let (world, mut next_id, mut is_in_doubt) = (self.world, 0, false);
         for left in (0..writes).rev() {
             self.pause().await;
+            // Some give up on a leader that does not answer.
+            if self.cluster.process(self.leader.get()).is_some_and(|leader| leader.is_frozen()) {
+                self.leader.set(world.within(0..self.cluster.size()));
+            }
             let ids = next_id..next_id + world.pick(&[1, 1, 2, 3, 7, 30]);
             next_id = ids.end;
             let (insert, remainder) = (Edit::Insert(ids), world.within(0..3));
@@ -98,13 +105,13 @@ impl<'a> Clients<'a> {
             // A write in doubt may yet land, and a statement that reads would race with it.
             let edits = match world.within(0..10) {
                 _ if is_in_doubt || writer == EXPIRING_WRITER || left + 1 == writes => vec![insert],
-                0..3 => vec![change()],
-                3 => vec![insert, change()],
+                0..4 => vec![change()],
+                4 => vec![insert, change()],
                 _ => vec![insert],
             };
             // For the same reason, a writer walks away only from its last write.
             let patience =
-                (left == 0 && world.chance(0.3)).then(|| world.some_time(PAUSE_MAX / 16));
+                (left == 0 && world.chance(0.3)).then(|| world.some_time(Duration::from_secs(1)));
             if let Some(verdict) = self.record(writer, edits, patience).await {
                 is_in_doubt = verdict == Verdict::InDoubt;
             }
@@ -166,12 +173,13 @@ impl<'a> Clients<'a> {
     async fn transact(&self, statements: Vec<String>) -> Option<Verdict> {
         let (what, world) =
             (format!("transaction {statements:?}"), self.cluster.site.world.clone());
+        let pause_max = self.pause_max;
         let work = move |db: Database| async move {
             let (session, mut count) = (db.session(), 0);
             execute(&session, "BEGIN").await?;
             for sql in &statements {
                 count += execute(&session, sql).await?;
-                world.sleep(world.some_time(PAUSE_MAX / 4)).await;
+                world.sleep(world.some_time(pause_max)).await;
             }
             execute(&session, "COMMIT").await.map(|_| count)
         };
@@ -181,9 +189,10 @@ impl<'a> Clients<'a> {
     /// Queries a process, and dawdles before it takes the rows. Returns whether it got them.
     pub async fn read(&self, slot: usize, passes: Range<i64>) -> bool {
         let (began, world) = (self.world.tick(), self.cluster.site.world.clone());
+        let pause_max = self.pause_max;
         let work = move |db: Database| async move {
             let rows = db.session().sql(SELECT).await?;
-            world.sleep(world.some_time(PAUSE_MAX)).await;
+            world.sleep(world.some_time(pause_max)).await;
             rows.into_batches().await
         };
         let Some(Ok(batches)) = self.call(slot, "read", move |db| work(db).boxed()).await else {

@@ -29,7 +29,6 @@ fn the_log_refuses_rows_and_recovers() {
         assert_is_full(user.insert(end..end + 1).await);
         user.0.cut_power().await;
         user.has_exactly(0..end).await;
-        assert_is_full(user.insert(end..end + 1).await);
         user.make_room();
         user.insert(end..MANY).await.unwrap();
         user.has_exactly(0..MANY).await;

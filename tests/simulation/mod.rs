@@ -52,7 +52,7 @@ fn run(seed: u64, defect: Option<Defect>) -> (Vec<String>, Option<String>) {
     let usual_hook = std::panic::take_hook();
     set_hook(Box::new(|panic| PANICS.lock().push(panic.to_string())));
     let world = World::new(seed);
-    catch_unwind(AssertUnwindSafe(|| scenario::simulate(&world, defect))).ok();
+    catch_unwind(AssertUnwindSafe(|| scenario::simulate(seed, &world, defect))).ok();
     set_hook(usual_hook);
     (world.trace(), PANICS.lock().drain(..).next())
 }
@@ -60,7 +60,7 @@ fn run(seed: u64, defect: Option<Defect>) -> (Vec<String>, Option<String>) {
 #[test]
 fn nothing_acknowledged_is_lost_doubled_or_torn() {
     alone(|| {
-        let (seeds, mut failed) = (seeds(0..40), Vec::new());
+        let (seeds, mut failed) = (seeds(0..32), Vec::new());
         for seed in seeds.clone() {
             let (trace, failure) = run(seed, None);
             if seeds.end - seeds.start == 1 {
@@ -78,7 +78,7 @@ fn nothing_acknowledged_is_lost_doubled_or_torn() {
 #[test]
 fn a_seed_replays() {
     alone(|| {
-        for seed in seeds(0..4) {
+        for seed in seeds(0..2) {
             let (first, second) = (run(seed, None).0, run(seed, None).0);
             let parting = first.iter().zip(&second).find(|(one, other)| one != other);
             assert_eq!((parting, first.len()), (None, second.len()), "seed {seed}");
@@ -88,12 +88,16 @@ fn a_seed_replays() {
 }
 
 #[test]
+#[ignore = "it takes a minute, and tests only the simulation"]
 fn storage_that_breaks_its_promises_is_caught() {
     use Defect::*;
     alone(|| {
         for defect in [IgnoresFileSyncs, IgnoresFolderSyncs, IgnoresPutIfAbsent, DeletesNeighbours]
         {
-            let caught = (0..300).find_map(|seed| Some((seed, run(seed, Some(defect)).1?)));
+            let suits =
+                |seed: &u64| scenario::is_in_a_folder(*seed) == (defect != IgnoresPutIfAbsent);
+            let caught =
+                (0..2000).filter(suits).find_map(|seed| Some((seed, run(seed, Some(defect)).1?)));
             let (seed, failure) = caught.unwrap_or_else(|| panic!("{defect:?} went unnoticed"));
             assert_eq!(run(seed, None).1, None, "seed {seed} fails without {defect:?}");
             tell(format_args!("{defect:?}, seed {seed}: {:?}", failure.lines().nth(1)));

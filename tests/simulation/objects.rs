@@ -24,7 +24,7 @@ use super::medium::{Defect, write_file};
 use super::process::{Fate, Process, injected};
 
 /// A request that was given up may still reach a bucket this much later.
-pub const LATE_REQUEST_MAX: Duration = Duration::from_secs(3);
+pub const LATE_REQUEST_MAX: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
 pub struct Objects(pub Arc<Process>);

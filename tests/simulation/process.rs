@@ -25,7 +25,10 @@ pub const INJECTED: &str = "injected fault";
 pub struct Hazards {
     pub failure: f64,
     pub crash: f64,
+    /// The call is slow.
     pub stall: f64,
+    /// The whole process stands still after it.
+    pub freeze: f64,
 }
 
 /// What all the processes have in common.
@@ -63,7 +66,7 @@ pub struct Process {
 impl Process {
     pub fn new(site: &Arc<Site>, blocking: Arc<BlockingThread>) -> Arc<Self> {
         let is_one_machine = site.medium.is_folder;
-        let lead = site.world.some_time(Duration::from_secs(1));
+        let lead = site.world.some_time(Duration::from_millis(500));
         let process = Arc::new(Self {
             site: site.clone(),
             number: site.lives.fetch_add(1, SeqCst),
@@ -112,6 +115,9 @@ impl Process {
             false => doomed.map_or(Fate::Succeeds, |(_, fate)| fate),
         };
         self.note(format_args!("{call}: {fate:?}{}", if crashes { ", and crashes" } else { "" }));
+        if world.chance(hazards.freeze) {
+            self.freeze(world.within(Duration::ZERO..Duration::from_secs(30)));
+        }
         if crashes {
             self.kill();
             self.site.is_dark.store(self.site.medium.is_folder && world.chance(0.6), SeqCst);
@@ -136,7 +142,7 @@ impl Process {
     pub fn latency(&self) -> Duration {
         let (world, stall) = (&self.site.world, self.site.hazards.lock().stall);
         let usual = Duration::from_millis(if self.site.medium.is_folder { 20 } else { 100 });
-        world.some_time(if world.chance(stall) { Duration::from_secs(60) } else { usual })
+        world.some_time(if world.chance(stall) { Duration::from_secs(30) } else { usual })
     }
 
     /// Lets others act between two blocking calls. A task cannot be stopped there, so another

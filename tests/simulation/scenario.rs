@@ -18,15 +18,16 @@ use super::world::World;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// Longer than any stall, freeze, lease or grace.
-const SETTLING_TIME: Duration = Duration::from_secs(130);
+const SETTLING_TIME: Duration = Duration::from_secs(90);
 
 /// Sizes at which a few dozen rows are flushed, split and merged.
-pub fn small_options(world: &World) -> Options {
+fn small_options(world: &World) -> Options {
     let mut options = Options::default();
     options.set("datafusion.execution.target_partitions", "1").unwrap();
     // Without a cache, a file that is wrongly deleted is missed.
     options.cache_bytes = world.pick(&[0, 0, 1 << 20]);
     options.store.memtable_bytes_max = world.pick(&[2000, 1 << 20, 1 << 20]);
+    options.store.lease = SECOND * world.pick(&[6, 15]);
     options.upkeep.flush_bytes = world.pick(&[1, 1000, 1 << 20]);
     options.upkeep.flush_age = SECOND * world.pick(&[5, 600]);
     options.upkeep.cold_after = SECOND * world.pick(&[3, 3600]);
@@ -38,15 +39,21 @@ pub fn small_options(world: &World) -> Options {
     options
 }
 
-pub fn simulate(world: &Arc<World>, defect: Option<Defect>) {
-    let medium = Medium::new(world.chance(0.55), defect);
-    let cluster = Cluster::new(world.clone(), medium, world.pick(&[1, 2, 2]), small_options(world));
+pub fn is_in_a_folder(seed: u64) -> bool {
+    seed.is_multiple_of(2)
+}
+
+pub fn simulate(seed: u64, world: &Arc<World>, defect: Option<Defect>) {
+    let medium = Medium::new(is_in_a_folder(seed), defect);
+    let cluster =
+        Cluster::new(world.clone(), medium, world.pick(&[1, 2, 2, 2]), small_options(world));
     let layouts = ["", "sort_by = 'id'", "sort_by = 'value', partition_by = 'bucket(2, id)'"];
     let (expires, transforms) = (world.chance(0.25), world.chance(0.25));
     let table = Table { layout: world.pick(&layouts), expires, transforms };
     let hazards = Hazards {
         failure: world.pick(&[0.0, 0.005, 0.02, 0.05]),
         crash: world.pick(&[0.0, 0.002, 0.006]),
+        freeze: world.pick(&[0.0, 0.002, 0.01]),
         stall: world.pick(&[0.0, 0.01, 0.05]),
     };
     let (is_folder, processes) = (cluster.site.medium.is_folder, cluster.size());
@@ -81,7 +88,7 @@ pub fn simulate(world: &Arc<World>, defect: Option<Defect>) {
 async fn make_trouble(clients: &Clients<'_>, is_over: &Cell<bool>) {
     let (cluster, world, medium) = (clients.cluster, clients.world, &clients.cluster.site.medium);
     for _ in 0..world.within(0..4) {
-        world.sleep(world.within(Duration::ZERO..SECOND * 8)).await;
+        join(clients.pause(), clients.pause()).await;
         let slot = world.pick(&[clients.leader.get(), world.within(0..cluster.size())]);
         let Some(process) = cluster.process(slot).filter(|_| !is_over.get()) else { continue };
         match world.within(0..6) {
@@ -98,7 +105,7 @@ async fn make_trouble(clients: &Clients<'_>, is_over: &Cell<bool>) {
             4 if medium.is_folder => {
                 world.note("the disk fills");
                 medium.leave_free(world.pick(&[0, 100, 3000]));
-                world.sleep(world.within(Duration::ZERO..SECOND * 8)).await;
+                join(clients.pause(), clients.pause()).await;
                 medium.capacity_bytes.lock().take();
             }
             _ => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::Result;
 use fulmar_catalog::{Change, DataFile, FileId, Version};
 use fulmar_realtime::{Store, StoreError, Trace, Transaction, Unchanged};
 use futures::{StreamExt, stream};
@@ -41,7 +41,10 @@ impl Uploads {
         // A put that fails may still have landed.
         self.paths.lock().push(name.as_str().into());
         let put = self.objects.put(&name.as_str().into(), contents.into()).await;
-        put.map_err(|error| exec_datafusion_err!("cannot write {name} in the database: {error}"))?;
+        put.map_err(|error| {
+            let cause = StoreError::from(error);
+            StoreError::Unavailable(format!("cannot write {name} in the database: {cause}"))
+        })?;
         Ok(name)
     }
 
