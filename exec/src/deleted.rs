@@ -65,6 +65,10 @@ pub(crate) fn within(deleted: &RoaringBitmap, span: &Range<u64>) -> impl Iterato
     deleted.range(narrowed(span)).map(move |row| (u64::from(row) - first) as usize)
 }
 
+pub(crate) fn count_within(deleted: &RoaringBitmap, span: &Range<u64>) -> usize {
+    deleted.range_cardinality(narrowed(span)) as usize
+}
+
 pub(crate) fn has_any_within(deleted: &RoaringBitmap, span: &Range<u64>) -> bool {
     within(deleted, span).next().is_some()
 }

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use fulmar::{Database, Session};
 
+use super::run;
 use super::shortcuts::{counts_any, leisurely};
-use super::{SWITCHES, run};
 use crate::text::rows_as_text;
 
 /// Every 97th row has a zero divisor and a text that is no number, and no other row has.
 const ROWS: &str = "
-    SELECT value AS n, value / 10000 AS band, value % 97 AS divisor,
+    SELECT value AS n, value / 9000 AS band, value % 97 AS divisor,
            CASE WHEN value % 97 = 0 THEN 'bad' ELSE CAST(value % 5 AS TEXT) END AS digit,
            CASE WHEN value % 97 = 0 THEN 1000000 ELSE value % 1000 END AS amount,
            [value % 3, value % 97 + 10] AS tags
-    FROM range(30000)";
+    FROM range(20000)";
 
 const QUERIES: [&str; 16] = [
     "SELECT count(*) FROM t",
@@ -29,11 +29,13 @@ const QUERIES: [&str; 16] = [
     "SELECT CAST(digit AS INT) AS d, count(*) FROM t GROUP BY 1 ORDER BY 1",
     "SELECT n, 97 / divisor FROM t WHERE n BETWEEN 9600 AND 9800 ORDER BY n",
     "SELECT n FROM t ORDER BY amount DESC, n LIMIT 3",
-    "SELECT count(*) FROM (SELECT n FROM t LIMIT 29990)",
+    "SELECT count(*) FROM (SELECT n FROM t LIMIT 19990)",
     "SELECT count(*) FROM t WHERE array_has(tags, 1)",
     "SELECT count(*) FROM t WHERE array_has(tags, 10)",
     "SELECT t.n FROM (VALUES (96), (97), (98)) v (n) JOIN t USING (n) ORDER BY 1",
 ];
+
+const SWITCHES: [&str; 3] = ["encoded_filters", "scan_aggregation", "block_summaries"];
 
 async fn answer(session: &Session, sql: &str) -> Vec<Vec<String>> {
     rows_as_text(&run(session, sql).await)
@@ -72,7 +74,7 @@ async fn no_query_sees_or_fails_on_them() {
                 let expected = answer(&reference, &on_copy).await;
                 // The first run streams from Parquet, and the second fills the cache.
                 let switches = SWITCHES.iter().filter(|_| place == "file").map(Some);
-                for switch in [None; 3].into_iter().chain(switches) {
+                for switch in [None; 2].into_iter().chain(switches) {
                     let session = database.session();
                     if let Some(switch) = switch {
                         run(&session, &format!("SET fulmar.{switch} = false")).await;

@@ -8,6 +8,7 @@ mod files;
 mod listing;
 mod report;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,9 +100,10 @@ impl Verifier {
         };
         let (flaws, ()) = futures::future::try_join(history, data).await?;
         let mut report = std::mem::take(&mut *self.report.lock());
-        for flaw in flaws {
-            report.add(finding_in_history(flaw)?);
-        }
+        // Reading one stretch of the log runs ahead into the next.
+        let flaws: BTreeSet<_> =
+            flaws.into_iter().map(finding_in_history).collect::<Result<_>>()?;
+        flaws.into_iter().for_each(|flaw| report.add(flaw));
         report.version = Some(snapshot.version.0);
         report.findings.sort();
         Ok(report)

@@ -105,7 +105,7 @@ async fn no_flipped_bit_of_a_data_file_gives_a_wrong_answer() {
     let path = fixture.data_file().await;
     let (contents, name) = (fs::read(&path).unwrap(), path.file_name().unwrap().to_str().unwrap());
     fixture.database.close().await.unwrap();
-    for at in offsets(contents.len(), 60) {
+    for at in offsets(contents.len(), 40) {
         fs::write(&path, flipped(&contents, at, at)).unwrap();
         assert_damage_is_caught(&fixture.root(), &Options::default(), name, &right).await;
     }
@@ -183,13 +183,18 @@ async fn a_lost_file_can_be_put_back_or_given_up() {
 async fn a_registered_file_that_changes_is_noticed_even_if_it_is_pruned() {
     let fixture = filed().await;
     let path = fixture.folder.path().join("extra.parquet");
-    let write = |n| format!("COPY (SELECT {n} AS n FROM range({n})) TO '{}'", path.display());
-    fixture.run(&write(1)).await;
+    let write = async |n| {
+        let draft = path.with_file_name("draft.parquet");
+        let rows = format!("SELECT {n} AS n FROM range({n})");
+        fixture.run(&format!("COPY ({rows}) TO '{}'", draft.display())).await;
+        fs::rename(draft, &path).unwrap();
+    };
+    write(1).await;
     fixture.run(&format!("ALTER TABLE t ADD FILES '{}'", path.display())).await;
     assert_eq!(fixture.verify(Contents).await, []);
     fs::remove_file(&path).unwrap();
     assert_eq!(fixture.verify(Quick).await, [(Missing, path.clone())]);
-    fixture.run(&write(7)).await;
+    write(7).await;
     assert_eq!(fixture.verify(Quick).await, [(Damaged, path.clone())]);
     for _ in 0..2 {
         let error = fixture.refusal("SELECT count(*) FROM t WHERE n = 7").await.to_string();

@@ -113,7 +113,7 @@ impl Run {
         let (positions, late) = (self.positions(&late), Arc::new(late));
         let request = ReadRequest {
             columns: self.cheapest_forms(file, &positions).await,
-            rows: start + task.slice.start as u64..start + task.slice.end as u64,
+            rows: task.rows(),
             deleted: file.deleted.clone(),
             first_address: task.address,
             only: allowed.map(|rows| ranges(&rows, start)),

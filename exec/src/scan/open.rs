@@ -12,10 +12,10 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::tasks::TaskId;
+use super::tasks::{Task, TaskId};
 use super::{Cursor, Cursors, Run};
 use crate::cache::{ColumnKey, Item};
-use crate::deleted::Deleted;
+use crate::deleted::{Deleted, count_within};
 use crate::files::Address;
 use crate::filter::{Filter, Leaf, Tree};
 use crate::piece::Piece;
@@ -37,6 +37,12 @@ enum Opened {
     InMemory(Piece),
     /// With what is left to test, and the rows that indexes allow.
     InParquet(Arc<DataFile>, Filter, Option<Arc<RoaringBitmap>>),
+}
+
+impl Opened {
+    fn counted(rows: usize) -> Self {
+        Self::InMemory(Piece::new(&[], [], 0..rows, Arc::new(Tree::EVERYTHING)))
+    }
 }
 
 /// A task's rows, if they can be kept at hand.
@@ -110,6 +116,15 @@ impl Run {
         all.sorted_unstable().dedup().collect()
     }
 
+    /// How many live rows a task in a file with deleted ones has, if that is all that is wanted. A
+    /// count of a large table would otherwise fill the cache with masks.
+    fn count_from_bitmap(&self, filter: &Filter, task: &Task) -> Option<usize> {
+        let Segment::File(file) = &task.segment else { return None };
+        let only_counts = self.spec.projection.is_empty() && filter.constant() == Some(true);
+        let deleted = file.deleted.as_ref().filter(|_| only_counts)?;
+        Some(task.slice.len() - count_within(deleted, &task.rows()))
+    }
+
     async fn open(&self, at: TaskId, is_eager: bool) -> Result<Opened> {
         let task = self.task(at);
         let mut unindexed = self.filter.clone();
@@ -125,10 +140,14 @@ impl Run {
             }
             self.storage.files.check_unchanged(file).await?;
         }
+        if let Some(count) = self.count_from_bitmap(&unindexed, task) {
+            self.metrics.rows_in_memory.add(task.slice.len());
+            self.metrics.rows_deleted.add(task.slice.len() - count);
+            return Ok(Opened::counted(count));
+        }
         if let Some(count) = self.count_from_index(&unindexed, task).await {
             self.metrics.rows_skipped_by_indexes.add(task.slice.len() - count);
-            let piece = Piece::new(&[], [], 0..count, Arc::new(Tree::EVERYTHING));
-            return Ok(Opened::InMemory(piece));
+            return Ok(Opened::counted(count));
         }
         let (allowed, filter) = match self.use_indexes {
             true => Box::pin(self.ask_indexes(&unindexed, at)).await?.split_off_rows(),

@@ -27,6 +27,13 @@ pub(super) struct Task {
     pub(super) address: u64,
 }
 
+impl Task {
+    /// Its slice, as row numbers within the segment.
+    pub(super) fn rows(&self) -> Range<u64> {
+        self.part.start + self.slice.start as u64..self.part.start + self.slice.end as u64
+    }
+}
+
 /// Where a task stands among its partition's.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct TaskId {
