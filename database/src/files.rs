@@ -174,16 +174,17 @@ impl TextFiles {
     }
 
     /// The rows, file after file, as `schema`. For a table that exists, whose columns are `table`,
-    /// Hive-style folders give what a file lacks. With `has_defaults`, the rest is left out.
+    /// Hive-style folders give what a file lacks. A row that lacks one of the `defaulted`
+    /// columns comes without it.
     pub fn read(
         &self,
         schema: SchemaRef,
         table: Fields,
-        has_defaults: bool,
+        defaulted: Vec<String>,
     ) -> SendableRecordBatchStream {
         if self.is_at_hand {
             let mut batches = Vec::new();
-            let outcome = self.read_into(&schema, &table, has_defaults, |batch| {
+            let outcome = self.read_into(&schema, &table, &defaulted, |batch| {
                 batches.push(Ok(batch));
                 true
             });
@@ -194,7 +195,7 @@ impl TextFiles {
         let (files, sender) = (self.clone(), stream.tx());
         stream.spawn_blocking(move || {
             let send = |batch| sender.blocking_send(Ok(batch)).is_ok();
-            files.read_into(&schema, &table, has_defaults, send)
+            files.read_into(&schema, &table, &defaulted, send)
         });
         stream.build()
     }
@@ -204,17 +205,18 @@ impl TextFiles {
         &self,
         schema: &SchemaRef,
         table: &Fields,
-        has_defaults: bool,
+        defaulted: &[String],
         mut take: impl FnMut(RecordBatch) -> bool,
     ) -> datafusion::common::Result<()> {
         let Self { files, found, options, .. } = self;
         for (at, file) in files.iter().enumerate() {
             let (mut schema, found) = (schema.clone(), found.get(at));
-            if has_defaults || found.is_some_and(|found| found.has_folder_for(table)) {
+            if found.is_some_and(|found| found.has_folder_for(table)) {
                 let present = fulmar_formats::columns_present(file, &schema, options);
                 schema = schema.project(&present.map_err(Error::from)?)?.into();
             }
-            for batch in fulmar_formats::read(file, schema, options).map_err(Error::from)? {
+            let batches = fulmar_formats::read_with_defaults(file, schema, defaulted, options);
+            for batch in batches.map_err(Error::from)? {
                 let mut batch = batch.map_err(Error::from)?;
                 if let Some(found) = found {
                     batch = found.with_folder_values(batch, table)?;
@@ -255,6 +257,6 @@ impl PartitionStream for TextPartition {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        self.files.read(self.schema.clone(), Fields::empty(), false)
+        self.files.read(self.schema.clone(), Fields::empty(), Vec::new())
     }
 }

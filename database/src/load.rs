@@ -224,9 +224,10 @@ fn read(
         }
         Contents::Text(text) => {
             let fields: Vec<_> = columns.iter().map(|column| column.field.clone()).collect();
-            let has_defaults = columns.iter().any(|column| column.default.is_some());
+            let defaulted = columns.iter().filter(|column| column.default.is_some());
+            let defaulted = defaulted.map(|column| column.field.name().clone()).collect();
             let schema = Schema::new(fields).into();
-            let batches = text.read(schema, existing.unwrap_or_default(), has_defaults);
+            let batches = text.read(schema, existing.unwrap_or_default(), defaulted);
             let position = text.position.clone();
             (batches.boxed(), Box::new(move |_| position.load(Ordering::Relaxed)))
         }

@@ -24,6 +24,7 @@ mod options;
 mod parallel;
 mod reader;
 mod source;
+mod sparse;
 mod values;
 mod writer;
 
@@ -33,7 +34,7 @@ pub use infer::{infer_new_fields, infer_schema};
 pub use ipc::{read_arrow, unpacked_bytes};
 pub use messages::{BadMessage, JsonMessages};
 pub use options::{TextFormat, TextOptions};
-pub use reader::{TextReader, columns_present, read};
+pub use reader::{TextReader, columns_present, read, read_with_defaults};
 pub use writer::{CsvStyle, TextStyle, TextWriter, exact_instants};
 
 /// The longest row, in bytes of text.

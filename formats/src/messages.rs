@@ -1,15 +1,13 @@
 //! Reads messages that each hold one JSON object. What a message means never depends on the others.
 
-use std::collections::BTreeMap;
-
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::take;
-use arrow::datatypes::{Field, Fields, Schema};
+use arrow::array::RecordBatch;
+use arrow::datatypes::Fields;
 
 use crate::arrays::{Builder, match_names, sources};
 use crate::error::BadCell;
 use crate::json::Members;
 use crate::source::{Cell, Syntax};
+use crate::sparse::Sparse;
 use crate::values::Spelling;
 use crate::{ROW_BYTES_MAX, TextFormat, TextOptions};
 
@@ -69,43 +67,15 @@ impl<'a> JsonMessages<'a> {
         })?;
         let spelling = Spelling::new(options, TextFormat::JsonLines).map_err(BadMessage::new)?;
         let builder = Builder { spelling: &spelling, syntax: Syntax::Json, day_order: &|| None };
-        let mut columns = Vec::new();
-        // For each message, the columns whose defaults it needs although others do not.
-        let mut lacks = vec![Vec::new(); self.count];
+        let mut columns = Sparse::new(self.count);
         for (position, (field, source)) in fields.iter().zip(sources).enumerate() {
             let Some(source) = source else { continue };
             // NOT NULL is checked once the defaults are in.
             let (field, cells) = (field.as_ref().clone().with_nullable(true), &cells[source]);
             let array = builder.column(cells, self.count, &field);
             let array = array.map_err(|bad| BadMessage::in_field(field.name(), bad))?;
-            if cells.len() < self.count && has_default(position) {
-                lacks.iter_mut().for_each(|lacked| lacked.push(columns.len()));
-                cells.iter().for_each(|cell| _ = lacks[cell.row].pop());
-            }
-            columns.push((field, array));
+            columns.push(field.into(), array, cells, has_default(position));
         }
-        let mut groups = BTreeMap::<_, Vec<u32>>::new();
-        (0..).zip(&lacks).for_each(|(row, lacked)| groups.entry(lacked).or_default().push(row));
-        let batches = groups.into_iter().map(|(lacked, rows)| {
-            let kept =
-                columns.iter().enumerate().filter(|(at, _)| lacked.binary_search(at).is_err());
-            let batch = self.select(kept.map(|(_, column)| column), &rows);
-            Ok((rows, batch.map_err(BadMessage::new)?))
-        });
-        batches.collect()
-    }
-
-    fn select<'b>(
-        &self,
-        columns: impl Iterator<Item = &'b (Field, ArrayRef)>,
-        rows: &[u32],
-    ) -> arrow::error::Result<RecordBatch> {
-        let (fields, mut arrays): (Vec<_>, Vec<_>) = columns.cloned().unzip();
-        if rows.len() < self.count {
-            let rows = UInt32Array::from(rows.to_vec());
-            arrays = arrays.iter().map(|it| take(it, &rows, None)).collect::<Result<_, _>>()?;
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        RecordBatch::try_new_with_options(Schema::new(fields).into(), arrays, &options)
+        columns.into_batches().map_err(BadMessage::new)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use crate::arrays::{Builder, count_leaves, match_names, sources, unknown_name};
@@ -11,6 +11,7 @@ use crate::chunks::Chunk;
 use crate::error::{BadCell, Result, TextError};
 use crate::parallel::InOrder;
 use crate::source::Source;
+use crate::sparse::Sparse;
 use crate::values::DayOrder;
 use crate::{TextFile, TextOptions};
 
@@ -22,13 +23,26 @@ const BATCH_VALUES_MAX: usize = 4 << 20;
 /// Header names and keys are matched to columns in any order. A nullable column that the file
 /// lacks is NULL; a column that the schema lacks is an error.
 pub fn read(file: &TextFile, schema: SchemaRef, options: &TextOptions) -> Result<TextReader> {
+    read_with_defaults(file, schema, &[], options)
+}
+
+/// As [`read`], but a row that lacks one of the `defaulted` columns comes in a batch without it. Rows
+/// that differ in this change places, within a few thousand.
+pub fn read_with_defaults(
+    file: &TextFile,
+    schema: SchemaRef,
+    defaulted: &[String],
+    options: &TextOptions,
+) -> Result<TextReader> {
     let opened = Source::open(file, options, Some(schema.fields()))?;
     let width = count_leaves(schema.fields());
     let rows_max = (BATCH_VALUES_MAX / width.max(1)).max(1);
     let day_orders = schema.fields().iter().map(|_| OnceLock::new()).collect();
-    let target = Target { schema, day_orders };
-    let batches = InOrder::new(opened, rows_max, move |source, chunk| target.batch(source, chunk));
-    Ok(TextReader { batches, rows_before: 0 })
+    let has_default = schema.fields().iter().map(|it| defaulted.contains(it.name())).collect();
+    let target = Target { schema, has_default, day_orders };
+    let batches =
+        InOrder::new(opened, rows_max, move |source, chunk| target.batches(source, chunk));
+    Ok(TextReader { batches, ready: Vec::new().into_iter(), rows_before: 0 })
 }
 
 /// The positions in `schema` of the columns that `file` has: in its header, or as a key in any
@@ -57,7 +71,9 @@ pub fn columns_present(
 
 /// The batches of one file, in order. It is `Send`, and ends after the first error.
 pub struct TextReader {
-    batches: InOrder<RecordBatch>,
+    batches: InOrder<Vec<RecordBatch>>,
+    /// The rest of the latest chunk.
+    ready: std::vec::IntoIter<RecordBatch>,
     rows_before: u64,
 }
 
@@ -65,25 +81,33 @@ impl Iterator for TextReader {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let mut next =
-            self.batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0))?;
-        match &mut next {
-            Ok(batch) => self.rows_before += batch.num_rows() as u64,
-            Err(TextError::Row { row: Some(row), .. }) => *row += self.rows_before,
-            Err(_) => {}
+        loop {
+            if let Some(batch) = self.ready.find(|batch| batch.num_rows() > 0) {
+                self.rows_before += batch.num_rows() as u64;
+                return Some(Ok(batch));
+            }
+            match self.batches.next()? {
+                Ok(batches) => self.ready = batches.into_iter(),
+                Err(mut error) => {
+                    if let TextError::Row { row: Some(row), .. } = &mut error {
+                        *row += self.rows_before;
+                    }
+                    return Some(Err(error));
+                }
+            }
         }
-        Some(next)
     }
 }
 
 struct Target {
     schema: SchemaRef,
+    has_default: Vec<bool>,
     /// For each column, found when its first date like 01/02/2024 is met.
     day_orders: Vec<OnceLock<Option<DayOrder>>>,
 }
 
 impl Target {
-    fn batch(&self, source: &Source, mut chunk: Chunk) -> Result<RecordBatch> {
+    fn batches(&self, source: &Source, mut chunk: Chunk) -> Result<Vec<RecordBatch>> {
         let (rows, fields) = (source.rows(&mut chunk)?, self.schema.fields());
         // The row is counted within the chunk, until the reader adds those before.
         let refusal = |column: &str, bad: BadCell| {
@@ -98,14 +122,19 @@ impl Target {
             let row = rows.cells(name).first().map_or(0, |cell| cell.row);
             refusal(&rows.names()[name], BadCell::new(row, unknown_name(fields)))
         })?;
-        let (mut columns, mut first_fault) = (Vec::new(), None::<(&str, BadCell)>);
-        for ((field, column), day_order) in fields.iter().zip(sources).zip(&self.day_orders) {
+        let (mut columns, mut first_fault) = (Sparse::new(rows.count()), None::<(&str, BadCell)>);
+        for (position, (field, column)) in fields.iter().zip(sources).enumerate() {
+            let (day_order, has_default) = (&self.day_orders[position], self.has_default[position]);
             let search = || self.find_day_order(source, &rows.names()[column?]);
             let day_order = &|| *day_order.get_or_init(search);
             let builder = Builder { spelling: &source.spelling, syntax: rows.syntax(), day_order };
             let cells = column.map(|column| rows.cells(column)).unwrap_or_default();
-            match builder.column(&cells, rows.count(), field) {
-                Ok(array) => columns.push(array),
+            let array = match has_default {
+                true => builder.sparse_column(&cells, rows.count(), field),
+                false => builder.column(&cells, rows.count(), field),
+            };
+            match array {
+                Ok(array) => columns.push(field.clone(), array, &cells, has_default),
                 Err(bad) if first_fault.as_ref().is_some_and(|(_, first)| first.row <= bad.row) => {
                 }
                 Err(bad) => first_fault = Some((field.name(), bad)),
@@ -114,13 +143,11 @@ impl Target {
         if let Some((name, bad)) = first_fault {
             return Err(refusal(name, bad));
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.count()));
-        RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options).map_err(
-            |error| TextError::File {
-                file: source.file.name().to_owned(),
-                problem: error.to_string(),
-            },
-        )
+        let batches = columns.into_batches().map_err(|error| TextError::File {
+            file: source.file.name().to_owned(),
+            problem: error.to_string(),
+        })?;
+        Ok(batches.into_iter().map(|(_, batch)| batch).collect())
     }
 
     /// Looks through a column for a date, such as 13/02/2024, that can be read only one way.

@@ -28,6 +28,18 @@ impl Builder<'_> {
         Ok(array)
     }
 
+    /// As [`Self::column`], but a row without a cell is to get a default, so it is no fault.
+    pub fn sparse_column(
+        &self,
+        cells: &[Cell],
+        rows: usize,
+        field: &Field,
+    ) -> Result<ArrayRef, BadCell> {
+        let array = self.array(cells, rows, field)?;
+        require_values(&array, field, cells.iter().map(|cell| cell.row))?;
+        Ok(array)
+    }
+
     fn array(&self, cells: &[Cell], rows: usize, field: &Field) -> Result<ArrayRef, BadCell> {
         let as_type = |data_type: &DataType| field.clone().with_data_type(data_type.clone());
         let array = match field.data_type() {

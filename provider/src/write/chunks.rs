@@ -7,6 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::Batches;
+use super::size::held_bytes;
 
 pub(super) type Chunks = BoxStream<'static, Result<Vec<RecordBatch>>>;
 
@@ -30,7 +31,7 @@ pub(super) fn gather(batches: Batches, rows_max: usize, bytes_max: usize) -> Chu
                 let taken = batch.slice(0, fitting.max(usize::from(chunk.is_empty())));
                 let left = batch.num_rows() - taken.num_rows();
                 rest = (left > 0).then(|| batch.slice(taken.num_rows(), left));
-                (rows, bytes) = (rows + taken.num_rows(), bytes + batch_bytes(&taken));
+                (rows, bytes) = (rows + taken.num_rows(), bytes + held_bytes(&taken));
                 chunk.push(taken);
                 // Reading a local file never waits, and other tasks need their turn.
                 tokio::task::yield_now().await;

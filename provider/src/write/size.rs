@@ -5,7 +5,15 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType::{BinaryView, Utf8View};
 use arrow::error::ArrowError;
-use fulmar_functions::array_bytes;
+use fulmar_functions::{array_bytes, batch_bytes};
+
+/// About what an array takes apart from its values.
+const ARRAY_BYTES: usize = 256;
+
+/// The memory that holding a batch takes. For one of a single row, that is mostly not the row.
+pub(super) fn held_bytes(batch: &RecordBatch) -> usize {
+    batch_bytes(batch).max(ARRAY_BYTES * batch.num_columns())
+}
 
 /// A few string views may keep far larger buffers alive, which the log would then hold.
 pub(super) fn without_spare_strings(batch: RecordBatch) -> Result<RecordBatch, ArrowError> {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::conform::Conformer;
 use super::new_columns::renamed;
 use super::new_files::Uploads;
-use super::size::without_spare_strings;
+use super::size::{held_bytes, without_spare_strings};
 use super::{Batches, FileWriter, Matching, NewFiles, Target, WriteKey, Written, refusal_of};
 use crate::Tables;
 
@@ -118,15 +118,15 @@ impl Tables {
         matching: Matching,
     ) -> Result<Gathered> {
         let mut conformer = self.conformer(target, matching);
-        let (mut held, mut held_bytes) = (Vec::new(), 0);
+        let (mut held, mut bytes) = (Vec::new(), 0);
         while let Some(batch) = rows.try_next().await? {
             if conformer.grow(batch.schema_ref(), self.requester.may_add_columns)? {
                 held = held.iter().map(|batch| conformer.widen(batch)).collect::<Result<_>>()?;
             }
             let batch = conformer.conform(&batch)?;
-            held_bytes += batch_bytes(&batch);
+            bytes += held_bytes(&batch);
             held.push(batch);
-            if held_bytes > self.write_options.logged_bytes_max {
+            if bytes > self.write_options.logged_bytes_max {
                 let rest = std::mem::replace(rows, stream::empty().boxed());
                 return Box::pin(self.write_files(target, conformer, held, rest)).await;
             }

@@ -172,3 +172,13 @@ def test_writers_get_a_retryable_refusal_while_flushing_fails(start_server):
     (server.db / "data").unlink()
     server.wait_until(lambda: post_rows(server, table, '{"n": 1}', NDJSON).status == 200)
     assert count(server, table) == 1001
+
+
+def test_each_json_row_that_lacks_a_key_gets_its_default(server):
+    table = server.table("n INT, s TEXT NOT NULL DEFAULT 'none', m INT DEFAULT 7")
+    rows = [{"n": 1, "s": "a"}, {"n": 2, "m": None}, {"n": 3}, {"n": 4, "s": "b", "m": 1}]
+    assert post_rows(server, table, json.dumps(rows), "application/json").status == 200
+    expected = [[1, "a", 7], [2, "none", None], [3, "none", 7], [4, "b", 1]]
+    assert server.sql(f"SELECT * FROM {table} ORDER BY n") == expected
+    reply = post_rows(server, table, '{"n": 5}\n{"s": null}', NDJSON)
+    assert 'line 2, column "s"' in reply.message()
