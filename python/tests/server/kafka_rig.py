@@ -16,7 +16,7 @@ import threading
 import confluent_kafka
 import fastavro
 
-API_VERSIONS, METADATA, SASL_HANDSHAKE, SASL_AUTHENTICATE = 18, 3, 17, 36
+METADATA, FIND_COORDINATOR, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 3, 10, 17, 18, 36
 
 
 class Broker:
@@ -156,7 +156,7 @@ class GateHandler(socketserver.StreamRequestHandler):
                 self.wfile.write(framed(answer))
 
     def amended(self, api, version, answer):
-        if api == METADATA:
+        if api in (METADATA, FIND_COORDINATOR):
             ports = [self.server.broker.port, self.server.port]
             return answer.replace(*[b"127.0.0.1" + port.to_bytes(4, "big") for port in ports])
         if api == API_VERSIONS and version < 3:

@@ -130,10 +130,17 @@ impl Consumer {
 
     fn interruption(&self, code: Option<Code>) -> Option<Interruption> {
         let code = code.unwrap_or(Code::Fail);
-        // The client reconnects by itself, and the group is not used.
-        if matches!(code, Code::BrokerTransportFailure | Code::AllBrokersDown | Code::Resolve)
-            || code == Code::GroupAuthorizationFailed
-        {
+        // The client reconnects by itself, and meanwhile reads from the other brokers. The group is
+        // not used.
+        let is_of_a_connection = matches!(
+            code,
+            Code::BrokerTransportFailure
+                | Code::AllBrokersDown
+                | Code::Resolve
+                | Code::SSL
+                | Code::Authentication
+        );
+        if is_of_a_connection || code == Code::GroupAuthorizationFailed {
             return None;
         }
         let error = self.connection.failure(&self.client, code);

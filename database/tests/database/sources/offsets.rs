@@ -143,14 +143,18 @@ async fn a_topic_made_anew_is_read_from_its_start() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn without_topic_ids_a_shorter_topic_is_known_to_be_new() {
+async fn without_topic_ids_new_partitions_and_a_shorter_topic_are_noticed() {
     let kafka = Kafka::new(1);
     kafka.cluster().apiversion(RDKafkaApiKey::Metadata, Some(0), Some(9)).unwrap();
     kafka.cluster().apiversion(RDKafkaApiKey::Fetch, Some(0), Some(11)).unwrap();
     let fixture = Fixture::fed_by(&kafka, "").await;
-    kafka.send_numbers(0, 0..10);
+    fixture.until_source("partitions", "1").await;
+    // The mock cannot add a partition, but this looks the same.
+    kafka.make_anew(2);
+    kafka.send_numbers(0, 0..9);
+    kafka.send_numbers(1, 9..10);
     fixture.until_numbers(0..10).await;
-    kafka.make_anew(1);
+    kafka.make_anew(2);
     kafka.send_numbers(0, 10..13);
     fixture.until_numbers(0..13).await;
     fixture.until_source("error LIKE '%made anew%'", "true").await;
