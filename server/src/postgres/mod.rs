@@ -28,6 +28,7 @@ use std::sync::Arc;
 
 use fulmar_database::Canceller;
 use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
@@ -71,7 +72,8 @@ impl Postgres {
             Ok(Greeting::Cancel(key)) => {
                 let canceller = self.cancellers.lock().get(&key).cloned();
                 canceller.inspect(Canceller::cancel);
-                return Ok(());
+                // libpq takes a TLS stream that ends unannounced for a request that failed.
+                return Ok(wire.into_socket()?.shutdown().await?);
             }
             Ok(Greeting::Start(parameters)) => {
                 startup::log_in(&mut wire, parameters, &self.shared, connection).await
