@@ -69,7 +69,9 @@ pub fn claim(bytes: usize) -> Result<()> {
         UNASKED_BYTES.set(unasked);
         return Ok(());
     }
-    current().map_or(Ok(()), |statement| statement.check_room(unasked))
+    let room = current().map_or(Ok(()), |statement| statement.check_room(unasked));
+    // The optimizer goes on to its next constant after an error, and that must fail too.
+    room.inspect_err(|_| UNASKED_BYTES.set(UNASKED_BYTES_MAX))
 }
 
 /// Does work that may take long without holding up other statements.

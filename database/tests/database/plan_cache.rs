@@ -46,7 +46,7 @@ const SHAPES: &[&str] = &[
     "SELECT k, s, count(*) FROM t WHERE n > # GROUP BY ROLLUP (k, s) ORDER BY 1, 2",
     "SELECT n, s FROM t ORDER BY n DESC LIMIT 20 OFFSET #",
     "SELECT n * 2 FROM t WHERE n > # ORDER BY n LIMIT #",
-    "SELECT k, count(*) FROM t GROUP BY k ORDER BY k LIMIT 9 OFFSET #",
+    "SELECT k, count(*) FROM t GROUP BY k ORDER BY k LIMIT 20 OFFSET #",
     "SELECT n FROM t ORDER BY n OFFSET #",
     "SELECT count(*) FROM t WHERE s = lower(concat('S', #)) OR s = substr('s#xy', 1, # - 5)",
     "SELECT count(*) FROM t WHERE at > to_timestamp(# * 400000000)",
@@ -55,7 +55,6 @@ const SHAPES: &[&str] = &[
     "SELECT count(*) FROM t WHERE s LIKE concat('%', #) OR round(# / 3.0, 1) = k",
     "SELECT sum(a) FROM (SELECT n * # AS a, k FROM t) WHERE a > k",
     "WITH c AS (SELECT k, sum(n) + # AS a FROM t GROUP BY k) SELECT a FROM c ORDER BY a DESC LIMIT 2",
-    "SELECT (SELECT count(*) + # AS a FROM u WHERE u.k = t.k) AS b FROM t WHERE n < 9 ORDER BY n",
     "SELECT count(*) FROM t WHERE n::DECIMAL(9, 2) <= # / 2 AND n::DECIMAL(9, 2) <> #",
 ];
 
@@ -119,6 +118,7 @@ async fn values_that_decide_the_plan_each_have_their_own() {
         "SELECT * FROM (SELECT n FROM t WHERE n > $1 ORDER BY n LIMIT $1) WHERE n > 0",
         "SELECT round(CAST(n AS DECIMAL(9, 4)) / 7, $1) FROM t WHERE n = 3",
         "SELECT sum(value) FROM range($1)",
+        "SELECT (SELECT count(*) + $1 AS a FROM u WHERE u.k = t.k) AS b FROM t ORDER BY n",
     ];
     for sql in shapes {
         let mut before = String::new();

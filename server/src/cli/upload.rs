@@ -61,7 +61,7 @@ async fn find(remote: &Remote, table: &str) -> Result<(String, Option<Existing>)
     let schemas = tables.column_by_name("table_schema").and_then(|it| it.as_binary_opt::<i32>());
     let schema = try_schema_from_ipc_buffer(schemas.ok_or_else(unexpected)?.value(row))?;
 
-    let query = format!("FROM system.tables WHERE table_name = {}", literal(&name));
+    let query = format!("SELECT * FROM system.tables WHERE table_name = {}", literal(&name));
     let found = whole(remote.sql(&query).await?).await?;
     let mut layout = Vec::new();
     for option in ["sort_by", "partition_by"].into_iter().filter(|_| found.num_rows() > 0) {
