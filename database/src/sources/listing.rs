@@ -71,7 +71,10 @@ impl Entry<'_> {
 
 fn entries<'a>(database: &Shared, catalog: &'a Catalog) -> Vec<Entry<'a>> {
     let sources = catalog.sources().sorted_by_key(|source| &source.name);
-    sources.map(|source| Entry { source, status: database.sources.status(source.id) }).collect()
+    // The writer is about to start any that it does not run yet.
+    let is_ours = cfg!(feature = "kafka") && database.tables.store.is_leader();
+    let status = |id| database.sources.status(id).or_else(|| is_ours.then(Status::default));
+    sources.map(|source| Entry { source, status: status(source.id) }).collect()
 }
 
 /// A user sees the sources of the tables that they may see, and only a superuser their options.
