@@ -40,7 +40,7 @@ static IN_OTHER_STATEMENTS: LazyLock<Starts> = LazyLock::new(|| {
     Starts::new(&[
         r"\b(password|identified)\b",
         r"(_password)\b",
-        r"\b(source\b[^(]*\()",
+        &format!(r"(^{GAP}*\w+{GAP}+source\b[^(]*\()"),
         &format!(r"\b((?:cr|al)\w*{GAP}+(?:user|role)\b(?:\s+if\s+(?:not\s+)?exists\b)?\s*\w*)"),
     ])
 });

@@ -120,6 +120,8 @@ async fn passwords_are_never_shown() {
     ] {
         shown.extend([fixture.refusal(&sql).await.to_string(), redact(&sql).into_owned()]);
     }
+    let harmless = "ALTER TABLE t ADD COLUMN source DECIMAL(5, 2)";
+    assert_eq!(redact(harmless), harmless);
     fixture.run(&create).await;
     // The mock knows no SASL.
     fixture.until_source("state", "retrying").await;
