@@ -7,8 +7,8 @@ the output should go on growing. Each writer checks the count and sum of its own
 import argparse
 import http.client
 import json
+import math
 import random
-import statistics
 import subprocess
 import tempfile
 import threading
@@ -120,8 +120,8 @@ class Soak:
             figures = [sum(sizes) / 2**20]
             for name in QUERIES:
                 times, self.times_ms[name] = self.times_ms[name], []
-                ranks = statistics.quantiles(times, n=100, method="inclusive")
-                figures += [ranks[49], ranks[98]]
+                times = sorted(times) or [math.nan]
+                figures += [times[len(times) // 2], times[len(times) * 99 // 100]]
             print(*(f"{n:11}" for n in counts), *(f"{x:11.2f}" for x in figures), flush=True)
         self.stop.set()
 
