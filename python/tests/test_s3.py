@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -36,7 +37,7 @@ def bucket(monkeypatch, request):
     }.items():
         monkeypatch.setenv(name, value)
     client = boto3.Session().client("s3", endpoint_url=endpoint)
-    name = request.node.name.replace("_", "-")[:50].strip("-")
+    name = re.sub("[^a-z0-9]+", "-", request.node.name.lower())[:50].strip("-")
     client.create_bucket(Bucket=name)
     yield client, name
     server.stop()

@@ -24,7 +24,7 @@ use tokio::sync::Semaphore;
 use self::lane::Lane;
 pub use self::options::AdmissionOptions;
 pub(crate) use self::options::{parse_time, time_text};
-pub(crate) use self::pool::{Pool, in_background};
+pub(crate) use self::pool::Pool;
 use self::rates::Rates;
 use self::shapes::Shapes;
 use crate::activity::Activity;

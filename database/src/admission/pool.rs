@@ -34,6 +34,22 @@ impl Pool {
         Ok(AbortOnDropHandle::new(self.runtime()?.spawn(work)))
     }
 
+    /// Whether this process serves clients.
+    pub fn is_started(self) -> bool {
+        matches!(RUNTIMES[self as usize].get(), Some(Ok(_)))
+    }
+
+    /// Runs `chore` on these threads if they have been started, and else on the caller's.
+    pub async fn run_chore<T: Send + 'static>(
+        self,
+        chore: impl Future<Output = datafusion::common::Result<T>> + Send + 'static,
+    ) -> datafusion::common::Result<T> {
+        match self.is_started() {
+            true => self.spawn(chore)?.await.map_err(Error::from)?,
+            false => chore.await,
+        }
+    }
+
     fn runtime(self) -> Result<&'static Runtime> {
         let runtime = RUNTIMES[self as usize].get_or_init(|| {
             let mut builder = Builder::new_multi_thread();
@@ -51,16 +67,6 @@ impl Pool {
         runtime.as_ref().map_err(|cause| {
             Error::new(ErrorKind::Exhausted, format!("cannot start threads for queries: {cause}"))
         })
-    }
-}
-
-/// Runs `chore` at low priority, if this process serves clients.
-pub(crate) async fn in_background<T: Send + 'static>(
-    chore: impl Future<Output = datafusion::common::Result<T>> + Send + 'static,
-) -> datafusion::common::Result<T> {
-    match RUNTIMES[Pool::Low as usize].get() {
-        Some(Ok(_)) => Pool::Low.spawn(chore)?.await.map_err(Error::from)?,
-        _ => chore.await,
     }
 }
 

@@ -8,10 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use datafusion::common::DataFusionError;
 use fulmar_catalog::{
     Change, DataFile, Definition, FileId, JobChange, JobKind, Lease, RoaringBitmap, RowSet, Table,
     TableId,
 };
+use fulmar_exec::files::FileReader;
 use fulmar_realtime::Keeping;
 
 use super::cutoff::{Cutoff, Share};
@@ -19,7 +21,7 @@ use super::job::Job;
 use super::journal::{Amount, Occasion};
 use super::{Chores, SLOW_INTERVALS};
 use crate::Result;
-use crate::admission::in_background;
+use crate::admission::Pool;
 
 /// The cut-off moves in steps of this part of the age, since each step reads the files on it…
 const STEPS_AN_AGE: u32 = 16;
@@ -27,6 +29,7 @@ const STEPS_AN_AGE: u32 = 16;
 const STEP_MAX: Duration = Duration::from_secs(3600);
 /// The files of one job, whose old rows' numbers it holds in memory.
 const FILES_MAX: usize = 256;
+const TIME_BYTES: u64 = 8;
 
 /// How far the background has come with one rule of one table.
 #[derive(Clone, Debug)]
@@ -37,6 +40,7 @@ pub(super) struct Pass {
     /// The files that have no more rows which were old then.
     done: BTreeSet<FileId>,
     memtable_seen_at: Option<SystemTime>,
+    failed_at: Option<SystemTime>,
 }
 
 pub(super) type Passes = parking_lot::Mutex<BTreeMap<TableId, Pass>>;
@@ -71,6 +75,29 @@ impl Rule {
         let is_spent =
             self.kind == JobKind::Transform && (file.generation > 0 || file.live_rows() == 0);
         !is_spent && self.cutoff.share_of(file) != Share::None
+    }
+
+    /// Finds the old rows. A file that cannot be read holds up no other, and its error comes too.
+    fn old_rows(
+        &self,
+        reader: Arc<FileReader>,
+        files: Vec<Arc<DataFile>>,
+    ) -> impl Future<Output = datafusion::common::Result<(OldRows, Option<DataFusionError>)>> + use<>
+    {
+        let (cutoff, kind) = (self.cutoff.clone(), self.kind);
+        async move {
+            let (mut old, mut unreadable) = (OldRows::new(), None);
+            for file in files {
+                // A registered file stays when its rows are deleted, but not when they expire.
+                let is_dropped = kind == JobKind::Expire && cutoff.share_of(&file) == Share::All;
+                match cutoff.old_rows(&reader, &file).await {
+                    Ok(rows) if rows.is_empty() && !is_dropped => {}
+                    Ok(rows) => old.push((file, rows)),
+                    Err(error) => unreadable = Some(error),
+                }
+            }
+            Ok((old, unreadable))
+        }
     }
 }
 
@@ -125,6 +152,7 @@ impl Chores {
             at: clock.now(),
             done: BTreeSet::new(),
             memtable_seen_at: None,
+            failed_at: None,
         });
         Some((Rule::of(kind, table, pass.at)?, pass))
     }
@@ -137,6 +165,9 @@ impl Chores {
         bytes_max: u64,
     ) -> Result<bool> {
         let (clock, slow) = (self.store.clock(), self.options.interval * SLOW_INTERVALS);
+        if pass.failed_at.is_some_and(|at| clock.since(at) < slow) {
+            return Ok(false);
+        }
         // Not at every turn, or a stream of late rows would be flushed into many tiny files.
         if pass.memtable_seen_at.is_none_or(|at| clock.since(at) >= slow) {
             pass.memtable_seen_at = Some(clock.now());
@@ -161,6 +192,7 @@ impl Chores {
                 other => (is_complete, outcome) = (false, outcome.and(other.map(drop))),
             }
         }
+        pass.failed_at = outcome.is_err().then(|| clock.now());
         if rule.kind == JobKind::Transform && (is_complete || outcome.is_err()) {
             self.note_failure(rule, outcome.as_ref().err().map(ToString::to_string)).await?;
         }
@@ -207,30 +239,29 @@ impl Chores {
         occasion: Occasion,
         shares_turn: bool,
     ) -> Result<bool> {
-        let _moves = self.store.watch_moves(Keeping::All);
+        let is_transform = rule.kind == JobKind::Transform;
+        let _moves = (!is_transform).then(|| self.store.watch_moves(Keeping::All));
         let files = self.files_of(rule.table, |file| files.binary_search(&file.id).is_ok());
-        let (reader, cutoff, kind) = (self.storage.files.clone(), rule.cutoff.clone(), rule.kind);
-        let old = in_background(async move {
-            let mut old = OldRows::new();
-            for file in files {
-                let rows = cutoff.old_rows(&reader, &file).await?;
-                // A registered file stays when its rows are deleted, but not when they expire.
-                let is_dropped = kind == JobKind::Expire && cutoff.share_of(&file) == Share::All;
-                old.extend((is_dropped || !rows.is_empty()).then_some((file, rows)));
+        let find = || rule.old_rows(self.storage.files.clone(), files.clone());
+        let (old, unreadable) = match shares_turn {
+            true => {
+                self.gently(files.iter().map(|file| file.rows * TIME_BYTES).sum(), find).await?
             }
-            Ok(old)
-        });
-        let old = old.await?;
-        if old.is_empty() {
-            return Ok(true);
+            false => Pool::High.run_chore(find()).await?,
+        };
+        drop(files);
+        if !old.is_empty() {
+            let rows = old.iter().map(|(_, rows)| rows.len()).sum();
+            let input = Amount { rows, ..Amount::of(old.iter().map(|(file, _)| &**file)) };
+            let leased = old.iter().map(|(file, _)| file.id).filter(|_| is_transform);
+            let lease = self.lease(rule, leased.collect());
+            let Some(job) = self.begin(lease, input, occasion).await? else { return Ok(false) };
+            let outcome = self.remove(&job, rule, old, shares_turn).await;
+            if !job.end(outcome).await? {
+                return Ok(false);
+            }
         }
-        let rows = old.iter().map(|(_, rows)| rows.len()).sum();
-        let input = Amount { rows, ..Amount::of(old.iter().map(|(file, _)| &**file)) };
-        let leased = old.iter().map(|(file, _)| file.id).filter(|_| kind == JobKind::Transform);
-        let lease = self.lease(rule, leased.collect());
-        let Some(job) = self.begin(lease, input, occasion).await? else { return Ok(false) };
-        let outcome = self.remove(&job, rule, old, shares_turn).await;
-        job.end(outcome).await
+        unreadable.map_or(Ok(true), |error| Err(error.into()))
     }
 
     /// Commits the removal of the old rows, together with what a transform makes of them.
@@ -241,8 +272,12 @@ impl Chores {
         old: OldRows,
         shares_turn: bool,
     ) -> Result<Amount> {
+        // Deletes wait for a job that has the turn to itself.
+        let pool = if shares_turn { Pool::Low } else { Pool::High };
         let outputs = match rule.kind {
-            JobKind::Transform => Some(job.work(self.transformed(rule, &old)?).await?),
+            JobKind::Transform => {
+                Some(job.work(pool.run_chore(self.transformed(rule, &old)?)).await?)
+            }
             _ => None,
         };
         let (table, mut rows, mut whole) = (rule.table, RowSet::default(), Vec::new());

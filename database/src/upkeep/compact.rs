@@ -115,8 +115,13 @@ impl Chores {
         writer: FileWriter,
         inputs: Vec<Arc<DataFile>>,
     ) -> Result<Amount> {
-        let (reader, read) = (self.storage.files.clone(), inputs.clone());
-        let outputs = job.work(async move { writer.merge(&reader, &read).await }).await?;
+        let merge = || {
+            let (writer, reader, inputs) =
+                (writer.clone(), self.storage.files.clone(), inputs.clone());
+            async move { writer.merge(&reader, &inputs).await }
+        };
+        let decoded_bytes = inputs.iter().map(|file| file.decoded_bytes).sum();
+        let outputs = job.work(self.gently(decoded_bytes, merge)).await?;
         let (files, written) = (outputs.files().to_vec(), Amount::of(outputs.files()));
         let (change, landing) =
             self.store.land_compaction(table, &inputs, files, outputs.trace()).await?;

@@ -9,7 +9,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::Chores;
 use super::journal::{Amount, Occasion, Report, State};
-use crate::admission::in_background;
 use crate::{Cause, Error, Result};
 
 /// An error may quote a row, which can be of any size.
@@ -71,10 +70,10 @@ impl Job<'_> {
         Change::Job(JobChange::Finish(self.id))
     }
 
-    /// Does the heavy part at low priority, and gives it up once it could not be committed.
-    pub async fn work<T: Send + 'static>(
+    /// Does the heavy part, and gives it up once it could not be committed.
+    pub async fn work<T>(
         &self,
-        work: impl Future<Output = datafusion::common::Result<T>> + Send + 'static,
+        work: impl Future<Output = datafusion::common::Result<T>>,
     ) -> Result<T> {
         let Chores { store, options, .. } = self.chores;
         let is_lost = async {
@@ -84,7 +83,7 @@ impl Job<'_> {
         };
         tokio::select! {
             biased;
-            outcome = AssertUnwindSafe(in_background(work)).catch_unwind() => match outcome {
+            outcome = AssertUnwindSafe(work).catch_unwind() => match outcome {
                 Ok(outcome) => Ok(outcome?),
                 Err(panic) => Err(Error::panicked(panic.as_ref())),
             },

@@ -8,6 +8,7 @@ mod flush;
 mod job;
 mod journal;
 mod policy;
+mod priority;
 mod readers;
 mod runs;
 mod transform;
@@ -15,7 +16,7 @@ mod vacuum;
 
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fulmar_catalog::{CatalogError, DataFile, JobKind, Table, TableId, Version};
 use fulmar_exec::Storage;
@@ -111,6 +112,7 @@ struct Chores {
     engine: OnceLock<Engine>,
     expiries: Passes,
     transforms: Passes,
+    urgent_until: parking_lot::Mutex<Option<SystemTime>>,
     flushing: Mutex<()>,
     collecting: Mutex<()>,
     /// Where this process's lease as a reader is, if it has one.
@@ -138,6 +140,7 @@ impl Upkeep {
             engine: OnceLock::new(),
             expiries: Passes::default(),
             transforms: Passes::default(),
+            urgent_until: Default::default(),
             flushing: Mutex::default(),
             collecting: Mutex::default(),
             reader_lease: Mutex::default(),
@@ -186,7 +189,7 @@ impl Upkeep {
     }
 
     /// Flushes the table, applies its `ttl` and `compact_with`, and compacts it into large, sorted
-    /// files. A transform that fails is reported after the rest has been done.
+    /// files. If either fails, that is reported after the rest has been done.
     #[inline(never)]
     pub fn optimize(&self, table: TableId) -> Call<'_, ()> {
         Box::pin(async move {
@@ -199,10 +202,11 @@ impl Upkeep {
                 let is_dropped = chores.store.current().catalog.table(table).is_none();
                 if is_complete || is_dropped { Ok(()) } else { Err(kept_changing()) }
             };
-            apply(JobKind::Expire).await?;
+            let expired = apply(JobKind::Expire).await;
             let transformed = apply(JobKind::Transform).await;
             chores.optimize_files(table).await?;
             chores.save_and_tidy().await?;
+            expired.map_err(|error| error.within("ttl"))?;
             transformed.map_err(|error| error.within("compact_with"))
         })
     }

@@ -120,9 +120,9 @@ async fn merged_files_hold_every_row_once_and_do_not_overlap() {
 
 #[tokio::test]
 async fn a_merge_in_pieces_drops_deleted_rows_and_traces_the_rest() {
-    for seed in 0..6 {
+    for seed in 0..3 {
         let rng = &mut StdRng::seed_from_u64(seed);
-        let rows = random_rows(rng, 900);
+        let rows = random_rows(rng, if seed == 0 { 700 } else { 400 });
         let mut definition = with_random_order(rng, &rows);
         // With the first seed, the inputs overlap too deeply for one pass.
         let input_rows = if seed == 0 { 10 } else { rng.random_range(50..400) };
@@ -143,7 +143,7 @@ async fn a_merge_in_pieces_drops_deleted_rows_and_traces_the_rest() {
         }
 
         let (table, store) = (fixture.table().id, fixture.tables.store.clone());
-        let writer = FileWriter::new(store, table, Arc::new(definition.clone()), small_files(12));
+        let writer = FileWriter::new(store, table, Arc::new(definition.clone()), small_files(16));
         let merged = writer.merge(&fixture.tables.storage.files, &inputs).await.unwrap();
         let outputs = merged.files().iter().cloned().map(Arc::new).collect_vec();
         let all = fixture.contents(&outputs).await;

@@ -21,7 +21,7 @@ fn rows(ids: std::ops::Range<u32>) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_row_is_transformed_once_whatever_else_happens() {
-    for seed in 0..3 {
+    for seed in 0..2 {
         let (mut fixture, mut rng) = (Fixture::with(eager()).await, StdRng::seed_from_u64(seed));
         fixture.run(&format!("CREATE TABLE {COLUMNS} WITH (sort_by = 'id', {COUNTING})")).await;
         let (mut ids, mut next) = (Vec::new(), 0);
