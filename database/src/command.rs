@@ -184,7 +184,7 @@ pub(crate) enum Weight {
     Light,
     /// Any amount, but it changes nothing, so it can be given up and started again.
     Query,
-    /// A write that has all its rows in its text, and has many.
+    /// A write that has many rows in its text, or that changes the rows that a plain condition finds.
     Bulk,
     /// Any amount.
     Heavy,
@@ -205,6 +205,9 @@ impl Weight {
             Select | Explain | Show => Self::Query,
             Begin | Commit | Rollback | Savepoint | Release | Set | Reset | Kill => Self::Control,
             Copy if has(&[Keyword::STDIN]) && !has(&[Keyword::TO]) => Self::Light,
+            Update if has(&[Keyword::SELECT, Keyword::FROM]) => Self::Heavy,
+            Delete if has(&[Keyword::SELECT, Keyword::USING]) => Self::Heavy,
+            Update | Delete if has(&[Keyword::WHERE]) => Self::Bulk,
             Copy | Update | Delete | AlterFiles => Self::Heavy,
             Insert | CreateTable if has(&[Keyword::SELECT, Keyword::FROM]) => Self::Heavy,
             _ if tokens.len() > LIGHT_TOKENS_MAX => Self::Bulk,

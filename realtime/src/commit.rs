@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use fulmar_catalog::Version;
 use futures::FutureExt;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, OwnedRwLockReadGuard, oneshot};
 
 use crate::group::{Append, Encoded, Write, take_in};
 use crate::log::{Appended, Group, LogWriter};
@@ -57,9 +57,12 @@ impl std::fmt::Debug for Queue {
     }
 }
 
+/// What a write holds until it has been published or refused, even if its caller stalls or goes.
+type Held = (Option<Room>, Vec<OwnedRwLockReadGuard<()>>);
+
 struct Waiting {
     write: Write,
-    room: Option<Room>,
+    held: Held,
     reply: oneshot::Sender<Result<Version>>,
 }
 
@@ -97,22 +100,23 @@ impl Store {
             true => None,
             false => Some(self.take_room(bytes).await?),
         };
-        let _gate = self.forward_deletes(&mut transaction).await?;
-        self.queue(Write::Record(Box::new(Encoded::new(transaction)?), condition), room).await
+        let gates = self.forward_deletes(&mut transaction).await?;
+        self.queue(Write::Record(Box::new(Encoded::new(transaction)?), condition), (room, gates))
+            .await
     }
 
     /// Returns once the rows are durable and visible. It is the quickest way in for a few.
     pub async fn append(&self, append: Append) -> Result<Version> {
         let room = self.take_room(append.bytes).await?;
-        self.queue(Write::Append(append), Some(room)).await
+        self.queue(Write::Append(append), (Some(room), Vec::new())).await
     }
 
-    async fn queue(&self, write: Write, room: Option<Room>) -> Result<Version> {
+    async fn queue(&self, write: Write, held: Held) -> Result<Version> {
         let (reply, outcome) = oneshot::channel();
         let was_draining = {
             let mut queue = self.leader.queue.lock();
             self.check_is_open()?;
-            queue.waiting.push_back(Waiting { write, room, reply });
+            queue.waiting.push_back(Waiting { write, held, reply });
             std::mem::replace(&mut queue.is_draining, true)
         };
         if !was_draining {
@@ -219,7 +223,7 @@ impl Store {
 
     async fn commit_group(&self, writer: &mut Writer, group: Vec<Waiting>) {
         let (group, callers): (Vec<_>, Vec<_>) =
-            group.into_iter().map(|Waiting { write, room, reply }| (write, (room, reply))).unzip();
+            group.into_iter().map(|Waiting { write, held, reply }| (write, (held, reply))).unzip();
         let mut outcomes = Vec::new();
         for _ in 0..APPEND_ATTEMPTS {
             outcomes.clear();
@@ -240,7 +244,7 @@ impl Store {
         }
         // First, so that a caller's arrays are freed by the caller: Python's may need its lock.
         drop(group);
-        for ((_room, reply), outcome) in callers.into_iter().zip(outcomes) {
+        for ((_held, reply), outcome) in callers.into_iter().zip(outcomes) {
             // The caller may have been cancelled.
             reply.send(outcome).ok();
         }
