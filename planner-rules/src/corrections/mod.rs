@@ -9,6 +9,7 @@ mod crowds;
 mod floats;
 mod guards;
 mod lists;
+mod membership;
 mod operands;
 mod push_down;
 mod subqueries;
@@ -59,7 +60,8 @@ impl AnalyzerRule for Corrections {
         // A correction can make an expression nullable, and so change every schema above it.
         let mut is_changed = false;
         let corrected = plan.transform_up_with_subqueries(|node| {
-            let node = aggregated_nans::unify(node)?.transform_data(correct_node)?;
+            let node = aggregated_nans::unify(node)?.transform_data(membership::correct)?;
+            let node = node.transform_data(correct_node)?;
             is_changed |= node.transformed;
             if is_changed { node.map_data(LogicalPlan::recompute_schema) } else { Ok(node) }
         });

@@ -1,0 +1,121 @@
+//! DataFusion turns `IN (SELECT …)` and `EXISTS` into joins, which get two things wrong.
+//!
+//! A join says only whether there is a match. So `x IN (SELECT y …)` is false where a null should
+//! make it unknown, and its negation keeps rows that it should not. And a correlated aggregate
+//! without `GROUP BY` has a row even if nothing matches, which the join does not find.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery,
+    binary_expr, lit, when,
+};
+
+use super::{as_written, rewrite_expressions};
+
+/// A subquery is written out three times, and so is each that is within it.
+const STEPS_MAX: usize = 2048;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    /// A whole term of a filter.
+    Term,
+    /// Under nothing but `AND` and `OR` in a filter, where false is as good as unknown.
+    Alternative,
+    Elsewhere,
+}
+
+pub(super) fn correct(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let is_test = |part: &Expr| {
+        Ok(matches!(part, Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_)))
+    };
+    let search = node.apply_expressions(|expr| {
+        Ok(if expr.exists(is_test)? {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    });
+    if search? != TreeNodeRecursion::Stop {
+        return Ok(Transformed::no(node));
+    }
+    let schema = merge_schema(&node.inputs());
+    let place = if matches!(node, LogicalPlan::Filter(_)) { Place::Term } else { Place::Elsewhere };
+    rewrite_expressions(node, |expr| rewrite(expr, place, &schema))
+}
+
+fn rewrite(expr: Expr, place: Place, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let within = match &expr {
+        _ if place == Place::Elsewhere => place,
+        Expr::BinaryExpr(BinaryExpr { op: Operator::And, .. }) => place,
+        Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }) => Place::Alternative,
+        _ => Place::Elsewhere,
+    };
+    expr.map_children(|part| rewrite(part, within, schema))?.transform_data(|expr| {
+        Ok(Transformed::yes(match expr {
+            Expr::Exists(Exists { subquery, negated }) if is_total(&subquery) => lit(!negated),
+            Expr::InSubquery(InSubquery { expr, subquery, negated }) if is_total(&subquery) => {
+                let operator = if negated { Operator::NotEq } else { Operator::Eq };
+                binary_expr(*expr, operator, Expr::ScalarSubquery(subquery))
+            }
+            Expr::SetComparison(SetComparison { expr, subquery, op, .. })
+                if is_total(&subquery) =>
+            {
+                binary_expr(*expr, op, Expr::ScalarSubquery(subquery))
+            }
+            Expr::InSubquery(test) if is_at_risk(&test, place, schema) => with_nulls(test)?,
+            other => return Ok(Transformed::no(other)),
+        }))
+    })
+}
+
+/// Whether it is correlated, and gives one row of aggregates over all that it reads.
+fn is_total(subquery: &Subquery) -> bool {
+    let mut plan = &subquery.subquery;
+    while let LogicalPlan::Projection(projection) = plan.as_ref() {
+        plan = &projection.input;
+    }
+    !subquery.outer_ref_columns.is_empty()
+        && matches!(plan.as_ref(), LogicalPlan::Aggregate(all) if all.group_expr.is_empty())
+}
+
+fn is_at_risk(test: &InSubquery, place: Place, schema: &DFSchema) -> bool {
+    let is_correlated = !test.subquery.outer_ref_columns.is_empty();
+    let may_be_null = test.expr.nullable(schema).unwrap_or(true)
+        || test.subquery.subquery.schema().fields().iter().any(|field| field.is_nullable());
+    match (place, test.negated) {
+        (Place::Term | Place::Alternative, false) => false,
+        // This is the one join that knows of nulls, but it takes a correlation for a second key.
+        (Place::Term, true) => is_correlated,
+        _ => may_be_null || is_correlated,
+    }
+}
+
+/// The same test, in terms of whether there are matches.
+fn with_nulls(InSubquery { expr, subquery, negated }: InSubquery) -> Result<Expr> {
+    let mut steps = 0;
+    subquery.subquery.apply_with_subqueries(|_| {
+        steps += 1;
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if steps > STEPS_MAX {
+        return plan_err!("subqueries of NOT IN are nested too deeply; use NOT EXISTS");
+    }
+    let is_null = Expr::from(subquery.subquery.schema().qualified_field(0)).is_null();
+    let nulls = LogicalPlanBuilder::from(subquery.subquery.clone()).filter(is_null)?.build()?;
+    let exists = |subquery| Expr::Exists(Exists { subquery, negated: false });
+    let is_unknown = exists(subquery.with_plan(Arc::new(nulls))).or(expr
+        .as_ref()
+        .clone()
+        .is_null()
+        .and(exists(subquery.clone())));
+    // The wrapper keeps the simplifier from making it a `NOT IN` again.
+    let is_found = as_written(Expr::InSubquery(InSubquery { expr, subquery, negated: false }));
+    when(is_found, lit(!negated))
+        .when(is_unknown, lit(ScalarValue::Boolean(None)))
+        .otherwise(lit(negated))
+}
