@@ -283,6 +283,7 @@ impl From<CatalogError> for Error {
     fn from(error: CatalogError) -> Self {
         let (kind, cause) = match error {
             CatalogError::KeyTaken
+            | CatalogError::Abandoned(_)
             | CatalogError::Conflict(_)
             | CatalogError::LeaseLost
             | CatalogError::RowsGone(_)

@@ -2,12 +2,18 @@
 //!
 //! Those in `golden/` stand for users' data, so never write them again: add one for each new format.
 //! Those of format 1 have a compacted file, a checkpoint that holds memtable rows, and a log after
-//! it. That of format 2 is one of them, given a user in a checkpoint and a grant in the log.
+//! it. That of format 2 is one of them, given a user in a checkpoint and a grant in the log. That of
+//! format 3 has table options, altered columns, deleted rows, keys, jobs and a source, both in its
+//! checkpoints and in a log that was never trimmed.
 
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use fulmar_catalog::{Change, ReceiptKey, SourceChange};
+use fulmar_realtime::{Store, Transaction};
 use object_store::local::LocalFileSystem;
 use tempfile::TempDir;
 
@@ -64,4 +70,51 @@ async fn a_folder_in_format_2_opens() {
     session.sql("INSERT INTO t SELECT * FROM t WHERE false").await.unwrap();
     database.close().await.unwrap();
     check(Place::Folder(copy.path().into())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_folder_in_format_3_opens_from_its_checkpoint_and_from_its_log() {
+    for has_checkpoints in [true, false] {
+        let copy = copy_of("format-3-folder");
+        if !has_checkpoints {
+            fs::remove_dir_all(copy.path().join("checkpoints")).unwrap();
+        }
+        let store = Store::open_folder(copy.path(), Default::default()).await.unwrap();
+        let snapshot = store.current();
+        let written_at = SystemTime::UNIX_EPOCH + Duration::from_secs(1_798_891_764);
+        for (table, key, rows) in [("t", "first", 20), ("u", "last", 1)] {
+            let key = ReceiptKey::new(snapshot.catalog.table_named(table).unwrap().id, key);
+            assert_eq!(snapshot.receipts.find(key, written_at).unwrap().rows, rows);
+        }
+        let options = &snapshot.catalog.table_named("t").unwrap().definition.options;
+        assert_eq!(options.ttl.as_ref().unwrap().text, "100000 days");
+        assert!(options.new_columns && options.compact_with.is_some());
+        let source = snapshot.catalog.source_named("s").unwrap();
+        assert_eq!((source.position.offsets[&0], source.counts.dead_letters), (3, 1));
+        // Or the database would look for its broker.
+        let drop_source = Change::Source(SourceChange::Drop(source.id));
+        store.commit(Transaction::change(drop_source)).await.unwrap();
+        store.close().await.unwrap();
+
+        let database = fulmar::Database::open(copy.path()).await.unwrap();
+        let session = database.session();
+        let run = async |sql| session.sql(sql).await.unwrap().into_batches().await.unwrap();
+        let cases = [
+            ("SELECT count(*), sum(n), sum(passes) FROM t", "19 207 19"),
+            ("SELECT n FROM t WHERE array_has(tags, 3) OR array_has(tags, 4)", "4"),
+            ("SELECT n, label FROM u ORDER BY n", "1 early 6 late 7 late 20 early"),
+            ("SELECT sum(n) FROM clicks", "3"),
+        ];
+        for upkeep in ["SELECT 1", "OPTIMIZE TABLE t", "VACUUM"] {
+            run(upkeep).await;
+            for (sql, expected) in cases {
+                let table = pretty_format_batches(&run(sql).await).unwrap().to_string();
+                let cells = table.lines().skip(3).flat_map(str::split_whitespace);
+                let cells: Vec<_> = cells.filter(|cell| !cell.starts_with(['|', '+'])).collect();
+                assert_eq!(cells.join(" "), expected, "{sql}, after {upkeep}");
+            }
+            let report = database.verify(fulmar::Thoroughness::Contents).await.unwrap();
+            assert!(report.is_sound(), "{report}");
+        }
+    }
 }

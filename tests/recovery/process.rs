@@ -34,7 +34,7 @@ impl Second {
     pub fn start(part: &str) -> Self {
         let test = std::thread::current().name().unwrap().to_owned();
         let mut process = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", &test, "--nocapture"])
+            .args(["--exact", &test, "--nocapture", "--include-ignored"])
             .env(PART, part)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -38,13 +38,12 @@ static PANICS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 /// Runs a test in a process of its own, where no other test has started threads that databases share.
 fn alone(test: impl FnOnce()) {
     if part().is_some() {
-        return test();
+        test();
+        return tell("done");
     }
     let mut second = Second::start("alone");
-    while let Some(message) = second.message() {
-        eprintln!("{message}");
-    }
-    assert!(second.process.wait().unwrap().success());
+    let messages = std::iter::from_fn(|| second.message()).inspect(|line| eprintln!("{line}"));
+    assert_eq!(messages.last().as_deref(), Some("done"));
 }
 
 /// The record of a run, and the first thing that went wrong in it.
