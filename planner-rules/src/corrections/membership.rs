@@ -2,13 +2,13 @@
 //!
 //! A join says only whether there is a match. So `x IN (SELECT y …)` is false where a null should
 //! make it unknown, and its negation keeps rows that it should not. And a correlated aggregate
-//! without `GROUP BY` has a row even if nothing matches, which the join does not find.
+//! without `GROUP BY` has a row even if nothing matches, which their joins do not find.
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery,
@@ -30,9 +30,7 @@ enum Place {
 }
 
 pub(super) fn correct(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let is_test = |part: &Expr| {
-        Ok(matches!(part, Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_)))
-    };
+    let is_test = |part: &Expr| Ok(subquery_of(part).is_some());
     let search = node.apply_expressions(|expr| {
         Ok(if expr.exists(is_test)? {
             TreeNodeRecursion::Stop
@@ -56,31 +54,74 @@ fn rewrite(expr: Expr, place: Place, schema: &DFSchema) -> Result<Transformed<Ex
         _ => Place::Elsewhere,
     };
     expr.map_children(|part| rewrite(part, within, schema))?.transform_data(|expr| {
-        Ok(Transformed::yes(match expr {
-            Expr::Exists(Exists { subquery, negated }) if is_total(&subquery) => lit(!negated),
-            Expr::InSubquery(InSubquery { expr, subquery, negated }) if is_total(&subquery) => {
+        let total = subquery_of(&expr).map(Total::of).transpose()?.flatten();
+        Ok(Transformed::yes(match (expr, total) {
+            (Expr::Exists(Exists { negated, .. }), Some(total)) => {
+                total.test(|_| lit(!negated), lit(negated))?
+            }
+            (Expr::InSubquery(InSubquery { expr, negated, .. }), Some(total)) => {
                 let operator = if negated { Operator::NotEq } else { Operator::Eq };
-                binary_expr(*expr, operator, Expr::ScalarSubquery(subquery))
+                total.test(|value| binary_expr(*expr, operator, value), lit(negated))?
             }
-            Expr::SetComparison(SetComparison { expr, subquery, op, .. })
-                if is_total(&subquery) =>
-            {
-                binary_expr(*expr, op, Expr::ScalarSubquery(subquery))
+            (Expr::SetComparison(SetComparison { expr, op, quantifier, .. }), Some(total)) => {
+                let without_row = lit(matches!(quantifier, SetQuantifier::All));
+                total.test(|value| binary_expr(*expr, op, value), without_row)?
             }
-            Expr::InSubquery(test) if is_at_risk(&test, place, schema) => with_nulls(test)?,
-            other => return Ok(Transformed::no(other)),
+            (value @ Expr::ScalarSubquery(_), Some(total)) if total.having.is_some() => {
+                total.test(|value| value, lit(ScalarValue::try_from(value.get_type(schema)?)?))?
+            }
+            (Expr::InSubquery(test), _) if is_at_risk(&test, place, schema) => with_nulls(test)?,
+            (other, _) => return Ok(Transformed::no(other)),
         }))
     })
 }
 
-/// Whether it is correlated, and gives one row of aggregates over all that it reads.
-fn is_total(subquery: &Subquery) -> bool {
-    let mut plan = &subquery.subquery;
-    while let LogicalPlan::Projection(projection) = plan.as_ref() {
-        plan = &projection.input;
+fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+    match expr {
+        Expr::Exists(Exists { subquery, .. })
+        | Expr::InSubquery(InSubquery { subquery, .. })
+        | Expr::SetComparison(SetComparison { subquery, .. })
+        | Expr::ScalarSubquery(subquery) => Some(subquery),
+        _ => None,
     }
-    !subquery.outer_ref_columns.is_empty()
-        && matches!(plan.as_ref(), LogicalPlan::Aggregate(all) if all.group_expr.is_empty())
+}
+
+/// A correlated aggregate without `GROUP BY`, as scalar subqueries without `HAVING`, which
+/// DataFusion gets right.
+struct Total {
+    value: Expr,
+    having: Option<Expr>,
+}
+
+impl Total {
+    fn of(subquery: &Subquery) -> Result<Option<Self>> {
+        let LogicalPlan::Projection(values) = subquery.subquery.as_ref() else { return Ok(None) };
+        let (having, input) = match values.input.as_ref() {
+            LogicalPlan::Filter(having) => (Some(&having.predicate), &having.input),
+            _ => (None, &values.input),
+        };
+        // DataFusion cannot run a scalar subquery whose value refers to the outer query.
+        if subquery.outer_ref_columns.is_empty()
+            || having.is_some_and(Expr::contains_outer)
+            || !matches!(input.as_ref(), LogicalPlan::Aggregate(all) if all.group_expr.is_empty())
+        {
+            return Ok(None);
+        }
+        let scalar = |value: &Expr| -> Result<Expr> {
+            let plan = LogicalPlanBuilder::from(input.clone()).project([value.clone()])?.build()?;
+            Ok(Expr::ScalarSubquery(subquery.with_plan(Arc::new(plan))))
+        };
+        let Some(value) = values.expr.first() else { return Ok(None) };
+        Ok(Some(Self { value: scalar(value)?, having: having.map(scalar).transpose()? }))
+    }
+
+    /// What `with_row` makes of its value, unless `HAVING` leaves it no row.
+    fn test(self, with_row: impl FnOnce(Expr) -> Expr, without_row: Expr) -> Result<Expr> {
+        match self.having {
+            Some(having) => when(having, with_row(self.value)).otherwise(without_row),
+            None => Ok(with_row(self.value)),
+        }
+    }
 }
 
 fn is_at_risk(test: &InSubquery, place: Place, schema: &DFSchema) -> bool {
