@@ -91,10 +91,7 @@ impl<'a> Clients<'a> {
         let (world, mut next_id, mut is_in_doubt) = (self.world, 0, false);
         for left in (0..writes).rev() {
             self.pause().await;
-            // Some give up on a leader that does not answer.
-            if self.cluster.process(self.leader.get()).is_some_and(|leader| leader.is_frozen()) {
-                self.leader.set(world.within(0..self.cluster.size()));
-            }
+            self.replace_a_frozen_leader().await;
             let ids = next_id..next_id + world.pick(&[1, 1, 2, 3, 7, 30]);
             next_id = ids.end;
             let (insert, remainder) = (Edit::Insert(ids), world.within(0..3));
@@ -115,6 +112,15 @@ impl<'a> Clients<'a> {
             if let Some(verdict) = self.record(writer, edits, patience).await {
                 is_in_doubt = verdict == Verdict::InDoubt;
             }
+        }
+    }
+
+    /// As a load balancer would, turns to another process, which leads once the lease has run out.
+    async fn replace_a_frozen_leader(&self) {
+        let slot = self.leader.get();
+        if self.cluster.process(slot).is_some_and(|leader| leader.is_frozen()) {
+            self.world.sleep(self.cluster.options.store.lease).await;
+            self.leader.set((slot + 1) % self.cluster.size());
         }
     }
 

@@ -27,7 +27,7 @@ pub struct Hazards {
     pub crash: f64,
     /// The call is slow.
     pub stall: f64,
-    /// The whole process stands still after it.
+    /// The whole process stands still, just before or after it.
     pub freeze: f64,
 }
 
@@ -115,9 +115,6 @@ impl Process {
             false => doomed.map_or(Fate::Succeeds, |(_, fate)| fate),
         };
         self.note(format_args!("{call}: {fate:?}{}", if crashes { ", and crashes" } else { "" }));
-        if world.chance(hazards.freeze) {
-            self.freeze(world.within(Duration::ZERO..Duration::from_secs(30)));
-        }
         if crashes {
             self.kill();
             self.site.is_dark.store(self.site.medium.is_folder && world.chance(0.6), SeqCst);
@@ -138,9 +135,12 @@ impl Process {
         }
     }
 
-    /// How long a call takes.
+    /// How long a call takes, besides any time for which it freezes the process.
     pub fn latency(&self) -> Duration {
-        let (world, stall) = (&self.site.world, self.site.hazards.lock().stall);
+        let (world, Hazards { stall, freeze, .. }) = (&self.site.world, *self.site.hazards.lock());
+        if world.chance(freeze) {
+            self.freeze(world.within(Duration::ZERO..Duration::from_secs(30)));
+        }
         let usual = Duration::from_millis(if self.site.medium.is_folder { 20 } else { 100 });
         world.some_time(if world.chance(stall) { Duration::from_secs(30) } else { usual })
     }
