@@ -10,7 +10,7 @@ use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use fulmar_catalog::CatalogError;
-use fulmar_exec::files::LostFile;
+use fulmar_exec::files::{LostFile, UnreachableFile};
 use fulmar_formats::TextError;
 use fulmar_provider::{MayNotAddColumn, OutOfBounds};
 use fulmar_realtime::StoreError;
@@ -146,7 +146,7 @@ impl Error {
     }
 
     /// Finds our own errors inside the wrappers in which they cross DataFusion and Arrow.
-    fn of(error: &(dyn StdError + 'static)) -> Self {
+    pub(crate) fn of(error: &(dyn StdError + 'static)) -> Self {
         if let Some(error) = error.downcast_ref::<Self>() {
             error.clone()
         } else if let Some(error) = error.downcast_ref::<DataFusionError>() {
@@ -157,6 +157,8 @@ impl Error {
             error.clone().into()
         } else if let Some(error) = error.downcast_ref::<CatalogError>() {
             error.clone().into()
+        } else if error.is::<UnreachableFile>() {
+            Self::new(ErrorKind::Unavailable, error.to_string())
         } else if error.is::<LostFile>() {
             Self::new(ErrorKind::Damaged, error.to_string())
         } else if error.is::<OutOfBounds>() || error.is::<MayNotAddColumn>() {

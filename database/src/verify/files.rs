@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use fulmar_catalog::{Catalog, DataFile, FileId, Table};
-use fulmar_exec::files::Fault;
+use fulmar_exec::files::{Fault, UnreachableFile};
 use futures::{StreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::FindingKind::{Damaged, Missing};
 use super::{Thoroughness, Verifier, files_at_once};
-use crate::Result;
+use crate::{Error, Result};
 
 impl Verifier {
     /// `listed` has the files that the listing showed with their right length.
@@ -49,6 +49,9 @@ impl Verifier {
             }
         };
         let Err(fault) = outcome else { return Ok(()) };
+        if let Fault::Unreachable(cause) = fault {
+            return Err(Error::of(&UnreachableFile { file: file.name().into(), cause }));
+        }
         let newest = self.store.latest().await?;
         if newest.catalog.table(table.id).is_some_and(|now| now.files.contains_key(&file.id)) {
             let kind = if fault == Fault::Missing { Missing } else { Damaged };

@@ -23,6 +23,14 @@ impl LostFile {
     }
 }
 
+/// Storage failed to give a file, which may well be sound. The request can be tried again.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {file}: {cause}")]
+pub struct UnreachableFile {
+    pub file: String,
+    pub cause: String,
+}
+
 /// What is wrong with a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -30,8 +38,10 @@ pub enum Fault {
     /// It is a registered file, and no longer what it was.
     Changed,
     Damaged(String),
-    /// Storage would not give it, so whether it is sound is not known.
+    /// The disk failed, or reading it is not allowed.
     Unreadable(String),
+    /// A request failed, so whether it is sound is not known.
+    Unreachable(String),
 }
 
 impl Fault {
@@ -50,7 +60,9 @@ impl Fault {
                 format!("is damaged ({how}); replace it with a good copy")
             }
             Self::Damaged(how) => format!("is damaged ({how}); {remedy}"),
-            Self::Unreadable(cause) => format!("cannot be read: {cause}"),
+            Self::Unreadable(cause) | Self::Unreachable(cause) => {
+                format!("cannot be read: {cause}")
+            }
         }
     }
 }
@@ -61,6 +73,7 @@ impl From<Failure> for Fault {
             Failure::Missing => Self::Missing,
             Failure::Changed => Self::Changed,
             Failure::Damaged(how) => Self::Damaged(how),
+            Failure::Unreachable(cause) => Self::Unreachable(cause),
             other => Self::Unreadable(other.to_string()),
         }
     }
@@ -74,6 +87,8 @@ pub(super) enum Failure {
     Missing,
     #[error("the file is damaged ({0})")]
     Damaged(String),
+    #[error("{0}")]
+    Unreachable(String),
     #[error("{0}")]
     Other(String),
     /// The request's own filter failed, through no fault of the file.
@@ -98,7 +113,12 @@ impl Failure {
     pub(super) fn naming(self, file: &str, registered: bool) -> DataFusionError {
         match self {
             Self::Filter(error) => error,
-            Self::Other(cause) => exec_datafusion_err!("cannot read {file}: {cause}"),
+            Self::Unreachable(cause) if !registered => {
+                DataFusionError::External(Box::new(UnreachableFile { file: file.into(), cause }))
+            }
+            Self::Unreachable(cause) | Self::Other(cause) => {
+                exec_datafusion_err!("cannot read {file}: {cause}")
+            }
             _ if registered => exec_datafusion_err!("{file} {}", Fault::from(self).explained(true)),
             _ => DataFusionError::External(Box::new(LostFile {
                 file: file.into(),
@@ -123,6 +143,7 @@ impl From<object_store::Error> for Failure {
         match error {
             object_store::Error::NotFound { .. } => Self::Missing,
             object_store::Error::Precondition { .. } => Self::Changed,
+            object_store::Error::Generic { .. } => Self::Unreachable(error.to_string()),
             other => Self::other(other),
         }
     }

@@ -93,7 +93,7 @@ impl FileReader {
             }
             Ok(())
         };
-        // The decoder's complaints and those of storage come alike.
+        // The decoder's complaints are plain text.
         decode.await.map_err(|failure| match failure {
             Failure::Other(cause) => Fault::Damaged(cause),
             other => other.into(),

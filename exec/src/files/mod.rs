@@ -37,7 +37,7 @@ use crate::deleted::has_all_within;
 pub use address::{Address, ObjectStores};
 pub use checksums::seal;
 pub use convert::{Misfit, convert, folder_value};
-pub use failure::{Fault, LostFile};
+pub use failure::{Fault, LostFile, UnreachableFile};
 pub use footer::Footer;
 pub use object::Stamp;
 pub use reader::FileReader;

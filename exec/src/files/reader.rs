@@ -75,8 +75,10 @@ impl FileReader {
         let read = async { Footer::read(&self.open_at(address, stamp)?, None).await };
         self.footers.get_or_read(&key, read).await.map_err(|failure| {
             let failure = match failure {
-                Failure::Other(_) | Failure::Damaged(_) => failure,
-                _ => Failure::other("it is being changed; try again when it is finished"),
+                Failure::Changed | Failure::Missing => {
+                    Failure::other("it is being changed; try again when it is finished")
+                }
+                _ => failure,
             };
             failure.naming(&key.file, true)
         })

@@ -1,7 +1,8 @@
 //! Giving up one of the database's own files that is missing or damaged.
 
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_err};
 use fulmar_catalog::{DataFile, FileId, Table};
+use fulmar_exec::files::{Fault, UnreachableFile};
 
 use crate::Tables;
 
@@ -16,6 +17,12 @@ impl Tables {
         };
         let Some(file) = table.files.values().find(|file| is_named(file)) else { return Ok(None) };
         match files.inspect_contents(file, &table.definition.columns).await {
+            Err(Fault::Unreachable(cause)) => {
+                Err(DataFusionError::External(Box::new(UnreachableFile {
+                    file: text.into(),
+                    cause,
+                })))
+            }
             Err(_) => Ok(Some(file.id)),
             Ok(()) => exec_err!(
                 "{text} is one of this database's own files, and is neither missing nor damaged; \
