@@ -60,7 +60,9 @@ pub async fn is_marked_as_database(objects: &dyn ObjectStore) -> Result<bool> {
 pub(crate) async fn mark_as_database(objects: &Arc<dyn ObjectStore>) -> Result<()> {
     let text = format!("{MARKER_TEXT}{FORMAT_VERSION}\n");
     match objects.put_opts(&MARKER.into(), text.into(), PutMode::Create.into()).await {
-        Ok(_) | Err(AlreadyExists { .. }) => Ok(()),
+        Ok(_) => Ok(()),
+        // S3 also answers so when two puts race and neither lands.
+        Err(AlreadyExists { .. }) => Ok(objects.head(&MARKER.into()).await.map(drop)?),
         Err(error) => Err(error.into()),
     }
 }

@@ -53,8 +53,17 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(world: Arc<World>, medium: Medium, nodes: usize, options: Options) -> Self {
-        let (hazards, doomed, is_dark, processes, lives) = Default::default();
-        let site = Arc::new(Site { world, medium, hazards, doomed, is_dark, processes, lives });
+        let (hazards, doomed, freeze_after, is_dark, processes, lives) = Default::default();
+        let site = Arc::new(Site {
+            world,
+            medium,
+            hazards,
+            doomed,
+            freeze_after,
+            is_dark,
+            processes,
+            lives,
+        });
         let nodes = (0..nodes).map(|_| RefCell::default()).collect();
         Self { site, options, nodes, last_relapse: Cell::new(0) }
     }

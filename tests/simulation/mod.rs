@@ -13,6 +13,7 @@ mod cluster;
 mod disk;
 mod failed_syncs;
 mod full_disk;
+mod leases;
 mod medium;
 mod model;
 mod objects;

@@ -39,6 +39,8 @@ pub struct Site {
     pub hazards: Mutex<Hazards>,
     /// How the next calls that begin with these words end, whatever the hazards.
     pub doomed: Mutex<VecDeque<(&'static str, Fate)>>,
+    /// The next call that begins with these words freezes its process for a minute.
+    pub freeze_after: Mutex<Option<&'static str>>,
     /// Set from a power cut until every process has been cleared away.
     pub is_dark: AtomicBool,
     pub processes: Mutex<Vec<Weak<Process>>>,
@@ -115,6 +117,9 @@ impl Process {
             false => doomed.map_or(Fate::Succeeds, |(_, fate)| fate),
         };
         self.note(format_args!("{call}: {fate:?}{}", if crashes { ", and crashes" } else { "" }));
+        if self.site.freeze_after.lock().take_if(|words| call.starts_with(*words)).is_some() {
+            self.freeze(Duration::from_secs(60));
+        }
         if crashes {
             self.kill();
             self.site.is_dark.store(self.site.medium.is_folder && world.chance(0.6), SeqCst);

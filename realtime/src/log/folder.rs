@@ -45,7 +45,15 @@ impl FolderLog {
     async fn lock(&self) -> Result<File> {
         let folder = &self.files.folder;
         let failed = |error| StoreError::io("write to", folder, error);
-        fs::create_dir_all(folder).map_err(failed)?;
+        if !folder.exists() {
+            // The marker's name may not be durable yet, and a log without it is no database.
+            folder
+                .parent()
+                .map(|root| self.files.disk.sync_path(root))
+                .transpose()
+                .map_err(failed)?;
+            fs::create_dir_all(folder).map_err(failed)?;
+        }
         let lock = File::open(folder).map_err(failed)?;
         for _ in 0..LOCK_ATTEMPTS {
             match lock.try_lock() {

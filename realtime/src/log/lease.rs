@@ -94,8 +94,10 @@ impl Candidate {
         loop {
             let epochs = self.epochs().await?;
             let Some(&last) = epochs.last() else { return Ok(epochs) };
+            // The time comes first: after a slow reply, a lease that has been renewed looks over.
+            let now = self.clock.now();
             let lease = self.read(last).await?;
-            let left = SystemTime::from(lease.expires_at).duration_since(self.clock.now());
+            let left = SystemTime::from(lease.expires_at).duration_since(now);
             let (true, Ok(left)) = (lease.candidate != self.id, left) else { return Ok(epochs) };
             if lease.holder != this_process() || pauses == RELEASE_PAUSES {
                 let seconds = left.as_secs() + 1;

@@ -37,6 +37,17 @@ async fn a_failed_put_is_retried_and_adds_its_rows_once() {
 }
 
 #[tokio::test]
+async fn a_false_conflict_leaves_no_database_without_its_marker() {
+    let objects: Arc<dyn ObjectStore> = Arc::new(InMemory::new());
+    let connection = Faulty::new(&objects);
+    connection.faults.lock().push_back(Fault::FalseConflict);
+    let store = Store::open_bucket("s3://test", connection, Default::default()).await.unwrap();
+    assert!(matches!(store.commit(create_table()).await, Err(StoreError::Unavailable(_))));
+    store.commit(create_table()).await.unwrap();
+    assert_eq!(Place::Bucket(objects).open().await.current().version, Version(1));
+}
+
+#[tokio::test]
 async fn an_outage_leaves_a_write_in_doubt_and_then_passes() {
     let (place, connection, store) = faulty_leader(StoreOptions::default()).await;
     // The last fault keeps the leader from releasing its lease.
