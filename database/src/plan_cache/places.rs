@@ -5,13 +5,14 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, CastKind, DataType, Expr, FunctionArg, FunctionArgExpr,
     FunctionArguments, GroupByExpr, JoinConstraint, JoinOperator, Select, SelectItem, SetExpr,
-    UnaryOperator, Value, ValueWithSpan, VisitMut, VisitorMut,
+    UnaryOperator, Value, ValueWithSpan, VisitorMut,
 };
 
 use super::lifts::Lift;
 use super::page::Page;
 use super::shape::Shape;
-use crate::syntax::{Query, is_aggregate_or_window, marked};
+use crate::Error;
+use crate::syntax::{Query, is_aggregate_or_window, marked, walk_mut};
 
 /// Functions whose result has the same type whatever their arguments' values.
 const PLAIN_FUNCTIONS: &str = "abs array_has array_has_all array_has_any btrim char_length \
@@ -93,19 +94,18 @@ fn for_each_place(query: &mut Query, visit: Visit) {
             }
         }
     }
-    let _ = query.syntax.visit(&mut Places { visit, in_where: false });
+    let _ = walk_mut(&mut query.syntax, &mut Places { visit, in_where: false });
 }
 
-/// One type for both walks, because each visitor of the syntax tree is slow to compile.
 struct Places<'a> {
     visit: Visit<'a>,
     in_where: bool,
 }
 
 impl VisitorMut for Places<'_> {
-    type Break = ();
+    type Break = Error;
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         if self.in_where {
             return ControlFlow::Continue(());
         }
@@ -118,10 +118,10 @@ impl VisitorMut for Places<'_> {
                 .chain(select.projection.iter_mut().filter_map(named_formula))
                 .for_each(|expr| operands(expr, self.visit));
         }
-        select.selection.visit(&mut Places { visit: self.visit, in_where: true })
+        walk_mut(&mut select.selection, &mut Places { visit: self.visit, in_where: true })
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         if self.in_where {
             compared(expr).into_iter().for_each(|operand| bare(operand, self.visit));
         }

@@ -4,14 +4,15 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     Distinct, Expr, Function, GroupByExpr, NamedWindowExpr, OrderByKind, Query, Select, SetExpr,
-    Visit, Visitor, WindowSpec, WindowType,
+    Visitor, WindowSpec, WindowType,
 };
 
 use crate::limits::{LISTED_COLUMNS, Limit, SORT_KEYS};
+use crate::syntax::walk;
 use crate::{Error, Result};
 
 pub fn check_lists(query: &Query) -> Result<()> {
-    query.visit(&mut Lists).break_value().map_or(Ok(()), Err)
+    walk(query, &mut Lists).break_value().map_or(Ok(()), Err)
 }
 
 struct Lists;

@@ -13,13 +13,15 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast};
 use datafusion::sql::sqlparser::ast::{
-    self, CastKind, FunctionArg, FunctionArgExpr, SelectItem, SetExpr, TableFactor, Visit, Visitor,
+    self, CastKind, FunctionArg, FunctionArgExpr, SelectItem, SetExpr, TableFactor, Visitor,
 };
 
-use crate::Result;
 use crate::planning::{Planner, column_type};
 use crate::statements::insert;
-use crate::syntax::{Columns, CopyTo, CreateTable, Explain, Insert, Show, Statement, parameter};
+use crate::syntax::{
+    Columns, CopyTo, CreateTable, Explain, Insert, Show, Statement, parameter, walk,
+};
+use crate::{Error, Result};
 
 /// Fills in those of `types` that are missing and that the statement decides.
 pub(super) async fn infer(
@@ -42,7 +44,7 @@ pub(super) async fn infer(
     if !types.contains(&None) {
         return Ok(());
     }
-    let _ = query.syntax.visit(&mut ByText { planner, types });
+    let _ = walk(&query.syntax, &mut ByText { planner, types });
     let samples = types.iter().map(|known| sample(known.as_ref().unwrap_or(&DataType::Null)));
     let planner = planner.again(samples.collect::<Result<_>>()?);
     // It may fail for want of the types. A real fault is reported when they have been filled in.
@@ -67,9 +69,9 @@ struct ByText<'a> {
 }
 
 impl Visitor for ByText<'_> {
-    type Break = ();
+    type Break = Error;
 
-    fn pre_visit_expr(&mut self, expression: &ast::Expr) -> ControlFlow<()> {
+    fn pre_visit_expr(&mut self, expression: &ast::Expr) -> ControlFlow<Error> {
         use CastKind::{Cast, DoubleColon};
         if let ast::Expr::Cast { kind: Cast | DoubleColon, expr, data_type, .. } = expression
             && let Some(name) = parameter(expr)
@@ -80,7 +82,7 @@ impl Visitor for ByText<'_> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<()> {
+    fn post_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {
         if let TableFactor::Table { args: Some(arguments), .. } = table {
             for argument in &arguments.args {
                 if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = argument {

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Value, ValueWithSpan, visit_expressions_mut,
+    FunctionArguments, Ident, Value, ValueWithSpan, VisitorMut,
 };
 use fulmar_functions::array_items;
 
@@ -122,10 +122,16 @@ pub(super) fn spell_out_list(expression: &mut Expr) {
 
 /// Visits every part of an expression, the innermost first.
 pub(super) fn for_each_part(expression: &mut Expr, visit: &mut dyn FnMut(&mut Expr)) {
-    let _ = visit_expressions_mut(expression, |part| {
-        visit(part);
-        ControlFlow::<()>::Continue(())
-    });
+    struct Parts<'a>(&'a mut dyn FnMut(&mut Expr));
+    impl VisitorMut for Parts<'_> {
+        type Break = crate::Error;
+
+        fn post_visit_expr(&mut self, part: &mut Expr) -> ControlFlow<Self::Break> {
+            self.0(part);
+            ControlFlow::Continue(())
+        }
+    }
+    let _ = super::walk_mut(expression, &mut Parts(visit));
 }
 
 pub(super) fn take(expression: &mut Expr) -> Expr {

@@ -17,6 +17,7 @@ mod script;
 mod sources;
 mod survey;
 mod tokens;
+mod walk;
 
 use datafusion::common::format::ExplainStatementOptions;
 use datafusion::sql::sqlparser::ast;
@@ -38,6 +39,7 @@ pub use script::{is_complete, split_statements};
 pub(crate) use sources::{SourceAction, SourceStatement};
 pub(crate) use survey::{Query, Relation};
 pub(crate) use tokens::Tokens;
+pub(crate) use walk::{walk, walk_mut};
 
 /// Options by name, in lower case, with their values as text.
 pub(crate) type NamedOptions = Vec<(String, String)>;

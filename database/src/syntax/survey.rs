@@ -91,7 +91,7 @@ struct Survey {
 impl Survey {
     fn of(syntax: &mut impl VisitMut) -> Result<Self> {
         let mut survey = Self::default();
-        syntax.visit(&mut survey).break_value().map_or(Ok(survey), Err)
+        super::walk_mut(syntax, &mut survey).break_value().map_or(Ok(survey), Err)
     }
 
     fn grow(&mut self, size: usize) -> Result<()> {
