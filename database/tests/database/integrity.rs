@@ -231,8 +231,9 @@ async fn damage_to_any_kept_checkpoint_or_log_file_is_found() {
     }
     let (checkpoints, mut logs) =
         (files_in(&fixture.root().join("checkpoints")), files_in(&fixture.root().join("log")));
-    // The last two are the newest file, which has no records, and the leader's name.
-    logs.truncate(logs.len() - 2);
+    logs.retain(|path| path.extension().is_some_and(|it| it == "log"));
+    // The newest has no records.
+    logs.pop();
     assert!(checkpoints.len() >= 2 && logs.len() >= 2, "{checkpoints:?} {logs:?}");
     for path in checkpoints.iter().chain(&logs) {
         let contents = fs::read(path).unwrap();
