@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyMapping, PyTuple, PyType};
 
+use crate::crowd::Crowd;
 use crate::error::{catching_panics, raise};
 use crate::providers::{Catalog, Home, Table};
 use crate::result::QueryResult;
@@ -38,7 +39,7 @@ pub(crate) fn connect(
         let session = database.session();
         Ok((database, session))
     })?;
-    Ok(Database { database, session, runtime })
+    Ok(Database { database, session, runtime, crowd: Crowd::default() })
 }
 
 /// An open database. Any number of threads may use it at once.
@@ -47,6 +48,7 @@ pub(crate) struct Database {
     database: fulmar::Database,
     session: Session,
     runtime: Runtime,
+    crowd: Crowd,
 }
 
 #[pymethods]
@@ -85,6 +87,11 @@ impl Database {
         data: &Bound<'py, PyAny>,
         idempotency_key: Option<String>,
     ) -> PyResult<Bound<'py, PyAny>> {
+        if idempotency_key.is_none()
+            && self.crowd.insert((&self.runtime, &self.session), &table, data)?
+        {
+            return inserted(py, Written { rows: 1, is_repeat: false });
+        }
         let to = Destination { table, key: idempotency_key, ..Destination::default() };
         let written = match catching_panics(|| Rows::of(data))? {
             Some(Rows { batches, is_by_position, .. }) => {

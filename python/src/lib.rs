@@ -2,6 +2,7 @@
 
 mod arrays;
 mod c_data;
+mod crowd;
 mod database;
 mod error;
 mod import;

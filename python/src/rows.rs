@@ -7,7 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema};
 use pyo3::exceptions::{PyException, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyInt, PyList, PyTuple};
 
 use crate::arrays::array;
 use crate::error::{invalid, raise};
@@ -19,6 +19,8 @@ pub(crate) struct Rows {
     pub batches: Vec<RecordBatch>,
     pub is_by_position: bool,
     count: usize,
+    /// Whether a row must not take its types from the others.
+    are_unrelated: bool,
 }
 
 /// Consecutive rows that have the same keys. So a key that a row lacks gets its column's default.
@@ -33,16 +35,28 @@ impl Rows {
     /// `None` unless it is a dict, which is one row, or a list of rows.
     pub fn of(data: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         if data.is_instance_of::<PyDict>() {
-            return Self::read(data.py(), [data.clone()]).map(Some);
+            return Self::default().read(data.py(), [data.clone()]).map(Some);
         }
-        data.cast::<PyList>().ok().map(|list| Self::read(data.py(), list.iter())).transpose()
+        data.cast::<PyList>()
+            .ok()
+            .map(|list| Self::default().read(data.py(), list.iter()))
+            .transpose()
+    }
+
+    /// The dicts of different calls.
+    pub fn unrelated<'py>(
+        py: Python<'py>,
+        dicts: impl IntoIterator<Item = Bound<'py, PyAny>>,
+    ) -> PyResult<Vec<RecordBatch>> {
+        Ok(Self { are_unrelated: true, ..Self::default() }.read(py, dicts)?.batches)
     }
 
     fn read<'py>(
+        self,
         py: Python<'py>,
         given: impl IntoIterator<Item = Bound<'py, PyAny>>,
     ) -> PyResult<Self> {
-        let (mut rows, mut run) = (Self::default(), None::<Run<'py>>);
+        let (mut rows, mut run) = (self, None::<Run<'py>>);
         for (number, row) in (1..).zip(given) {
             let is_sequence = row.is_instance_of::<PyTuple>() || row.is_instance_of::<PyList>();
             rows.is_by_position |= is_sequence && number == 1;
@@ -79,7 +93,14 @@ impl Rows {
                 })?,
                 None => (position + 1).to_string(),
             };
-            let values = match array(py, &values[rows.clone()]) {
+            let values = &values[rows.clone()];
+            let made = array(py, values).and_then(|made| {
+                let is_widened = self.are_unrelated
+                    && made.data_type().is_floating()
+                    && values.iter().any(|value| value.is_instance_of::<PyInt>());
+                if is_widened { Err(invalid("it mixes integers and floats")) } else { Ok(made) }
+            });
+            let values = match made {
                 Ok(values) => values,
                 Err(stop) if !stop.is_instance_of::<PyException>(py) => return Err(stop),
                 Err(_) if rows.len() > 1 => {

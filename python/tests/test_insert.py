@@ -3,6 +3,7 @@
 import datetime as dt
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pyarrow as pa
@@ -124,3 +125,23 @@ def test_a_table_that_opts_in_grows_columns(db):
     with pytest.raises(fulmar.Error, match="until a table has 1000"):
         db.insert("t", {f"c{n}": n for n in range(998)})
     assert db.insert("t", {f"c{n}": n for n in range(997)}) == 1
+
+
+def test_rows_from_many_threads_succeed_or_fail_each_by_itself(db):
+    for table in "tu":
+        db.sql(f"CREATE TABLE {table} (n INT, s TEXT DEFAULT 'none')")
+
+    def insert(n):
+        row = [{"n": n}, {"n": n, "s": 1}, {"n": n, "s": 1.5}][n % 3]
+        try:
+            return db.insert("tu"[n % 2], {"n": "bad"} if n % 100 == 99 else row)
+        except fulmar.Error as error:
+            return str(error)
+
+    with ThreadPoolExecutor(32) as threads:
+        answers = list(threads.map(insert, range(1200)))
+    good = [n for n in range(1200) if n % 100 != 99]
+    assert [n for n, answer in enumerate(answers) if answer == 1] == good
+    assert all("row 1:" in answer for answer in answers[99::100])
+    found = db.sql("SELECT * FROM t UNION ALL SELECT * FROM u ORDER BY n").fetchall()
+    assert found == [(n, ["none", "1", "1.5"][n % 3]) for n in good]

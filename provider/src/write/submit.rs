@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::conform::Conformer;
 use super::new_columns::renamed;
 use super::new_files::Uploads;
-use super::size::{held_bytes, without_spare_strings};
+use super::size::held_bytes;
 use super::{Batches, FileWriter, Matching, NewFiles, Target, WriteKey, Written, refusal_of};
 use crate::Tables;
 
@@ -45,7 +45,7 @@ impl Gathered {
             }
             Self::Rows(batch, _) if batch.num_rows() == 0 => Default::default(),
             Self::Rows(batch, definition) => {
-                let mut transaction = Transaction::insert(table, without_spare_strings(batch)?);
+                let mut transaction = Transaction::insert(table, batch);
                 if definition.next_column_id != target.definition.next_column_id {
                     let definition = Arc::new(definition.next_revision());
                     transaction.changes.push(Change::AlterTable { table, definition });
