@@ -117,6 +117,8 @@ async fn concurrent_updates_amid_upkeep_are_neither_lost_nor_refused() {
 async fn a_large_update_is_one_record_of_files_that_readers_and_later_runs_see() {
     let mut options = Options::default();
     options.write.logged_bytes_max = 1000;
+    // Background jobs would add records of their own.
+    options.upkeep.interval = Duration::from_secs(3600);
     let db = with_table(options).await;
     let open = async || Database::open(db.folder.path().join("db")).await.unwrap();
     let follower = open().await;
