@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::merge_schema;
@@ -54,7 +54,7 @@ fn rewrite(expr: Expr, place: Place, schema: &DFSchema) -> Result<Transformed<Ex
         _ => Place::Elsewhere,
     };
     expr.map_children(|part| rewrite(part, within, schema))?.transform_data(|expr| {
-        let total = subquery_of(&expr).map(Total::of).transpose()?.flatten();
+        let total = subquery_of(&expr).map(|it| Total::of(it, schema)).transpose()?.flatten();
         Ok(Transformed::yes(match (expr, total) {
             (Expr::Exists(Exists { negated, .. }), Some(total)) => {
                 total.test(|_| lit(!negated), lit(negated))?
@@ -94,23 +94,39 @@ struct Total {
 }
 
 impl Total {
-    fn of(subquery: &Subquery) -> Result<Option<Self>> {
+    fn of(subquery: &Subquery, outer: &DFSchema) -> Result<Option<Self>> {
         let LogicalPlan::Projection(values) = subquery.subquery.as_ref() else { return Ok(None) };
         let (having, input) = match values.input.as_ref() {
             LogicalPlan::Filter(having) => (Some(&having.predicate), &having.input),
             _ => (None, &values.input),
         };
-        // DataFusion cannot run a scalar subquery whose value refers to the outer query.
         if subquery.outer_ref_columns.is_empty()
-            || having.is_some_and(Expr::contains_outer)
             || !matches!(input.as_ref(), LogicalPlan::Aggregate(all) if all.group_expr.is_empty())
         {
             return Ok(None);
         }
-        let scalar = |value: &Expr| -> Result<Expr> {
-            let plan = LogicalPlanBuilder::from(input.clone()).project([value.clone()])?.build()?;
-            Ok(Expr::ScalarSubquery(subquery.with_plan(Arc::new(plan))))
+        // DataFusion cannot run a scalar subquery whose value refers to the outer query, so those
+        // parts of a value stay outside.
+        let split = |part: Expr| {
+            let part = match part {
+                Expr::OuterReferenceColumn(_, column) if outer.has_column(&column) => column.into(),
+                part if part.contains_outer() || part.as_literal().is_some() => {
+                    return Ok(Transformed::no(part));
+                }
+                part => {
+                    let plan = LogicalPlanBuilder::from(input.clone()).project([part])?.build()?;
+                    let outer_ref_columns = plan.all_out_ref_exprs();
+                    let spans = subquery.spans.clone();
+                    Expr::ScalarSubquery(Subquery {
+                        subquery: plan.into(),
+                        outer_ref_columns,
+                        spans,
+                    })
+                }
+            };
+            Ok(Transformed::new(part, true, TreeNodeRecursion::Jump))
         };
+        let scalar = |value: &Expr| value.clone().unalias().transform_down(split).data();
         let Some(value) = values.expr.first() else { return Ok(None) };
         Ok(Some(Self { value: scalar(value)?, having: having.map(scalar).transpose()? }))
     }
