@@ -361,15 +361,6 @@ impl Table {
         Ok(true)
     }
 
-    /// Whether a compaction changes the table's rows, and not only their layout.
-    pub fn is_rewritten(&self, inputs: &[FileId], outputs: &[DataFile]) -> bool {
-        let inputs = || inputs.iter().filter_map(|id| self.files.get(id));
-        let youngest = inputs().map(|file| file.generation).min();
-        outputs.iter().any(|file| Some(file.generation) > youngest)
-            || inputs().map(|file| file.live_rows()).sum::<u64>()
-                != outputs.iter().map(DataFile::live_rows).sum::<u64>()
-    }
-
     /// Whether the logged rows are still there is for the memtable to say.
     fn delete(&mut self, RowSet { filed, logged }: &RowSet) -> Result<(), CatalogError> {
         let gone = CatalogError::RowsGone(self.name.clone());

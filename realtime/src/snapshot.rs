@@ -230,7 +230,7 @@ impl Step {
         self.deletions.add(&transaction.changes, version, &catalog)?;
         self.runs.extend(runs);
         self.receipts.add(&transaction.receipts, version, committed_at);
-        self.last_writes.note(transaction, version, &self.catalog);
+        self.last_writes.note(transaction, version);
         if !transaction.changes.is_empty() {
             let is_quiet = transaction.changes.iter().all(Change::is_quiet)
                 && catalog.retired().ptr_eq(self.catalog.retired());
@@ -243,7 +243,7 @@ impl Step {
 }
 
 impl LastWrites {
-    fn note(&mut self, transaction: &Transaction, version: Version, before: &Catalog) {
+    fn note(&mut self, transaction: &Transaction, version: Version) {
         transaction.rows.iter().for_each(|(table, _)| self.by_table.insert_mut(*table, version));
         for change in &transaction.changes {
             match change {
@@ -251,11 +251,6 @@ impl LastWrites {
                 | Change::Delete { table, .. }
                 | Change::AddFiles { table, .. }
                 | Change::DropFiles { table, .. } => self.by_table.insert_mut(*table, version),
-                Change::Compact { table, inputs, outputs, .. }
-                    if before.table(*table).is_some_and(|it| it.is_rewritten(inputs, outputs)) =>
-                {
-                    self.by_table.insert_mut(*table, version);
-                }
                 Change::DropTable { table } => drop(self.by_table.remove_mut(table)),
                 _ => {}
             }
