@@ -42,6 +42,12 @@ pub enum Change {
         table: TableId,
         next_column_id: ColumnId,
     },
+    /// Changes nothing, but is refused unless just so many rows of these files have been deleted.
+    ExpectDeleted {
+        table: TableId,
+        files: Vec<FileId>,
+        deleted: u64,
+    },
     /// Removes rows. It is refused unless each of them is still there.
     Delete {
         table: TableId,
@@ -221,6 +227,13 @@ impl Catalog {
                 let table = self.table(*table).ok_or(CatalogError::TableDropped)?;
                 if table.definition.next_column_id != *next_column_id {
                     return Err(CatalogError::Altered(table.name.clone()));
+                }
+            }
+            Change::ExpectDeleted { table, files, deleted } => {
+                let table = self.table(*table).ok_or(CatalogError::TableDropped)?;
+                let now = files.iter().map(|id| Some(table.files.get(id)?.deleted_rows()));
+                if now.sum::<Option<u64>>() != Some(*deleted) {
+                    return Err(CatalogError::Conflict(table.name.clone()));
                 }
             }
             Change::Delete { table: id, rows } => {

@@ -112,6 +112,7 @@ impl Change {
             Self::Source(SourceChange::Advance { .. })
                 | Self::Delete { .. }
                 | Self::ExpectColumns { .. }
+                | Self::ExpectDeleted { .. }
         )
     }
 }

@@ -72,6 +72,11 @@ pub(super) enum StoredChange {
     Access(AccessChange),
     Source(SourceChange),
     Job(JobChange),
+    ExpectDeleted {
+        table: u64,
+        files: Vec<u128>,
+        deleted: u64,
+    },
 }
 
 impl StoredChange {
@@ -93,6 +98,9 @@ impl StoredChange {
             }
             Change::DropFiles { table, files } => {
                 Self::DropFiles { table: table.0, files: ids(files) }
+            }
+            Change::ExpectDeleted { table, files, deleted } => {
+                Self::ExpectDeleted { table: table.0, files: ids(files), deleted: *deleted }
             }
             Change::ExpectColumns { table, next_column_id } => {
                 Self::ExpectColumns { table: table.0, next_column_id: next_column_id.0 }
@@ -139,6 +147,9 @@ impl StoredChange {
             }
             Self::DropFiles { table, files } => {
                 Change::DropFiles { table: TableId(table), files: ids(files) }
+            }
+            Self::ExpectDeleted { table, files, deleted } => {
+                Change::ExpectDeleted { table: TableId(table), files: ids(files), deleted }
             }
             Self::ExpectColumns { table, next_column_id } => Change::ExpectColumns {
                 table: TableId(table),

@@ -73,7 +73,7 @@ impl Rule {
 
     fn may_apply_to(&self, file: &DataFile) -> bool {
         let is_spent =
-            self.kind == JobKind::Transform && (file.generation > 0 || file.live_rows() == 0);
+            file.live_rows() == 0 || self.kind == JobKind::Transform && file.generation > 0;
         !is_spent && self.cutoff.share_of(file) != Share::None
     }
 
@@ -84,14 +84,12 @@ impl Rule {
         files: Vec<Arc<DataFile>>,
     ) -> impl Future<Output = datafusion::common::Result<(OldRows, Option<DataFusionError>)>> + use<>
     {
-        let (cutoff, kind) = (self.cutoff.clone(), self.kind);
+        let cutoff = self.cutoff.clone();
         async move {
             let (mut old, mut unreadable) = (OldRows::new(), None);
             for file in files {
-                // A registered file stays when its rows are deleted, but not when they expire.
-                let is_dropped = kind == JobKind::Expire && cutoff.share_of(&file) == Share::All;
                 match cutoff.old_rows(&reader, &file).await {
-                    Ok(rows) if rows.is_empty() && !is_dropped => {}
+                    Ok(rows) if rows.is_empty() => {}
                     Ok(rows) => old.push((file, rows)),
                     Err(error) => unreadable = Some(error),
                 }
@@ -282,7 +280,10 @@ impl Chores {
         };
         let (table, mut rows, mut whole) = (rule.table, RowSet::default(), Vec::new());
         for (file, old) in old {
-            match outputs.is_none() && rule.cutoff.share_of(&file) == Share::All {
+            // A registered file stays, or adding its folder again would bring the rows back. One
+            // that is too long to have rows deleted can only be dropped.
+            let may_go = file.is_owned() || file.rows > u32::MAX.into();
+            match may_go && outputs.is_none() && rule.cutoff.share_of(&file) == Share::All {
                 true => whole.push(file.id),
                 false => drop(rows.filed.insert(file.id, old)),
             }

@@ -1,6 +1,7 @@
 //! Files that stay where their owner put them: finding them, registering them, and reading them
 //! without registering.
 
+mod additions;
 mod entry;
 mod fence;
 mod find;
@@ -11,17 +12,18 @@ mod parquet_files;
 mod pattern;
 mod text;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err};
-use fulmar_catalog::{Change, ColumnSource, DataFile, FileColumn, Table};
-use fulmar_exec::files::{Address, Footer, Stamp};
+use fulmar_catalog::{Change, Table};
+use fulmar_exec::files::{Address, Footer};
 use fulmar_realtime::Transaction;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{DATA_FOLDER, Tables};
+use additions::Additions;
 use entry::{entry, numbered};
 pub use fence::{Fence, OutOfBounds};
 pub use find::FoundFile;
@@ -44,34 +46,17 @@ impl Tables {
 
         let snapshot = self.snapshot().await?;
         let table = snapshot.catalog.table(table.id).unwrap_or(table);
-        let known = || table.registered.values().map(|id| &table.files[id]);
-        let by_inode: HashMap<_, _> =
-            known().filter_map(|file| Some((local_identity(file)?, file))).collect();
-        let (mut files, mut replaced) = (Vec::new(), BTreeSet::new());
-        for file in entries {
-            if let Some(old) = table.registered.get(file.name()).map(|id| &table.files[id]) {
-                let stamps = Stamp::of_registered(old).zip(Stamp::of_registered(&file));
-                if stamps.is_some_and(|(old, new)| old.matches(&new)) {
-                    if differ_in_folders(old, &file) {
-                        return Err(find::linked_from_two_folders(file.name()));
-                    }
-                    continue;
-                }
-                replaced.insert(old.id);
-            }
-            // The same file under another name: a hard link, or else it has been moved.
-            if let Some(twin) = local_identity(&file).and_then(|identity| by_inode.get(&identity)) {
-                if self.storage.files.check_unchanged(twin).await.is_ok() {
-                    continue;
-                }
-                replaced.insert(twin.id);
-            }
-            files.push(file);
-        }
+        let Additions { files, replaced } = self.additions(table, entries).await?;
         let count = files.len() as u64;
         if count > 0 || !replaced.is_empty() {
-            let drop = Change::DropFiles { table: table.id, files: replaced.into_iter().collect() };
-            let changes = vec![drop, Change::AddFiles { table: table.id, files }];
+            let deleted = replaced.iter().map(|id| table.files[id].deleted_rows()).sum();
+            let (table, replaced) = (table.id, Vec::from_iter(replaced));
+            let changes = vec![
+                // A delete that commits meanwhile would be lost with the old entry.
+                Change::ExpectDeleted { table, files: replaced.clone(), deleted },
+                Change::DropFiles { table, files: replaced },
+                Change::AddFiles { table, files },
+            ];
             self.submit(Transaction { changes, ..Transaction::default() }).await?;
         }
         Ok(count)
@@ -164,25 +149,4 @@ impl Tables {
         }
         Ok(described)
     }
-}
-
-/// Whether Hive-style folders give some column one value in `a` and another in `b`.
-fn differ_in_folders(a: &DataFile, b: &DataFile) -> bool {
-    let is_folder = |column: &&FileColumn| matches!(column.source, ColumnSource::Folder(_));
-    a.columns
-        .iter()
-        .filter(is_folder)
-        .any(|a| b.columns.iter().filter(is_folder).any(|b| a.id == b.id && a.source != b.source))
-}
-
-/// What a local file has in common with its hard links. Links in different Hive-style folders
-/// hold different rows, so the folders' values are part of it.
-fn local_identity(file: &DataFile) -> Option<(Stamp, Vec<&str>)> {
-    let folders = file.columns.iter().filter_map(|column| match &column.source {
-        ColumnSource::Folder(text) => Some(text.as_str()),
-        ColumnSource::Field(_) => None,
-    });
-    let stamp =
-        Stamp::of_registered(file).filter(|_| std::path::Path::new(file.name()).is_absolute());
-    Some((stamp?, folders.collect()))
 }

@@ -3,6 +3,7 @@
 mod aging;
 mod background;
 mod model;
+mod registered;
 
 use std::time::Duration;
 
