@@ -53,7 +53,7 @@ impl Planner<'_> {
             Statement::AddFiles { table, .. } | Statement::DropFiles { table, .. } => {
                 self.administer([table]).and_then(|()| self.check_may_use_files())
             }
-            Statement::Optimize(table) => self.require(table, Rights::ADMIN),
+            Statement::Optimize(table) => self.administer([table]),
             Statement::SetOptions { table, .. } => self.administer([table]),
             Statement::Vacuum(Vacuum { table: Some(table), retain: None }) => {
                 self.administer([table])

@@ -26,6 +26,13 @@ pub(crate) async fn alter(
     apply(&mut definition, changes.iter().map(|(name, text)| (&**name, text.as_deref())))?;
     let definition = checked_definition(definition)?;
     check(planner, &definition).await?;
+    let (old, new) = (&table.definition.options, &definition.options);
+    if old.compact_after.is_some() && new.compact_after.is_none() && new.compact_with.is_some() {
+        return Err(Error::invalid(
+            "without compact_after, compact_with would replace every row, however young; \
+             reset both, or set compact_after = '0 seconds' if that is meant",
+        ));
+    }
     let is_same_transform =
         definition.options.compact_with == table.definition.options.compact_with;
     let mut changes =
@@ -84,9 +91,11 @@ fn set(definition: &mut Definition, name: &str, text: Option<&str>) -> Result<bo
 }
 
 fn age(text: &str) -> Result<Age> {
-    // A lone M would be a month to one reader and a minute to another.
-    let is_clear = !text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M");
-    let duration = humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|_| is_clear);
+    let lowered = text.to_ascii_lowercase();
+    if lowered.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "m") {
+        return Err(Error::invalid(format!("`{text}` is ambiguous; write 'minutes' or 'months'")));
+    }
+    let duration = humantime::parse_duration(&lowered).ok();
     let duration = duration.ok_or_else(|| {
         Error::invalid(format!("`{text}` is not an age; write one such as '90 days' or '12 hours'"))
     })?;
