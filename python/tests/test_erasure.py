@@ -1,6 +1,7 @@
 """After VACUUM RETAIN 0 HOURS, no stored byte and no decoded file holds what was deleted."""
 
 import io
+import os
 import uuid
 
 import pyarrow as pa
@@ -170,3 +171,38 @@ def test_history_is_kept_while_another_process_may_need_it(place):
         said = {outcome: files for outcome, files, _ in db.sql("VACUUM t").fetchall()}
         assert (said["rewritten"], said["deleted"], said["retained"]) == (1, 0, 1)
         assert leaks(place)
+
+
+@pytest.mark.parametrize("lost", ["own", "registered"])
+def test_a_lost_file_holds_up_no_other(tmp_path, lost):
+    place, theirs = Folder(tmp_path / "db"), tmp_path / "theirs.parquet"
+    pq.write_table(rows(), theirs)
+    with fulmar.connect(place.url) as db:
+        for name in "tu":
+            db.sql(CREATE.replace(" t ", f" {name} ").format("sort_by = 'id'"))
+            for data in [rows(secret_in=[]), rows()]:
+                db.insert(name, data)
+                db.sql("CHECKPOINT")
+        db.sql(f"ALTER TABLE t ADD FILES '{theirs}'")
+        db.sql(DELETE)
+        db.sql("DELETE FROM u WHERE id < 0")
+        own = "SELECT min(path) FROM system.files WHERE NOT registered GROUP BY table_name"
+        paths = [path for (path,) in db.sql(own).fetchall()] if lost == "own" else [theirs]
+    for path in paths:
+        os.remove(path)
+    with fulmar.connect(place.url) as db:
+        with pytest.raises(fulmar.Error, match=r"`t`.*has done the rest.*\.parquet"):
+            db.sql("VACUUM RETAIN 0 HOURS")
+        assert leaks(place) == []
+
+
+def test_other_tables_with_deleted_rows_are_mentioned(place):
+    with fulmar.connect(place.url) as db:
+        db.sql(CREATE.format("sort_by = 'id'"))
+        db.sql("CREATE TABLE u (id BIGINT)")
+        db.insert("t", rows())
+        db.sql("CHECKPOINT")
+        db.sql(DELETE)
+        for table, files in [("u", 1), ("t", None), ("u", None)]:
+            said = db.sql(f"VACUUM {table} RETAIN 0 HOURS").fetchall()
+            assert {outcome: n for outcome, n, _ in said}.get("other tables") == files

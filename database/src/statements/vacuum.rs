@@ -43,6 +43,11 @@ pub(crate) fn listing(done: &Vacuumed) -> Result<RecordBatch> {
             done.held,
             "a running query, write or open transaction has them; VACUUM again later",
         ),
+        (
+            "other tables",
+            done.elsewhere,
+            "still hold deleted rows or dropped columns; run VACUUM without a table",
+        ),
     ];
     let remaining = remaining.into_iter().filter(|(_, files, _)| *files > 0);
     rows.extend(remaining.map(|(outcome, files, detail)| (outcome, Some(files), detail)));

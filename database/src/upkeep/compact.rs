@@ -74,14 +74,17 @@ impl Chores {
     ) -> Result<u64> {
         let mut files = 0;
         for _ in 0..ATTEMPTS {
-            let mut is_complete = true;
+            let (mut is_complete, mut outcome) = (true, Ok(()));
             for rewrite in self.choose(id, &choose) {
                 let count = rewrite.files.len() as u64;
-                match self.rewrite(id, rewrite, Occasion::Statement).await? {
-                    true => files += count,
-                    false => is_complete = false,
+                match self.rewrite(id, rewrite, Occasion::Statement).await {
+                    Ok(true) => files += count,
+                    Ok(false) => is_complete = false,
+                    Err(error) => outcome = outcome.and(Err(error)),
                 }
             }
+            // A file that cannot be read holds up no other.
+            outcome?;
             if is_complete {
                 return Ok(files);
             }

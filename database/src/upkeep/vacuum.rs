@@ -8,9 +8,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fulmar_catalog::{Change, DataFile, JobChange, Table, TableId, Value, Zone};
+use fulmar_catalog::{Change, DataFile, Definition, JobChange, Table, TableId, Value, Zone};
 use fulmar_exec::files::ReadRequest;
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use super::Chores;
 use super::collect::Collected;
@@ -35,6 +36,8 @@ pub struct Vacuumed {
     pub held: u64,
     /// The registered files that hold deleted rows or dropped columns.
     pub registered: Vec<String>,
+    /// They hold deleted rows or dropped columns of tables other than the one that was named.
+    pub elsewhere: u64,
 }
 
 impl Vacuumed {
@@ -56,8 +59,12 @@ impl Chores {
         // This makes room for the rest. If it fails, so will the last step, which then tells.
         let deleted = self.collect_after(grace).await.unwrap_or_default().deleted;
         let mut done = Vacuumed { deleted, ..Vacuumed::default() };
+        let mut failures = Vec::new();
         for id in table.map_or_else(|| self.table_ids(), |id| vec![id]) {
-            self.erase(id, &mut done).await?;
+            if let Err(error) = self.erase(id, &mut done).await {
+                // Of one that has been dropped meanwhile, nothing is left to erase.
+                failures.extend(self.outline(id).map(|table| (table.name, error)));
+            }
         }
         self.store.save_checkpoint().await?;
         let mut collected = self.collect_after(grace).await?;
@@ -78,12 +85,27 @@ impl Chores {
             self.store.delete_unfinished_before(cutoff).await?;
         }
         done.add(self.sweep_after(age, horizon).await?);
+        let names = failures.iter().map(|(name, _)| format!("`{name}`")).join(", ");
+        if let Some((_, first)) = failures.into_iter().next() {
+            return Err(first.within(format_args!(
+                "{names}, where VACUUM could not erase everything (it has done the rest)"
+            )));
+        }
+        // Only `RETAIN` promises erasure, and only who may give it may know of other tables.
+        if let Some(named) = table.filter(|_| retain.is_some()) {
+            let snapshot = self.store.current();
+            let others = snapshot.catalog.tables().filter(|other| other.id != named);
+            let count =
+                |it: &Table| it.files.values().filter(|file| holds_what_is_gone(it, file)).count();
+            done.elsewhere = others.map(count).sum::<usize>() as u64;
+        }
         Ok(done)
     }
 
-    /// Leaves nothing deleted in the table's newest version, but in registered files.
+    /// Leaves nothing deleted in the table's newest version, but in registered files. A step that
+    /// fails holds up no other.
     async fn erase(&self, id: TableId, done: &mut Vacuumed) -> Result<()> {
-        self.flush(id).await?;
+        let mut outcome: Result<()> = self.flush(id).await.map_err(Into::into);
         let taken = self.journal.taken(id);
         let has_work = self.store.current().catalog.table(id).is_some_and(|table| {
             !Policy::to_erase(table).is_empty()
@@ -92,7 +114,7 @@ impl Chores {
         // A long merge is stopped only if it is in the way.
         if has_work {
             let _table = self.journal.reserve(id).await;
-            done.rewritten += self.purge(id).await?;
+            outcome = outcome.and(self.purge(id).await.map(|files| done.rewritten += files));
         }
         // The error may quote a row.
         if self.store.current().catalog.transform_failure(id).is_some() {
@@ -102,14 +124,14 @@ impl Chores {
         let registered =
             self.files_of(id, |file| !file.is_owned() && holds_what_is_gone(&table, file));
         for file in &registered {
-            self.scrub_entry(&table, file).await?;
+            outcome = outcome.and(self.scrub_entry(&table, file).await);
             done.registered.push(file.name().to_owned());
         }
         let ids: BTreeSet<_> = registered.iter().map(|file| file.id).collect();
         if !ids.is_empty() {
             self.delete_indexes(|id, _| ids.contains(&id)).await?;
         }
-        Ok(())
+        outcome
     }
 
     /// The table without its files.
@@ -126,31 +148,42 @@ impl Chores {
                 column.zone = Zone::UNKNOWN;
             }
         }
-        if let Some(deleted) = file.deleted.as_ref().filter(|_| file.live_rows() > 0) {
-            let view = only(file, deleted);
-            let request = ReadRequest::all(&view, definition.columns.clone(), BATCH_ROWS);
-            let mut batches = self.storage.files.read(&view, request).await?;
-            while let Some(batch) = batches.try_next().await? {
-                for (column, values) in definition.columns.iter().zip(batch.columns()) {
-                    let gone = Zone::of(values);
-                    let known = entry.columns.iter_mut().find(|known| known.id == column.id);
-                    let Some(zone) = known.map(|known| &mut known.zone) else { continue };
-                    zone.min.take_if(|bound| stems_from(bound, gone.min.as_ref()));
-                    zone.max.take_if(|bound| stems_from(bound, gone.max.as_ref()));
-                }
+        let read = self.scrub_bounds(definition, file, &mut entry).await;
+        if read.is_err() {
+            // Any of them may be.
+            entry.columns.iter_mut().for_each(|it| (it.zone.min, it.zone.max) = (None, None));
+        }
+        if entry != **file {
+            let (inputs, outputs, deleted) = (vec![file.id], vec![entry], file.deleted_rows());
+            self.commit(vec![Change::Compact { table: table.id, inputs, outputs, deleted }])
+                .await?;
+        }
+        read
+    }
+
+    /// Reads the file's deleted rows, and takes the bounds that stem from them out of `entry`.
+    async fn scrub_bounds(
+        &self,
+        definition: &Definition,
+        file: &DataFile,
+        entry: &mut DataFile,
+    ) -> Result<()> {
+        let Some(deleted) = file.deleted.as_ref().filter(|_| file.live_rows() > 0) else {
+            return Ok(());
+        };
+        let view = only(file, deleted);
+        let request = ReadRequest::all(&view, definition.columns.clone(), BATCH_ROWS);
+        let mut batches = self.storage.files.read(&view, request).await?;
+        while let Some(batch) = batches.try_next().await? {
+            for (column, values) in definition.columns.iter().zip(batch.columns()) {
+                let gone = Zone::of(values);
+                let known = entry.columns.iter_mut().find(|known| known.id == column.id);
+                let Some(zone) = known.map(|known| &mut known.zone) else { continue };
+                zone.min.take_if(|bound| stems_from(bound, gone.min.as_ref()));
+                zone.max.take_if(|bound| stems_from(bound, gone.max.as_ref()));
             }
         }
-        if entry == **file {
-            return Ok(());
-        }
-        let (inputs, deleted) = (vec![file.id], file.deleted_rows());
-        self.commit(vec![Change::Compact {
-            table: table.id,
-            inputs,
-            outputs: vec![entry],
-            deleted,
-        }])
-        .await
+        Ok(())
     }
 }
 
