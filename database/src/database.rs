@@ -333,12 +333,15 @@ fn objects_at(
 
 async fn open_store(address: &Address, options: &Options) -> Result<Arc<Store>, StoreError> {
     let options = options.store.clone();
-    match address {
-        Address::Local(folder) => Store::open_folder(folder, options).await,
+    let store = match address {
+        Address::Local(folder) => Store::open_folder(folder, options).await?,
         _ => {
-            Store::open_bucket(&address.to_string(), objects_at(address, &options)?, options).await
+            Store::open_bucket(&address.to_string(), objects_at(address, &options)?, options)
+                .await?
         }
-    }
+    };
+    crate::lost_history::check(&store, address).await?;
+    Ok(store)
 }
 
 fn install(

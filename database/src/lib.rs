@@ -18,6 +18,7 @@ mod guard;
 mod large_writes;
 mod limits;
 mod load;
+mod lost_history;
 mod memory;
 mod options;
 mod plan_cache;

@@ -1,10 +1,10 @@
-//! Reads the history that is kept and that opening does not need, to see that it is sound.
+//! Tells whether the history is sound, including what is kept of it that opening does not need.
 
 use fulmar_catalog::Version;
 
 use crate::log::{LOG_FOLDER, Read};
 use crate::record::StoredGroup;
-use crate::{Result, Store, StoreError};
+use crate::{Result, Store, StoreError, Transaction};
 
 impl Store {
     /// A [`StoreError::Unreadable`] for each checkpoint, stretch of the log between two, or bundle
@@ -24,6 +24,15 @@ impl Store {
         let errors = outcomes.into_iter().filter_map(Result::err);
         let is_flaw = |error: &StoreError| matches!(error, StoreError::Unreadable { .. });
         errors.map(|error| if is_flaw(&error) { Ok(error) } else { Err(error) }).collect()
+    }
+
+    /// To be called before a data file is written. It leaves a record in a log that has none, so
+    /// that data files without a history can only mean that it was lost.
+    pub async fn begin_history(&self) -> Result<()> {
+        if self.current().version == Version(0) {
+            self.commit(Transaction::default()).await?;
+        }
+        Ok(())
     }
 
     /// Whether some handle, in any process, has the right to write now.

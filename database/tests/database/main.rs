@@ -10,6 +10,7 @@ mod embedding;
 mod ingest;
 mod integrity;
 mod limits;
+mod lost_history;
 mod memory;
 mod parameters;
 mod plan_cache;

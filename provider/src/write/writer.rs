@@ -67,6 +67,7 @@ impl FileWriter {
     /// The files' ids ascend in the order of the chunks, and so scans keep that order.
     pub(super) async fn write_chunks(&self, mut chunks: Chunks) -> Result<NewFiles> {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        self.store.begin_history().await?;
         let (uploads, stop) = (Uploads::new(&self.store), CancellationToken::new());
         // Tasks are told to stop rather than aborted: a put that landed after the removal would stay.
         let _stop_when_dropped = stop.clone().drop_guard();

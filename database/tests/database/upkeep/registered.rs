@@ -21,7 +21,7 @@ async fn registered() -> (Fixture, PathBuf, String) {
     (fixture, path, add)
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_changed_file_with_deleted_rows_must_be_dropped_first() {
     let transform = "ALTER TABLE t SET (compact_with = 'SELECT id + 10, at, day FROM rows'); \
                      OPTIMIZE TABLE t";
@@ -42,7 +42,7 @@ async fn a_changed_file_with_deleted_rows_must_be_dropped_first() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_moved_file_keeps_its_deletes() {
     let (fixture, path, add) = registered().await;
     fixture.run("DELETE FROM t WHERE id = 1").await;
@@ -66,7 +66,7 @@ async fn a_moved_file_keeps_its_deletes() {
     assert_eq!(fixture.run("SELECT id, day FROM t ORDER BY id").await, "0 2; 2 2; 7 2");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_delete_that_overtakes_the_adding_is_not_lost() {
     let (fixture, path, add) = registered().await;
     let (renamed, other) = (path.with_file_name("b.parquet"), fixture.database.session());
@@ -78,7 +78,7 @@ async fn a_delete_that_overtakes_the_adding_is_not_lost() {
     assert_eq!(fixture.run(IDS).await, "0; 2");
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn an_expired_file_stays_registered() {
     let (fixture, path, add) = registered().await;
     fixture.run("ALTER TABLE t SET (time_column = 'at', ttl = '1 day')").await;
