@@ -51,14 +51,13 @@ impl<'a> JsonMessages<'a> {
         match_names(&self.members.names, fields).contains(&None)
     }
 
-    /// Batches, each with the numbers of its messages. A batch lacks the fields that none of its
-    /// messages has, and messages that differ in a field with a default are kept apart.
+    /// A row for each message. The batch lacks the fields that none of them has.
     pub fn read(
         &self,
         fields: &Fields,
         has_default: impl Fn(usize) -> bool,
         options: &TextOptions,
-    ) -> Result<Vec<(Vec<u32>, RecordBatch)>, BadMessage> {
+    ) -> Result<RecordBatch, BadMessage> {
         let Members { names, columns: cells, .. } = &self.members;
         let sources = sources(names, fields).map_err(|name| BadMessage {
             field: Some(names[name].clone()),
@@ -76,6 +75,6 @@ impl<'a> JsonMessages<'a> {
             let array = array.map_err(|bad| BadMessage::in_field(field.name(), bad))?;
             columns.push(field.into(), array, cells, has_default(position));
         }
-        columns.into_batches().map_err(BadMessage::new)
+        columns.into_batch().map_err(BadMessage::new)
     }
 }

@@ -26,8 +26,8 @@ pub fn read(file: &TextFile, schema: SchemaRef, options: &TextOptions) -> Result
     read_with_defaults(file, schema, &[], options)
 }
 
-/// As [`read`], but a row that lacks one of the `defaulted` columns comes in a batch without it. Rows
-/// that differ in this change places, within a few thousand.
+/// As [`read`], but a row that lacks one of the `defaulted` columns is among that column's
+/// [`absent_rows`](crate::absent_rows), or comes in a batch without it.
 pub fn read_with_defaults(
     file: &TextFile,
     schema: SchemaRef,
@@ -40,9 +40,8 @@ pub fn read_with_defaults(
     let day_orders = schema.fields().iter().map(|_| OnceLock::new()).collect();
     let has_default = schema.fields().iter().map(|it| defaulted.contains(it.name())).collect();
     let target = Target { schema, has_default, day_orders };
-    let batches =
-        InOrder::new(opened, rows_max, move |source, chunk| target.batches(source, chunk));
-    Ok(TextReader { batches, ready: Vec::new().into_iter(), rows_before: 0 })
+    let batches = InOrder::new(opened, rows_max, move |source, chunk| target.batch(source, chunk));
+    Ok(TextReader { batches, rows_before: 0 })
 }
 
 /// The positions in `schema` of the columns that `file` has: in its header, or as a key in any
@@ -71,9 +70,7 @@ pub fn columns_present(
 
 /// The batches of one file, in order. It is `Send`, and ends after the first error.
 pub struct TextReader {
-    batches: InOrder<Vec<RecordBatch>>,
-    /// The rest of the latest chunk.
-    ready: std::vec::IntoIter<RecordBatch>,
+    batches: InOrder<RecordBatch>,
     rows_before: u64,
 }
 
@@ -82,12 +79,12 @@ impl Iterator for TextReader {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            if let Some(batch) = self.ready.find(|batch| batch.num_rows() > 0) {
-                self.rows_before += batch.num_rows() as u64;
-                return Some(Ok(batch));
-            }
             match self.batches.next()? {
-                Ok(batches) => self.ready = batches.into_iter(),
+                Ok(batch) if batch.num_rows() == 0 => {}
+                Ok(batch) => {
+                    self.rows_before += batch.num_rows() as u64;
+                    return Some(Ok(batch));
+                }
                 Err(mut error) => {
                     if let TextError::Row { row: Some(row), .. } = &mut error {
                         *row += self.rows_before;
@@ -107,7 +104,7 @@ struct Target {
 }
 
 impl Target {
-    fn batches(&self, source: &Source, mut chunk: Chunk) -> Result<Vec<RecordBatch>> {
+    fn batch(&self, source: &Source, mut chunk: Chunk) -> Result<RecordBatch> {
         let (rows, fields) = (source.rows(&mut chunk)?, self.schema.fields());
         // The row is counted within the chunk, until the reader adds those before.
         let refusal = |column: &str, bad: BadCell| {
@@ -143,11 +140,10 @@ impl Target {
         if let Some((name, bad)) = first_fault {
             return Err(refusal(name, bad));
         }
-        let batches = columns.into_batches().map_err(|error| TextError::File {
+        columns.into_batch().map_err(|error| TextError::File {
             file: source.file.name().to_owned(),
             problem: error.to_string(),
-        })?;
-        Ok(batches.into_iter().map(|(_, batch)| batch).collect())
+        })
     }
 
     /// Looks through a column for a date, such as 13/02/2024, that can be read only one way.

@@ -10,7 +10,8 @@ pub use register::{Fence, FoundFile, OutOfBounds, ParquetFiles};
 pub use tables::{Requester, SqlPlanner, Tables};
 pub use write::{
     Batches, DATA_FOLDER, FileWriter, Fitting, MERGED_RUNS_MAX, Matching, MayNotAddColumn,
-    NewFiles, Replacement, Staged, Staging, WriteKey, WriteOptions, Written, checked_definition,
+    NewFiles, Refusal, Replacement, Staged, Staging, WriteKey, WriteOptions, Written,
+    checked_definition, value_hashes,
 };
 
 fn joined(error: tokio::task::JoinError) -> datafusion::common::DataFusionError {

@@ -8,10 +8,11 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::Field;
+use fulmar_formats::mixed;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 
 use crate::error::{invalid, raise};
 use crate::{import, params};
@@ -20,6 +21,8 @@ use crate::{import, params};
 const DEPTH_MAX: usize = 32;
 const ITEMS_MAX: usize = 1 << 26;
 const FIELDS_MAX: usize = 1000;
+/// An Arrow union has at most 128 members.
+pub(crate) const KINDS_MAX: usize = 100;
 /// A float holds every integer up to this.
 const EXACT_INTEGER_MAX: u64 = 1 << 53;
 /// What `date.toordinal` gives for 1970-01-01.
@@ -39,7 +42,24 @@ enum Kind {
     Instant,
     List,
     Struct,
-    Other,
+    /// By its exponent.
+    Decimal(Option<i64>),
+    /// By the address of its class, and whether it has a time zone.
+    Other(usize, bool),
+}
+
+/// Where some values stand.
+#[derive(Clone, Copy)]
+struct Place {
+    depth: usize,
+    /// Whether each keeps its own type, for a table to convert.
+    may_mix: bool,
+}
+
+impl Place {
+    fn within(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
 }
 
 /// Objects of the module `datetime`.
@@ -90,26 +110,79 @@ fn kind_of(value: &Bound<'_, PyAny>) -> PyResult<Kind> {
     } else if value.get_type().is(&times(py)?.date) {
         Kind::Date
     } else {
-        Kind::Other
+        rare_kind_of(value)?
     })
+}
+
+fn rare_kind_of(value: &Bound<'_, PyAny>) -> PyResult<Kind> {
+    static DECIMAL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    static TIME: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let py = value.py();
+    if value.is_instance(DECIMAL.import(py, "decimal", "Decimal")?.as_any())? {
+        let parts = value.call_method0(intern!(py, "as_tuple"))?;
+        return Ok(Kind::Decimal(parts.getattr(intern!(py, "exponent"))?.extract::<i64>().ok()));
+    }
+    let is_time = value.is_instance(TIME.import(py, "datetime", "time")?.as_any())?;
+    let is_zoned = (is_time || value.is_instance(times(py)?.datetime.bind(py))?)
+        && !value.getattr(intern!(py, "tzinfo"))?.is_none();
+    if is_time && is_zoned {
+        return Err(invalid("a time of day cannot keep its time zone, so use a datetime"));
+    }
+    Ok(Kind::Other(value.get_type().as_ptr() as usize, is_zoned))
 }
 
 /// The values must be of one kind, or `None`. Integers may stand among floats.
 pub(crate) fn array<'py>(py: Python<'py>, values: Values<'_, 'py>) -> PyResult<ArrayRef> {
-    nested_array(py, values, 0)
+    nested_array(py, values, Place { depth: 0, may_mix: false })
 }
 
-fn nested_array<'py>(py: Python<'py>, values: Values<'_, 'py>, depth: usize) -> PyResult<ArrayRef> {
+/// For a table, which converts each value from its own type. So none depends on its neighbours.
+pub(crate) fn column<'py>(py: Python<'py>, values: Values<'_, 'py>) -> PyResult<ArrayRef> {
+    nested_array(py, values, Place { depth: 0, may_mix: true })
+}
+
+fn nested_array<'py>(py: Python<'py>, values: Values<'_, 'py>, place: Place) -> PyResult<ArrayRef> {
     let mut kind = None;
     for value in values.iter().filter(|value| !value.is_none()) {
         kind = Some(match (kind, kind_of(value)?) {
+            // In a union even by themselves, decimals give a new column room for more digits.
+            (_, Kind::Decimal(_)) if place.may_mix => return kind_by_kind(py, values, place),
             (None, next) => next,
             (Some(known), next) if known == next => known,
+            _ if place.may_mix => return kind_by_kind(py, values, place),
             (Some(Kind::Integer | Kind::Float), Kind::Integer | Kind::Float) => Kind::Float,
-            (Some(Kind::Other), _) | (_, Kind::Other) => Kind::Other,
+            (Some(rare @ (Kind::Decimal(_) | Kind::Other(..))), _)
+            | (_, rare @ (Kind::Decimal(_) | Kind::Other(..))) => rare,
             _ => return Err(invalid("its values are of several types")),
         });
     }
+    of_kind(py, values, kind, place)
+}
+
+fn kind_by_kind<'py>(py: Python<'py>, values: Values<'_, 'py>, place: Place) -> PyResult<ArrayRef> {
+    let mut groups = Vec::<(Option<Kind>, Vec<Bound<'py, PyAny>>)>::new();
+    let mut places = Vec::with_capacity(values.len());
+    for value in values {
+        let kind = (!value.is_none()).then(|| kind_of(value)).transpose()?;
+        let at = groups.iter().position(|(known, _)| *known == kind).unwrap_or(groups.len());
+        if at == KINDS_MAX {
+            return Err(invalid(format!("its values are of more than {KINDS_MAX} types")));
+        } else if at == groups.len() {
+            groups.push((kind, Vec::new()));
+        }
+        places.push(Some((at, groups[at].1.len())));
+        groups[at].1.push(value.clone());
+    }
+    let members = groups.iter().map(|(kind, values)| of_kind(py, values, *kind, place));
+    mixed(members.collect::<PyResult<_>>()?, places).map_err(raise)
+}
+
+fn of_kind<'py>(
+    py: Python<'py>,
+    values: Values<'_, 'py>,
+    kind: Option<Kind>,
+    place: Place,
+) -> PyResult<ArrayRef> {
     let since = |epoch: &Py<PyAny>| -> PyResult<TimestampMicrosecondArray> {
         let microsecond = &times(py)?.microsecond;
         each(values, |value| value.sub(epoch)?.floor_div(microsecond)?.extract::<i64>())
@@ -138,12 +211,12 @@ fn nested_array<'py>(py: Python<'py>, values: Values<'_, 'py>, depth: usize) -> 
         })?),
         Some(Kind::LocalTime) => Arc::new(since(&times(py)?.local_epoch)?),
         Some(Kind::Instant) => Arc::new(since(&times(py)?.epoch)?.with_timezone("UTC")),
-        Some(Kind::List | Kind::Struct) if depth >= DEPTH_MAX => {
+        Some(Kind::List | Kind::Struct) if place.depth >= DEPTH_MAX => {
             return Err(invalid(format!("it is nested more than {DEPTH_MAX} levels deep")));
         }
-        Some(Kind::List) => lists(py, values, depth)?,
-        Some(Kind::Struct) => structs(py, values, depth)?,
-        Some(Kind::Other) => import::array(
+        Some(Kind::List) => lists(py, values, place)?,
+        Some(Kind::Struct) => structs(py, values, place)?,
+        Some(Kind::Decimal(_) | Kind::Other(..)) => import::array(
             &py.import("pyarrow")?.call_method1("array", (PyList::new(py, values)?,))?,
         )?,
     })
@@ -183,7 +256,7 @@ fn nulls(values: Values<'_, '_>) -> Option<NullBuffer> {
     (nulls.null_count() > 0).then_some(nulls)
 }
 
-fn lists<'py>(py: Python<'py>, values: Values<'_, 'py>, depth: usize) -> PyResult<ArrayRef> {
+fn lists<'py>(py: Python<'py>, values: Values<'_, 'py>, place: Place) -> PyResult<ArrayRef> {
     let (mut items, mut offsets) = (Vec::new(), vec![0]);
     for value in values {
         if let Ok(list) = value.cast::<PyList>() {
@@ -196,13 +269,13 @@ fn lists<'py>(py: Python<'py>, values: Values<'_, 'py>, depth: usize) -> PyResul
         }
         offsets.push(items.len() as i32);
     }
-    let items = nested_array(py, &items, depth + 1)?;
+    let items = nested_array(py, &items, place.within())?;
     let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
     let lists = ListArray::try_new(field, OffsetBuffer::new(offsets.into()), items, nulls(values));
     Ok(Arc::new(lists.map_err(raise)?))
 }
 
-fn structs<'py>(py: Python<'py>, values: Values<'_, 'py>, depth: usize) -> PyResult<ArrayRef> {
+fn structs<'py>(py: Python<'py>, values: Values<'_, 'py>, place: Place) -> PyResult<ArrayRef> {
     let (names, dicts) = (PyDict::new(py), || values.iter().map(|it| it.cast::<PyDict>().ok()));
     for dict in dicts().flatten() {
         names.update(dict.as_mapping())?;
@@ -217,7 +290,7 @@ fn structs<'py>(py: Python<'py>, values: Values<'_, 'py>, depth: usize) -> PyRes
             let member = dict.map(|dict| dict.get_item(&name)).transpose()?.flatten();
             members.push(member.unwrap_or_else(|| py.None().into_bound(py)));
         }
-        let child = nested_array(py, &members, depth + 1)?;
+        let child = nested_array(py, &members, place.within())?;
         let name = name.extract::<String>().map_err(|_| invalid("its keys are not all text"))?;
         fields.push(Field::new(name, child.data_type().clone(), true));
         children.push(child);

@@ -102,6 +102,11 @@ impl Session {
         }
         let held_bytes_max = if format == "parquet" { 0 } else { HELD_BYTES_MAX };
         let (key, mut checksum) = (ingest.key.take(), crc32fast::Hasher::new());
+        if key.is_some() {
+            let mut options = Vec::from_iter(ingest.options.iter().filter(|it| it.0 != "format"));
+            options.sort();
+            checksum.update(format!("{:?} {options:?}", ingest.columns).as_bytes());
+        }
         let bytes = bytes.inspect_ok(|piece| checksum.update(piece)).boxed();
         let spool = ticket.unless_stopped(pin!(Spool::fill(bytes, held_bytes_max))).await?;
         let key =
@@ -169,6 +174,7 @@ async fn text(
         )));
     }
     let mut text = TextFiles::new(planner, &ingest.options)?;
+    text.options.keeps_empty_rows_by_default = true;
     text.is_at_hand = matches!(&spool, Spool::Memory(bytes) if bytes.len() <= AT_HAND_BYTES_MAX);
     text.add(TextFile::new(NAME, move || spool.open()), 0);
     let columns = match ingest.columns.is_empty() {

@@ -8,6 +8,7 @@
 //!
 //! The process that leads the database runs them, each on threads of its own.
 
+pub(crate) mod columns;
 mod dead_letters;
 #[cfg_attr(not(feature = "kafka"), path = "absent.rs")]
 mod kafka;

@@ -38,6 +38,7 @@ pub(super) async fn alter(
         if definition.columns == base.columns {
             return Ok(Rows::done());
         }
+        crate::sources::columns::check_are_kept(planner.catalog(), table, &base, &definition)?;
         let definition = Arc::new(checked_definition(definition)?);
         super::options::check(planner, &definition).await?;
         let Err(error) = planner.commit(vec![Change::AlterTable { table, definition }]).await

@@ -1,7 +1,9 @@
 //! The idempotency key of an `INSERT` or a `COPY`.
 
+use arrow::util::display::array_value_to_string;
+use datafusion::DATAFUSION_VERSION;
 use datafusion::sql::sqlparser::ast::Value;
-use fulmar_provider::WriteKey;
+use fulmar_provider::{WriteKey, value_hashes};
 
 use crate::planning::Planner;
 use crate::syntax::{Columns, CopyFrom, IDEMPOTENCY_KEY, Insert, NamedOptions};
@@ -14,13 +16,20 @@ pub(super) fn of_insert(planner: &Planner, insert: &Insert) -> Result<Option<Wri
         Some(Value::Placeholder(name)) => {
             let value = planner.parameter(name).filter(|value| !value.is_null());
             let missing = || Error::invalid("the idempotency key is NULL; give it a value");
-            value.ok_or_else(missing)?.to_string()
+            // A scalar's own text is cut short.
+            array_value_to_string(&value.ok_or_else(missing)?.to_array()?, 0)?
         }
         Some(literal) => literal.clone().into_string().unwrap_or_default(),
     };
     let (columns, query) = (names(&insert.columns), &insert.query.syntax);
-    let statement = format!("{columns:?} {query} {:?}", planner.parameters());
-    Ok(Some(WriteKey::of_source(text, "INSERT", crc32fast::hash(statement.as_bytes()))?))
+    let mut checksum = crc32fast::Hasher::new();
+    checksum.update(format!("{columns:?} {query}").as_bytes());
+    for parameter in planner.parameters() {
+        checksum.update(&value_hashes(&parameter.to_array()?)?[0].to_le_bytes());
+    }
+    // Another release may hash values differently.
+    let kind = format!("INSERT {DATAFUSION_VERSION}");
+    Ok(Some(WriteKey::of_source(text, &kind, checksum.finalize())?))
 }
 
 pub(crate) fn of_copy(copy: &mut CopyFrom) -> Result<Option<WriteKey>> {

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, FixedSizeBinaryArray, FixedSizeListArray, GenericListArray,
     Int32Array, Int64Array, IntervalMonthDayNanoArray, MapArray, OffsetSizeTrait, StringArray,
-    StructArray, UInt64Array, new_null_array,
+    StructArray, UInt64Array, UnionArray, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::kernels::cmp::distinct;
-use arrow::compute::{CastOptions, can_cast_types, cast_with_options, nullif, take};
+use arrow::compute::{CastOptions, can_cast_types, cast_with_options, interleave, nullif, take};
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{
     FieldRef, Fields, Float32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano,
-    IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+    IntervalMonthDayNanoType, IntervalUnit, TimeUnit, UnionFields,
 };
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
@@ -53,7 +53,11 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
             let fits = convert_all(&array.slice(row, half), to).is_ok();
             (row, rows) = if fits { (row + half, rows - half) } else { (row, half) };
         }
-        let value = array_value_to_string(array, row).unwrap_or_else(|_| from.to_string());
+        let mut value = array.slice(row, 1);
+        while let Some(member) = value.as_union_opt().map(|union| union.value(0)) {
+            value = member;
+        }
+        let value = array_value_to_string(&value, 0).unwrap_or_else(|_| from.to_string());
         let value: String = value.chars().take(QUOTE_CHARACTERS_MAX).collect();
         Misfit { row: Some(row), problem: format!("the value `{value}` does not fit {to}") }
     })
@@ -73,6 +77,7 @@ fn convert_all(array: &ArrayRef, to: &DataType) -> Converted {
         (Null, _) => Ok(new_null_array(to, array.len())),
         (Dictionary(_, values), _) => convert_all(&cast(array, values)?, to),
         (RunEndEncoded(_, values), _) => convert_all(&cast(array, values.data_type())?, to),
+        (Union(members, _), _) => convert_union(array.as_union(), members, to),
         (_, Dictionary(_, values)) => cast(&convert_all(array, values)?, to),
         (Interval(IntervalUnit::MonthDayNano), Struct(fields)) if *fields == interval_fields() => {
             split_intervals(array.as_primitive::<IntervalMonthDayNanoType>())
@@ -212,10 +217,33 @@ fn finest_like(to: &DataType) -> Option<DataType> {
 /// What lies under a parent's null is not a value, so it must not fail a conversion.
 fn hide(values: &ArrayRef, nulls: Option<&NullBuffer>) -> Converted {
     match nulls {
-        Some(nulls) if nulls.null_count() > 0 && !values.data_type().is_null() => {
+        Some(nulls)
+            if nulls.null_count() > 0 && !matches!(values.data_type(), Null | Union(..)) =>
+        {
             nullif(values, &(!nulls.inner()).into())
         }
         _ => Ok(values.clone()),
+    }
+}
+
+/// Each value is converted from its own type.
+fn convert_union(union: &UnionArray, members: &UnionFields, to: &DataType) -> Converted {
+    let (mut parts, mut places) = (Vec::new(), vec![(0, 0); union.len()]);
+    for (id, _) in members.iter() {
+        let mut offsets = Vec::new();
+        for row in (0..union.len()).filter(|row| union.type_id(*row) == id) {
+            places[row] = (parts.len(), offsets.len());
+            offsets.push(union.value_offset(row) as u64);
+        }
+        if !offsets.is_empty() {
+            parts
+                .push(convert_all(&take(union.child(id), &UInt64Array::from(offsets), None)?, to)?);
+        }
+    }
+    match &parts[..] {
+        [] => Ok(new_null_array(to, 0)),
+        [only] => Ok(only.clone()),
+        _ => interleave(&Vec::from_iter(parts.iter().map(|part| part.as_ref())), &places),
     }
 }
 

@@ -44,6 +44,9 @@ impl Builder<'_> {
         let as_type = |data_type: &DataType| field.clone().with_data_type(data_type.clone());
         let array = match field.data_type() {
             data_type if cells.is_empty() => return Ok(new_null_array(data_type, rows)),
+            data_type @ DataType::List(element) if element.data_type().is_null() => {
+                return Ok(new_null_array(data_type, rows));
+            }
             DataType::Struct(fields) => self.structs(cells, rows, fields)?,
             DataType::Map(entries, _) => self.maps(cells, rows, entries)?,
             DataType::List(element)
@@ -56,6 +59,11 @@ impl Builder<'_> {
         };
         convert(array, cells, field.data_type())
     }
+}
+
+/// A field of this type is passed over, and is null whatever it holds. It adds no column to a table.
+pub fn unread_type() -> DataType {
+    DataType::new_list(DataType::Null, true)
 }
 
 /// Casts an array that was built in a kindred type, and finds any value that did not survive.

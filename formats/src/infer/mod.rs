@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
 use self::survey::{Origin, Surveys};
-use crate::arrays::match_names;
+use crate::arrays::{match_names, unread_type};
 use crate::chunks::Chunk;
 use crate::error::{Result, TextError, quoted, too_many_columns};
 use crate::parallel::InOrder;
@@ -42,7 +42,8 @@ pub fn infer_schema(files: &[TextFile], options: &TextOptions) -> Result<SchemaR
 }
 
 /// The columns of `files` that fill none of `known`, as [`infer_schema`] would give them. One that
-/// holds only nulls has the type `Null`.
+/// holds only nulls has the type `Null`, and one that also holds arrays and objects without a value
+/// in them has the [`unread_type`].
 pub fn infer_new_fields(
     files: &[TextFile],
     known: &Fields,
@@ -53,6 +54,7 @@ pub fn infer_new_fields(
         let data_type = match given_type(options, name) {
             Some(data_type) => data_type.clone(),
             None if survey.is_empty() => DataType::Null,
+            None if !survey.has_values() => unread_type(),
             None => survey.data_type(name, name, options)?,
         };
         Ok(Field::new(name, data_type, true))

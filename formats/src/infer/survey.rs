@@ -123,6 +123,14 @@ impl Survey {
         self.shapes.is_empty() && self.scalars.examples.is_empty()
     }
 
+    /// Whether it has seen a scalar, at any depth.
+    pub fn has_values(&self) -> bool {
+        !self.scalars.examples.is_empty()
+            || self.shapes.iter().any(|(shape, ..)| !matches!(shape, Shape::Array | Shape::Object))
+            || self.elements.as_ref().is_some_and(|elements| elements.has_values())
+            || self.members.iter().any(|(_, member)| member.has_values())
+    }
+
     fn count_shape(&mut self, shape: Shape, count: u64, first: impl FnOnce() -> Example) {
         match self.shapes.iter_mut().find(|(seen, ..)| *seen == shape) {
             Some((_, total, _)) => *total += count,

@@ -4,7 +4,10 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{
     DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Schema,
     SchemaRef,
@@ -19,10 +22,12 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use fulmar_catalog::{ColumnDefinition, Definition};
 use fulmar_exec::files::{Misfit, Unpaired, convert, pair_fields, position_of, stored_type};
+use fulmar_formats::absent_rows;
 use fulmar_functions::{respell_cast, with_one_nan};
 use itertools::Itertools;
 
 use super::new_columns::grown;
+use super::new_types::is_untyped;
 use super::partition::{PartitionKey, partitions};
 use crate::SqlPlanner;
 
@@ -35,6 +40,26 @@ pub enum Matching {
     /// Columns that are left out get their defaults, or nulls.
     ByName,
     ByPosition,
+}
+
+/// Why rows were not taken.
+#[derive(Debug)]
+pub struct Refusal {
+    pub error: DataFusionError,
+    /// The column at fault, if one is, and what is wrong there in words that name no row.
+    pub fault: Option<(String, String)>,
+}
+
+impl Refusal {
+    fn of_column(name: &str, problem: impl ToString, error: DataFusionError) -> Self {
+        Self { error, fault: Some((name.to_owned(), problem.to_string())) }
+    }
+}
+
+impl From<DataFusionError> for Refusal {
+    fn from(error: DataFusionError) -> Self {
+        Self { error, fault: None }
+    }
 }
 
 /// Conforms the batches of one write.
@@ -101,58 +126,87 @@ impl Conformer {
             return Ok(Cow::Borrowed(batch));
         }
         let kept = batch.schema_ref().fields().iter().positions(|field| {
-            !field.data_type().is_null()
+            !is_untyped(field.data_type())
                 || position_of(self.schema.fields(), field.name()).is_some()
         });
         Ok(Cow::Owned(batch.project(&kept.collect_vec())?))
     }
 
     pub(super) fn conform(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        self.conform_or_blame(batch).map_err(|refusal| refusal.error)
+    }
+
+    pub(super) fn conform_or_blame(&mut self, batch: &RecordBatch) -> Result<RecordBatch, Refusal> {
         let batch = &*self.without_untyped(batch)?;
         let mut columns = Vec::with_capacity(self.defaults.len());
-        for (position, source) in self.sources(batch.schema_ref())?.into_iter().enumerate() {
+        for (position, source) in self.sources(batch)?.into_iter().enumerate() {
             let given = match source {
-                Some(source) => batch.column(source).clone(),
+                Some(source) => self.filled(position, batch.column(source))?,
                 None => self.default(position, batch.num_rows())?,
             };
             let column = &self.definition.columns[position];
             columns.push(fit(&given, column).map_err(|misfit| self.refusal(column, misfit))?);
         }
-        let conformed = RecordBatch::try_new(self.schema.clone(), columns)?;
+        let conformed =
+            RecordBatch::try_new(self.schema.clone(), columns).map_err(DataFusionError::from)?;
         self.rows_before += batch.num_rows();
         self.count_partitions(&conformed)?;
         Ok(conformed)
     }
 
     /// For each of the table's columns, the incoming one that fills it.
-    fn sources(&self, given: &Schema) -> Result<Vec<Option<usize>>> {
+    fn sources(&self, batch: &RecordBatch) -> Result<Vec<Option<usize>>, Refusal> {
+        let given = batch.schema_ref();
         let (table, own) = (&self.table, self.schema.fields());
         let names = || own.iter().map(|field| field.name()).join(", ");
         if self.matching == Matching::ByPosition {
             let (wanted, found) = (own.len(), given.fields().len());
             if wanted != found {
-                return exec_err!(
+                let error = exec_datafusion_err!(
                     "`{table}` has {wanted} columns ({}), but row {} has {found}",
                     names(),
                     self.rows_before + 1
                 );
+                return Err(error.into());
             }
             return Ok((0..wanted).map(Some).collect());
         }
         pair_fields(given.fields(), own).map_err(|unpaired| match unpaired {
-            Unpaired::Unknown(name) => exec_datafusion_err!(
-                "from row {}: `{table}` has no column `{name}`; rename it, leave it out, or give the \
-                 table the option new_columns (the columns are {})",
-                self.rows_before + 1,
-                names()
-            ),
-            Unpaired::Repeated(name) => exec_datafusion_err!(
-                "the rows give column `{name}` of `{table}` twice; leave one out"
-            ),
+            Unpaired::Unknown(name) => {
+                let absent = batch.column_by_name(name).and_then(|it| absent_rows(it.as_ref()));
+                let first = absent.and_then(|rows| rows.iter().position(|is_absent| !is_absent));
+                let problem = format!(
+                    "`{table}` has no column `{name}`; rename it, leave it out, or give the table the \
+                     option new_columns (the columns are {})",
+                    names()
+                );
+                let row = self.rows_before + first.unwrap_or(0) + 1;
+                Refusal::of_column(name, &problem, exec_datafusion_err!("from row {row}: {problem}"))
+            }
+            Unpaired::Repeated(name) => {
+                let problem =
+                    format!("the rows give column `{name}` of `{table}` twice; leave one out");
+                Refusal::of_column(name, &problem, exec_datafusion_err!("{problem}"))
+            }
         })
     }
 
-    fn default(&mut self, position: usize, rows: usize) -> Result<ArrayRef> {
+    /// The values, with the column's default in the rows that lack one.
+    fn filled(&mut self, position: usize, given: &ArrayRef) -> Result<ArrayRef, Refusal> {
+        let column = &self.definition.columns[position];
+        let is_null_by_default = column.default.is_none() && column.field.is_nullable();
+        let absent = if is_null_by_default { None } else { absent_rows(given.as_ref()) };
+        let Some(absent) = absent else { return Ok(given.clone()) };
+        let defaults = self.default(position, given.len())?;
+        let column = &self.definition.columns[position];
+        let typed = |array: &ArrayRef| {
+            convert(array, column.field.data_type()).map_err(|misfit| self.refusal(column, misfit))
+        };
+        let filled = zip(&BooleanArray::from(absent), &typed(&defaults)?, &typed(given)?);
+        Ok(filled.map_err(DataFusionError::from)?)
+    }
+
+    fn default(&mut self, position: usize, rows: usize) -> Result<ArrayRef, Refusal> {
         let ColumnDefinition { field, default, .. } = &self.definition.columns[position];
         let expression = match (&mut self.defaults[position], default) {
             (Some(planned), _) => planned,
@@ -163,27 +217,31 @@ impl Conformer {
                 return Ok(new_null_array(field.data_type(), rows));
             }
             (None, None) => {
-                return exec_err!(
+                let error = exec_datafusion_err!(
                     "the rows lack column `{}` of `{}`, which is NOT NULL and has no default",
                     field.name(),
                     self.table
                 );
+                let problem = "it is missing, but the column is NOT NULL and has no default";
+                return Err(Refusal::of_column(field.name(), problem, error));
             }
         };
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let no_columns =
-            RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &options)?;
-        expression.evaluate(&no_columns)?.into_array(rows)
+            RecordBatch::try_new_with_options(Schema::empty().into(), vec![], &options)
+                .map_err(DataFusionError::from)?;
+        Ok(expression.evaluate(&no_columns)?.into_array(rows)?)
     }
 
-    fn refusal(&self, column: &ColumnDefinition, misfit: Misfit) -> DataFusionError {
+    fn refusal(&self, column: &ColumnDefinition, misfit: Misfit) -> Refusal {
         let row = misfit.row.map(|row| format!(", row {}", self.rows_before + row + 1));
-        exec_datafusion_err!(
+        let error = exec_datafusion_err!(
             "column `{}` of `{}`{}: {misfit}; correct or cast it (no rows were added)",
             column.field.name(),
             self.table,
             row.unwrap_or_default()
-        )
+        );
+        Refusal::of_column(column.field.name(), misfit, error)
     }
 
     fn count_partitions(&mut self, batch: &RecordBatch) -> Result<()> {

@@ -8,8 +8,8 @@ use datafusion::common::Result;
 use fulmar_catalog::{Change, Definition, Table};
 use fulmar_realtime::Transaction;
 
-use super::Matching;
 use super::conform::Conformer;
+use super::{Matching, Refusal};
 use crate::Tables;
 
 /// Rows that have been given a table's types and defaults, and any new columns that it takes.
@@ -33,20 +33,12 @@ impl<'a> Fitting<'a> {
         &self.definition
     }
 
-    /// Takes all of these batches or none. Each comes with a number for every row.
-    pub fn add(&mut self, batches: &[(Vec<u32>, RecordBatch)]) -> Result<()> {
-        let mut conformer = self.conformer();
-        let conformed = batches.iter().map(|(_, batch)| {
-            conformer.grow(batch.schema_ref(), true)?;
-            conformer.conform(batch)
-        });
-        let conformed = conformed.collect::<Result<Vec<_>>>()?;
-        for ((numbers, _), batch) in batches.iter().zip(conformed) {
-            let at = self.held.len();
-            self.places
-                .extend(numbers.iter().enumerate().map(|(row, number)| (*number, (at, row))));
-            self.held.push(batch);
-        }
+    /// Takes all of these rows or none. Each comes with a number.
+    pub fn add(&mut self, numbers: &[u32], batch: &RecordBatch) -> Result<(), Refusal> {
+        let (mut conformer, at) = (self.conformer(), self.held.len());
+        conformer.grow(batch.schema_ref(), true)?;
+        self.held.push(conformer.conform_or_blame(batch)?);
+        self.places.extend(numbers.iter().enumerate().map(|(row, number)| (*number, (at, row))));
         self.definition = conformer.definition().clone();
         Ok(())
     }

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::DATAFUSION_VERSION;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::hash_utils::RandomState;
 use datafusion::common::{Result, exec_err};
 use fulmar_catalog::{Receipt, ReceiptKey, TableId};
+use fulmar_formats::absent_rows;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::Batches;
+use super::{Batches, value_hashes};
 use crate::Tables;
 
 const KEY_BYTES_MAX: usize = 255;
@@ -52,7 +53,7 @@ impl WriteKey {
     /// For a write whose batches are just what its caller sent.
     pub fn of_rows(text: String) -> Result<Self> {
         // Another release may hash values differently.
-        let method = crc32fast::hash(DATAFUSION_VERSION.as_bytes());
+        let method = crc32fast::hash(format!("values {DATAFUSION_VERSION}").as_bytes());
         Self::new(text, method, Digest::OfRows(Arc::default()))
     }
 
@@ -99,7 +100,10 @@ impl WriteKey {
     fn contents(&self) -> u64 {
         let digest = match &self.digest {
             Digest::Given(checksum) => *checksum,
-            Digest::OfRows(digest) => crc32fast::hash(&digest.lock().sum.to_le_bytes()),
+            Digest::OfRows(digest) => {
+                let digest = digest.lock();
+                crc32fast::hash(&digest.sum.wrapping_add(digest.rows).to_le_bytes())
+            }
         };
         (u64::from(self.method) << 32) | u64::from(digest)
     }
@@ -109,16 +113,13 @@ impl RowDigest {
     fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let state = RandomState::default();
         let names = batch.schema_ref().fields().iter().map(|field| field.name());
-        let mut hashes = vec![0; batch.num_rows()];
-        // One at a time, since a null leaves a hash of several columns as it was.
         for (name, column) in names.zip(batch.columns()) {
-            hashes.fill(0);
-            // A column without a type would hash as one of ones.
-            if !column.data_type().is_null() {
-                create_hashes([column], &state, &mut hashes)?;
-            }
-            let name = state.hash_one(name);
-            let placed = (self.rows..).zip(&hashes).map(|value| state.hash_one((name, value)));
+            let (name, absent) = (state.hash_one(name), absent_rows(column.as_ref()));
+            let given = value_hashes(column)?.into_iter().enumerate();
+            let given = given.filter(|(row, _)| absent.as_ref().is_none_or(|absent| !absent[*row]));
+            let first = self.rows;
+            let placed =
+                given.map(|(row, value)| state.hash_one((name, first + row as u64, value)));
             self.sum = placed.fold(self.sum, u64::wrapping_add);
         }
         self.rows += batch.num_rows() as u64;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Fields, Schema};
+use arrow::datatypes::{Field, Fields, Schema};
 use datafusion::common::{DataFusionError, Result, exec_err};
 use fulmar_catalog::{CatalogError, Change, Definition, Table, TableId};
-use fulmar_exec::files::{map_leaves, position_of};
+use fulmar_exec::files::position_of;
 use fulmar_realtime::{StoreError, Transaction};
 
+use super::new_types::{is_untyped, new_type};
 use super::{checked_definition, refusal_of};
 use crate::Tables;
 
@@ -44,7 +45,10 @@ pub(super) fn grown(
         let name = field.name();
         let is_in_place = own.fields().get(position).is_some_and(|own| own.name() == name);
         let is_among = |fields: &Fields| position_of(fields, name).is_some();
-        if is_in_place || field.data_type().is_null() || is_among(own.fields()) || is_among(&added)
+        if is_in_place
+            || is_untyped(field.data_type())
+            || is_among(own.fields())
+            || is_among(&added)
         {
             continue;
         }
@@ -64,9 +68,7 @@ pub(super) fn grown(
                  take `{name}`; keep such fields in one column of JSON text, or use ALTER TABLE"
             );
         }
-        let mut typed =
-            |leaf: &DataType| if leaf.is_null() { DataType::Utf8View } else { leaf.clone() };
-        let field = Arc::new(Field::new(name, map_leaves(field.data_type(), &mut typed), true));
+        let field = Arc::new(Field::new(name, new_type(field.data_type()), true));
         added = added.iter().cloned().chain([field.clone()]).collect();
         grown.add_column(field);
     }

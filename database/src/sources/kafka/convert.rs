@@ -10,8 +10,11 @@ use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use fulmar_catalog::{Catalog, CatalogError, Definition, MessageCounts, Source};
-use fulmar_formats::{BadMessage, JsonMessages, TextFile, TextOptions, infer_new_fields};
-use fulmar_provider::{Fitting, Tables};
+use fulmar_exec::files::position_of;
+use fulmar_formats::{
+    BadMessage, JsonMessages, TextFile, TextOptions, infer_new_fields, unread_type,
+};
+use fulmar_provider::{Fitting, Refusal, Tables};
 use fulmar_realtime::Transaction;
 use fulmar_realtime::kafka::{KafkaError, Messages, Registry, Schemas, schema_id};
 use itertools::Itertools;
@@ -21,9 +24,6 @@ use super::{rejects, without_panics};
 use crate::{Error, ErrorKind, Result};
 
 const PARTS: usize = 16;
-
-/// Batches, each with the numbers of its messages.
-type Decoded = Vec<(Vec<u32>, RecordBatch)>;
 
 pub(super) struct Converter<'a> {
     settings: &'a Settings,
@@ -90,7 +90,8 @@ impl<'a> Converter<'a> {
         let mut transaction = rows.finish()?;
         if !rejects.is_empty() {
             let mut letters = Fitting::new(tables, table(source.dead_letters)?);
-            letters.add(&[rejects::letters(source, messages, &rejects)?])?;
+            let (numbers, batch) = rejects::letters(source, messages, &rejects)?;
+            letters.add(&numbers, &batch).map_err(|refusal| refusal.error)?;
             let Transaction { changes, rows, .. } = letters.finish()?;
             transaction.changes.extend(changes);
             transaction.rows.extend(rows);
@@ -117,49 +118,63 @@ impl Conversion<'_> {
 
     /// The outer error is one that no message is to blame for.
     fn add(&mut self, group: &[u32]) -> Result<Result<(), BadMessage>> {
-        let decoded = self.decode(group).and_then(|batches| {
-            let batches = batches.into_iter().map(|(numbers, batch)| {
-                self.with_details(&numbers, batch).map(|batch| (numbers, batch))
-            });
-            batches.collect::<Result<Decoded, _>>()
-        });
-        let batches = match decoded {
-            Ok(batches) => batches,
+        let batch = match self.decode(group).and_then(|batch| self.with_details(group, batch)) {
+            Ok(batch) => batch,
             Err(bad) => return Ok(Err(bad)),
         };
-        match self.rows.add(&batches).map_err(Error::from) {
-            Err(error) if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported) => {
-                Ok(Err(misfit(&error)))
+        let error = match self.rows.add(group, &batch) {
+            Ok(()) => return Ok(Ok(())),
+            Err(Refusal { fault: Some((field, problem)), .. }) => {
+                return Ok(Err(BadMessage { field: Some(field), problem }));
             }
-            outcome => outcome.map(Ok),
+            Err(Refusal { error, .. }) => Error::from(error),
+        };
+        match error.kind() {
+            ErrorKind::Invalid | ErrorKind::Unsupported => Ok(Err(BadMessage::new(error))),
+            _ => Err(error),
         }
     }
 
-    fn decode(&mut self, group: &[u32]) -> Result<Decoded, BadMessage> {
+    fn decode(&mut self, group: &[u32]) -> Result<RecordBatch, BadMessage> {
         let messages = self.messages;
         let payloads = || group.iter().map(|number| messages.payloads.value(*number as usize));
         if let Some(schemas) = &mut self.schemas {
             let id = schema_id(payloads().next().unwrap_or_default()).map_err(BadMessage::new)?;
             let batch = schemas.decoder(id).and_then(|decoder| decoder.decode(payloads()));
-            return Ok(vec![(group.to_vec(), batch.map_err(BadMessage::new)?)]);
+            return batch.map_err(BadMessage::new);
         }
         let (objects, definition) = (JsonMessages::parse(payloads())?, self.rows.definition());
-        let mut fields = definition.schema().fields().clone();
-        if definition.options.new_columns && objects.has_keys_outside(&fields) {
-            fields = with_new_fields(&fields, payloads(), self.text)?;
+        let mut fields = definition.schema().fields().to_vec();
+        for (position, _) in &self.details {
+            fields[*position] = Arc::new(Field::new(fields[*position].name(), unread_type(), true));
         }
-        let mut batches = objects.read(&fields, |at| has_default(definition, at), self.text)?;
-        let numbers = batches.iter_mut().flat_map(|(rows, _)| rows);
-        numbers.for_each(|row| *row = group[*row as usize]);
-        Ok(batches)
+        let known = Fields::from(fields.clone());
+        if definition.options.new_columns && objects.has_keys_outside(&known) {
+            let new = new_fields(&known, payloads(), self.text)?;
+            let is_typed = |of: &DataType| !of.is_null() && *of != unread_type();
+            // The first good message decides, so that a type does not depend on how they are batched.
+            if group.len() > 1 && new.iter().any(|field| is_typed(field.data_type())) {
+                return Err(BadMessage::new("messages add columns one at a time"));
+            }
+            fields.extend(new.iter().cloned());
+        }
+        objects.read(&fields.into(), |at| has_default(definition, at), self.text)
     }
 
+    /// They take the place of any fields of their names.
     fn with_details(&self, numbers: &[u32], batch: RecordBatch) -> Result<RecordBatch, BadMessage> {
         if self.details.is_empty() {
             return Ok(batch);
         }
         let numbers = UInt32Array::from(numbers.to_vec());
-        let (mut fields, mut arrays) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
+        let own = self.rows.definition().schema();
+        let given =
+            batch.schema_ref().fields().iter().cloned().zip(batch.columns().iter().cloned());
+        let kept = given.filter(|(field, _)| {
+            let filled = position_of(own.fields(), field.name());
+            self.details.iter().all(|(position, _)| Some(*position) != filled)
+        });
+        let (mut fields, mut arrays): (Vec<_>, Vec<_>) = kept.unzip();
         for (position, detail) in &self.details {
             let column = &self.rows.definition().columns[*position].field;
             let array = self.detail(*detail, &numbers, column.data_type()).map_err(|_| {
@@ -195,8 +210,8 @@ fn has_default(definition: &Definition, position: usize) -> bool {
     definition.columns.get(position).is_some_and(|column| column.default.is_some())
 }
 
-/// The fields, and after them one for each key that they lack.
-fn with_new_fields<'a>(
+/// One for each key that `fields` lack.
+fn new_fields<'a>(
     fields: &Fields,
     payloads: impl Iterator<Item = &'a [u8]>,
     options: &TextOptions,
@@ -205,13 +220,5 @@ fn with_new_fields<'a>(
     let unbroken = |byte: &u8| if b"\r\n".contains(byte) { b' ' } else { *byte };
     let lines: Vec<u8> = payloads.flat_map(|it| it.iter().map(unbroken).chain([b'\n'])).collect();
     let file = TextFile::from_bytes("the message", lines);
-    let new = infer_new_fields(&[file], fields, options).map_err(BadMessage::new)?;
-    Ok(fields.iter().chain(&new).cloned().collect())
-}
-
-/// The table's refusal of one row, which names its column in the text.
-fn misfit(error: &Error) -> BadMessage {
-    let problem = error.to_string().replace(", row 1:", ":").replace(" (no rows were added)", "");
-    let field = problem.split_once("column `").and_then(|(_, rest)| rest.split_once('`'));
-    BadMessage { field: field.map(|(name, _)| name.to_owned()), problem }
+    infer_new_fields(&[file], fields, options).map_err(BadMessage::new)
 }

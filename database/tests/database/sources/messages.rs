@@ -80,7 +80,7 @@ async fn columns_take_the_key_and_the_position_and_tombstones_are_counted() {
         (b"ann", Some(r#"{"seen": 1700000000000}"#)),
         (b"ann", None),
         (b"\xff", Some("{}")),
-        (b"bo", Some(r#"{"o": 5}"#)),
+        (b"bo", Some(r#"{"o": "five", "K": "other"}"#)),
     ];
     for (key, payload) in messages {
         let mut record =
@@ -93,11 +93,46 @@ async fn columns_take_the_key_and_the_position_and_tombstones_are_counted() {
     let columns = "key_column = 'k', partition_column = 'p', offset_column = 'o', \
                    timestamp_column = 'at', date_format = 'epoch_ms'";
     fixture.run(&kafka.source(columns)).await;
-    fixture.until_source("rows, tombstones, dead_letters, offsets", "1 1 2 1:4").await;
-    let row = "ann 1 0 1970-01-02T00:00:00 2023-11-14T22:13:20";
-    assert_eq!(fixture.run("SELECT * FROM t").await, row);
+    fixture.until_source("rows, tombstones, dead_letters, offsets", "2 1 1 1:4").await;
+    let row = "ann 1 0 1970-01-02T00:00:00 2023-11-14T22:13:20; bo 1 3 1970-01-02T00:00:00 NULL";
+    assert_eq!(fixture.run("SELECT * FROM t ORDER BY o").await, row);
     let letters = "SELECT key, field FROM s_dead_letters ORDER BY kafka_offset";
-    assert_eq!(fixture.run(letters).await, "ff k; 626f o");
+    assert_eq!(fixture.run(letters).await, "ff k");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_columns_that_a_source_needs_keep_their_names() {
+    let (kafka, fixture) = (Kafka::new(1), Fixture::new().await);
+    fixture.run("CREATE TABLE t (n BIGINT, o BIGINT)").await;
+    fixture.run(&kafka.source("offset_column = 'o'")).await;
+    for change in [
+        "t DROP COLUMN o",
+        "t RENAME COLUMN o TO p",
+        "t RENAME COLUMN o TO p, ADD COLUMN o BIGINT",
+        "s_dead_letters DROP COLUMN payload",
+        "s_dead_letters RENAME COLUMN topic TO subject",
+    ] {
+        let refusal = fixture.refusal(&format!("ALTER TABLE {change}")).await;
+        assert!(refusal.to_string().contains("the source `s`"), "{refusal}");
+    }
+    fixture.run("ALTER SOURCE s SET (offset_column = '')").await;
+    fixture.run("ALTER TABLE t DROP COLUMN o").await;
+    kafka.send_numbers(0, 0..3);
+    fixture.until_numbers(0..3).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_first_value_gives_a_new_column_its_type_whatever_comes_with_it() {
+    for last in [r#"{"n": 3}"#, "oops"] {
+        let (kafka, fixture) = (Kafka::new(1), Fixture::new().await);
+        let first = r#"{"n": 0, "p": 10, "l": [], "o": {}}"#;
+        kafka.send(0, [first, r#"{"n": 1, "p": 10.5}"#, r#"{"n": 2, "l": [1]}"#, last]);
+        fixture.run("CREATE TABLE t (n BIGINT) WITH (new_columns = true)").await;
+        fixture.run(&kafka.source("")).await;
+        fixture.until_source("offsets", "0:4").await;
+        let rows = fixture.run("SELECT * FROM t WHERE n < 3 ORDER BY n").await;
+        assert_eq!(rows, "0 10 NULL; 2 NULL [1]");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,0 +1,43 @@
+//! Sources know columns by name, so those that they need must keep theirs.
+
+use fulmar_catalog::{Catalog, Definition, TableId};
+use fulmar_exec::files::position_of;
+
+use super::dead_letters;
+use crate::{Error, Result};
+
+/// Refuses a change to a table that would take a column from under a source.
+pub(crate) fn check_are_kept(
+    catalog: &Catalog,
+    table: TableId,
+    before: &Definition,
+    after: &Definition,
+) -> Result<()> {
+    let id = |definition: &Definition, name: &str| {
+        position_of(definition.schema().fields(), name).map(|at| definition.columns[at].id)
+    };
+    let is_lost = |name: &str| id(before, name).is_some_and(|old| id(after, name) != Some(old));
+    for source in catalog.sources() {
+        let mut details = source.options.0.iter().filter(|(option, _)| option.ends_with("_column"));
+        if source.table == table
+            && let Some((option, name)) = details.find(|(_, name)| is_lost(name.as_str()))
+        {
+            return Err(Error::invalid(format!(
+                "the `{option}` of the source `{}` uses `{name}`; change that first, with \
+                 ALTER SOURCE … SET",
+                source.name
+            )));
+        }
+        if source.dead_letters == table
+            && let Some(field) =
+                dead_letters::schema().fields().iter().find(|field| is_lost(field.name().as_str()))
+        {
+            return Err(Error::invalid(format!(
+                "the source `{}` writes its dead letters to `{}`; drop the source first",
+                source.name,
+                field.name()
+            )));
+        }
+    }
+    Ok(())
+}
