@@ -45,7 +45,7 @@ def test_a_bad_row_is_named_and_adds_nothing(db):
         ({"n": 1.5}, "column `n` of `t`, row 10001"),
         ({"n": None}, "column `n` of `t`, row 10001"),
         ({"n": object()}, "column `n`, row 10001"),
-        ({"n": 1, "l": [1, "a"]}, "column `l`, row 10001"),
+        ({"n": 1, "l": [1, "a"]}, "column `l` of `t`, row 10001"),
         ({"n": 1, "l": endless}, "column `l`, row 10001: it is nested"),
         ({"l": [1]}, "lack column `n`"),
         ({"n": 1, "m": 1}, "row 10001.* no column `m`"),
@@ -145,3 +145,63 @@ def test_rows_from_many_threads_succeed_or_fail_each_by_itself(db):
     assert all("row 1:" in answer for answer in answers[99::100])
     found = db.sql("SELECT * FROM t UNION ALL SELECT * FROM u ORDER BY n").fetchall()
     assert found == [(n, ["none", "1", "1.5"][n % 3]) for n in good]
+
+
+def test_rows_with_varying_keys_keep_their_values_and_their_numbers(db):
+    names = [f"c{n}" for n in range(40)]
+    columns = (f"{name} INT" + " DEFAULT -1" * (at % 2) for at, name in enumerate(names))
+    db.sql(f"CREATE TABLE t (n INT, {', '.join(columns)})")
+    rows = [{"n": n, names[n % 40]: n, names[n * n % 37]: None} for n in range(9000)]
+    for bad, message in [({"c3": "x"}, "`c3` of `t`, row 8501"), ({"z": 1}, "row 8501.*`z`")]:
+        with pytest.raises(fulmar.Error, match=message):
+            db.insert("t", [*rows[:8500], bad, *rows[8500:]])
+    db.insert("t", rows)
+    defaults = {"n": None} | {name: -1 if at % 2 else None for at, name in enumerate(names)}
+    expected = [tuple((defaults | row).values()) for row in rows]
+    assert db.sql("SELECT * FROM t ORDER BY n").fetchall() == expected
+
+
+def test_a_value_does_not_depend_on_its_neighbours(db):
+    db.sql("CREATE TABLE t (n INT, s TEXT, l TEXT[], p STRUCT<x TEXT>)")
+    values = [1, 2.5, Decimal("1.5"), Decimal("1.255"), 2**53 + 1, None, "a"]
+    db.insert("t", [(n, value, [value, 0.5], {"x": value}) for n, value in enumerate(values)])
+    texts = [None if value is None else str(value) for value in values]
+    expected = [(text, [text, "0.5"], {"x": text}) for text in texts]
+    assert db.sql("SELECT s, l, p FROM t ORDER BY n").fetchall() == expected
+    db.sql("CREATE TABLE u (at TIME)")
+    with pytest.raises(fulmar.Error, match="row 2: a time of day cannot keep its time zone"):
+        db.insert("u", [(dt.time(1, 2),), (dt.time(1, 2, tzinfo=dt.timezone.utc),)])
+
+
+@pytest.mark.parametrize("between", [0, 9000])
+def test_a_new_column_has_room_for_all_the_values(db, between):
+    db.sql("CREATE TABLE t (n INT) WITH (new_columns = true)")
+    first = {"n": 1, "p": 10, "d": Decimal("1.5")}
+    db.insert("t", [first, *[{"p": 0}] * between, {"n": 2, "p": 10.5}])
+    db.insert("t", {"n": 3, "l": [], "o": {}, "d": Decimal("1200.25")})
+    db.insert("t", {"n": 4, "l": [1], "o": {"a": 1}})
+    assert db.sql("SELECT * FROM t WHERE n > 0 ORDER BY n").fetchall() == [
+        (1, 10, Decimal("1.5"), None, None),
+        (2, 10.5, None, None, None),
+        (3, None, Decimal("1200.25"), None, None),
+        (4, None, None, [1], {"a": 1}),
+    ]
+
+
+def test_a_key_compares_values_and_not_their_layout(db):
+    db.sql("CREATE TABLE t (s TEXT, l INT[], p STRUCT<x INT, y INT>, b BYTEA)")
+    unlike = [("p", {"x": 1}, {"y": 1}), ("l", [], None), ("l", [1], [1, None]), ("s", "", None)]
+    for key, (name, one, other) in enumerate(unlike):
+        db.insert("t", {name: one}, idempotency_key=str(key))
+        with pytest.raises(fulmar.Error, match="other contents"):
+            db.insert("t", {name: other}, idempotency_key=str(key))
+    texts = pa.array(["x", "a text of more than twelve bytes"])
+    alike = [texts, texts.cast(pa.string_view()), texts.dictionary_encode()]
+    counts = [db.insert("t", pa.table({"s": it}), idempotency_key="k") for it in alike]
+    assert [count.is_repeat for count in counts] == [False, True, True]
+    insert = "INSERT INTO t (b) WITH (idempotency_key = ?) VALUES (?)"
+    one, other = b"order-2027-0001", b"order-2027-0002"
+    repeats = [db.sql(insert, [key, one]).is_repeat for key in (one, other, one)]
+    assert repeats == [False, False, True]
+    with pytest.raises(fulmar.Error, match="other contents"):
+        db.sql(insert, [one, other])

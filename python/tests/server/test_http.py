@@ -183,9 +183,9 @@ def test_errors_are_json(server, path, body, expected):
     assert curl(server, path, body).error() == expected
 
 
-def test_rows_of_bare_separators_are_passed_over_unless_kept(server):
+def test_rows_of_bare_separators_are_kept_unless_declined(server):
     path = f"/v1/tables/{server.table('a INT, b INT')}/rows?format=csv"
-    for option, count in [("", 1), ("&keep_empty_rows=true", 2)]:
+    for option, count in [("", 2), ("&keep_empty_rows=false", 1)]:
         assert curl(server, path + option, "a,b\n1,2\n,\n").json() == {"count": count}
 
 

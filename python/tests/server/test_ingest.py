@@ -182,3 +182,12 @@ def test_each_json_row_that_lacks_a_key_gets_its_default(server):
     assert server.sql(f"SELECT * FROM {table} ORDER BY n") == expected
     reply = post_rows(server, table, '{"n": 5}\n{"s": null}', NDJSON)
     assert 'line 2, column "s"' in reply.message()
+
+
+def test_empty_arrays_and_objects_add_no_column(server):
+    table = server.table("n INT, m INT DEFAULT 7")
+    server.sql(f"ALTER TABLE {table} SET (new_columns = true)")
+    for body in ['{"n":1,"l":[],"o":{}}\n{"n":2,"m":null}', '{"n":3,"l":[1],"o":{"a":1}}']:
+        assert "count" in curl(server, f"/v1/tables/{table}/rows?format=jsonl", body).json()
+    found = server.sql(f"SELECT m, l[1], o['a'] FROM {table} ORDER BY n")
+    assert [tuple(row) for row in found] == [(7, None, None), (None, None, None), (7, 1, 1)]
