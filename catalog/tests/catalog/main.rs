@@ -46,7 +46,7 @@ fn owned(id: u128) -> DataFile {
         rows: 1,
         deleted: None,
         readers: Default::default(),
-        seal: Some(Seal { body_bytes: 4, tail_crc: u32::MAX }),
+        seal: None,
         bytes: 2,
         decoded_bytes: 3,
         columns: vec![
@@ -122,6 +122,13 @@ fn catalog() -> Catalog {
 fn changes_and_catalogs_come_back_as_they_were() {
     assert_eq!(decode_changes(&encode_changes(&changes()).unwrap()).unwrap(), changes());
     assert_eq!(decode_catalog(&encode_catalog(&catalog()).unwrap()).unwrap(), catalog());
+}
+
+#[test]
+fn a_seal_comes_back_as_it_was() {
+    let file = DataFile { seal: Some(Seal { body_bytes: 4, tail_crc: u32::MAX }), ..owned(1) };
+    let changes = [Change::AddFiles { table: TABLE, files: vec![file] }];
+    assert_eq!(decode_changes(&encode_changes(&changes).unwrap()).unwrap(), changes);
 }
 
 /// Never write these files again: they stand for users' data.

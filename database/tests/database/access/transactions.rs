@@ -71,7 +71,9 @@ async fn its_writes_are_one_record() {
         run(one, "COMMIT").await;
         assert_eq!(run(&other, totals).await, "5050 465");
         if logged_bytes_max == 100 {
-            let versions = "SELECT count(DISTINCT last_version) FROM system.files";
+            // The row that was there before has a file of its own.
+            let versions = "SELECT count(DISTINCT last_version) FROM system.files \
+                            WHERE table_name = 'b' OR rows > 1";
             assert_eq!(run(&other, versions).await, "1");
         }
         let follower = Database::open(db.folder.path().join("db")).await.unwrap();
