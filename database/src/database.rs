@@ -89,8 +89,11 @@ impl Database {
                 settings::set(&mut config, name, value)?;
             }
         }
-        let memory = Arc::new(QueryMemory::new(options.memory_limit_bytes as usize));
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(memory).build_arc()?;
+        let memory = QueryMemory::new(options.memory_limit_bytes as usize);
+        let runtime = RuntimeEnvBuilder::new()
+            .with_max_spill_merge_fan_in(memory.spills_merged_at_once(config.target_partitions()))
+            .with_memory_pool(Arc::new(memory))
+            .build_arc()?;
 
         let address = address_of(location)?;
         options.store.encoding = options.encoding;

@@ -19,6 +19,9 @@ const KEPT_SHARE: usize = 16;
 /// Little is one part in this many of what is kept.
 const LITTLE_SHARE: usize = 16;
 
+/// A few times what a merge holds of each spilled file, for rows of a hundred bytes.
+const SPILL_READER_BYTES: usize = 8 << 20;
+
 #[derive(Debug)]
 pub(crate) struct QueryMemory {
     limit_bytes: usize,
@@ -32,6 +35,12 @@ impl QueryMemory {
         let kept_bytes = limit_bytes / KEPT_SHARE;
         let shares = FairSpillPool::new(limit_bytes - kept_bytes);
         Self { limit_bytes, kept_bytes, reserved_bytes: 0.into(), shares }
+    }
+
+    /// Left to itself, a merge opens files until the pool is empty, and the grouping that reads it
+    /// then fails for want of a few kilobytes.
+    pub fn spills_merged_at_once(&self, partitions: usize) -> usize {
+        (self.limit_bytes / partitions.max(1) / SPILL_READER_BYTES).max(2)
     }
 }
 
