@@ -91,7 +91,9 @@ impl Database {
         }
         let memory = QueryMemory::new(options.memory_limit_bytes as usize);
         let runtime = RuntimeEnvBuilder::new()
-            .with_max_spill_merge_fan_in(memory.spills_merged_at_once(config.target_partitions()))
+            .with_max_spill_merge_fan_in(
+                memory.spills_merged_at_once(config.execution.target_partitions),
+            )
             .with_memory_pool(Arc::new(memory))
             .build_arc()?;
 
