@@ -145,12 +145,13 @@ def test_a_shutdown_cancels_what_outlasts_the_grace_period(start_server):
     server = start_server("--shutdown-grace", "100ms")
     query, is_running = server.endless_query()
     endless = ask(server, query)
-    unread = ask(server, "SELECT * FROM range(1000000000000000)")
+    unread = ask(server, "SELECT * FROM range(1000000000000000)").getresponse()
+    assert unread.status == 200
     server.wait_until(is_running)
     assert server.stop(signal.SIGINT) == 0
     assert endless.getresponse().status == 503
     with pytest.raises((http.client.IncompleteRead, ConnectionError)):
-        unread.getresponse().read()
+        unread.read()
 
 
 def test_acknowledged_rows_outlive_a_kill(start_server):
