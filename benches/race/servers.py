@@ -64,6 +64,8 @@ class Fulmar(Server):
         self.folder, self.password = tempfile.TemporaryDirectory(), secrets.token_hex()
         self.authorization = "Basic " + base64.b64encode(f"admin:{self.password}".encode()).decode()
         store = shutil.copytree(args.home / "fulmar", Path(self.folder.name) / "db")
+        # Or the kernel would write the copy out in the middle of a timing.
+        os.sync()
         ports = [f"--{protocol}=127.0.0.1:0" for protocol in ("http", "flight", "postgres")]
         self.process = subprocess.Popen(
             [args.fulmar, "serve", "--db", store, *ports],

@@ -37,9 +37,8 @@ impl Eagerness {
             if !self.was_prompt || answered.elapsed() >= self.window {
                 break request.await;
             }
-            // Linux likes to wake a client on the same machine on this very core.
-            std::thread::yield_now();
-            // Tokio runs its other tasks, and looks at the sockets without sleeping.
+            // Tokio runs its other tasks, and looks at the sockets without sleeping. The thread
+            // itself must not yield: one of low priority would get its core.
             tokio::task::yield_now().await;
             if let Poll::Ready(outcome) = poll_fn(|it| Poll::Ready(request.as_mut().poll(it))).await
             {
