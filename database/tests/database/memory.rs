@@ -17,7 +17,9 @@ async fn small() -> Fixture {
 async fn sorts_and_groupings_spill() {
     let fixture = small().await;
     let plan = fixture.run(&format!("EXPLAIN ANALYZE SELECT n FROM {NUMBERS} ORDER BY n")).await;
-    assert!(plan.contains("spilled_rows=1.00 M"), "{plan}");
+    // Every row is spilled, and again by each pass of the merge but the last.
+    let spilled = plan.split_once("spilled_rows=").and_then(|(_, rest)| rest.split_once(" M]"));
+    assert!(spilled.is_some_and(|(millions, _)| millions.parse::<f64>().unwrap() >= 1.0), "{plan}");
     let distinct = "SELECT count(*) FROM (SELECT DISTINCT value, -value FROM range(400000))";
     assert_eq!(fixture.run(distinct).await, "400000");
     assert_eq!(fixture.metric("query_memory_bytes"), 0.0);
