@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fulmar::{Database, UpkeepOptions};
 use fulmar_catalog::{CatalogError, Change};
-use fulmar_realtime::StoreError;
+use fulmar_realtime::{StoreError, Transaction};
 use object_store::ObjectStoreExt;
 
 use super::rig::*;
@@ -69,6 +69,11 @@ async fn an_upload_that_stalls_past_its_time_cannot_commit(place: Place) {
     let rig = two_files(&place, ruthless()).await;
     let inputs = rig.files().iter().map(|file| file.id).collect();
     let stalled = rig.upload([1, 2, 3]).await;
+    // Its own process knows that it is under way. The next leader does not.
+    rig.upkeep.checkpoint().await.unwrap();
+    assert_eq!(rig.stored("data").await.len(), 3);
+    rig.close().await;
+    let rig = Rig::open(&place, ruthless()).await;
     rig.store.objects().put(&"data/mine.parquet".into(), "".into()).await.unwrap();
     let mut expected = rig.paths();
     expected.insert("data/mine.parquet".into());
@@ -77,9 +82,9 @@ async fn an_upload_that_stalls_past_its_time_cannot_commit(place: Place) {
         rig.stored("data").await == expected
     })
     .await;
-    let late = stalled
-        .commit(|outputs| vec![Change::Compact { table: TABLE, inputs, outputs, deleted: 0 }])
-        .await;
+    let outputs = stalled.files().to_vec();
+    let compact = Change::Compact { table: TABLE, inputs, outputs, deleted: 0 };
+    let late = rig.store.commit(Transaction::change(compact)).await;
     assert!(matches!(late, Err(StoreError::Catalog(CatalogError::Abandoned(_)))), "{late:?}");
     rig.insert_and_flush([4]).await;
     assert_eq!(rig.numbers().await, [1, 2, 3, 4]);

@@ -56,7 +56,7 @@ pub struct UpkeepOptions {
     pub cold_after: Duration,
     /// How long other processes can go on reading a version after it has been replaced.
     pub grace: Duration,
-    /// A file that is still uncommitted at this age is deleted, so no write can take longer.
+    /// A file that is still uncommitted at this age is deleted, unless this handle is writing it.
     pub orphan_age: Duration,
     /// How often the background tasks look for work.
     pub interval: Duration,
