@@ -178,6 +178,11 @@ impl ColumnCache {
         self.entries.remove(&(key, item));
     }
 
+    /// Frees what is held of files that no new query will read.
+    pub fn forget(&self, is_retired: impl Fn(FileId) -> bool) {
+        self.entries.retain(|(key, _), _| !is_retired(key.file));
+    }
+
     /// Notes that a query has read the column from its file.
     pub(crate) fn note_read(&self, key: ColumnKey, run: RunId) {
         self.read_once.insert(key, run);

@@ -52,6 +52,9 @@ impl Chores {
 
     async fn delete_retired(&self, oldest_kept: Version) -> Result<Collected> {
         let catalog = self.store.current().catalog.clone();
+        if !catalog.retired().is_empty() {
+            self.storage.cache.forget(|file| catalog.retired().contains_key(&file));
+        }
         let retired = catalog.retired().iter().filter(|(_, file)| file.since <= oldest_kept);
         let mut due: BTreeMap<_, _> =
             retired.map(|(id, file)| (*id, Path::from(&*file.path))).collect();

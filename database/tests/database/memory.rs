@@ -178,3 +178,22 @@ async fn no_setting_claims_memory_without_bound() {
         Fixture::new().await.refusal("SET datafusion.execution.batch_size = 9999999999").await;
     assert!(error.to_string().contains("can be at most"), "{error}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_cache_lets_go_of_files_that_have_left_their_table() {
+    let fixture = Fixture::with_settings(&[]).await;
+    let cached = async || {
+        let bytes =
+            fixture.run("SELECT used_bytes FROM system.caches WHERE name = 'columns'").await;
+        bytes.parse::<u64>().unwrap()
+    };
+    fixture.run(&format!("CREATE TABLE scattered AS {NUMBERS} LIMIT 50000")).await;
+    fixture.run("CHECKPOINT").await;
+    for _ in 0..3 {
+        fixture.run("SELECT sum(n) FROM scattered").await;
+    }
+    assert!(cached().await > 50_000);
+    fixture.run("TRUNCATE scattered").await;
+    fixture.run("CHECKPOINT").await;
+    assert_eq!(cached().await, 0);
+}
