@@ -84,6 +84,8 @@ pub enum Cause {
     ReadOnly,
     NoTransaction,
     NoSuchSavepoint,
+    /// The version that was asked for is no longer kept.
+    VersionExpired,
     RateLimited,
     Overloaded,
     ShuttingDown,

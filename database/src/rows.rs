@@ -13,6 +13,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use crate::activity::Running;
+use crate::planning::Planner;
 use crate::transaction::Open;
 use crate::{Command, Error, Ingest, Result, Warrant, Written};
 
@@ -40,6 +41,7 @@ pub enum Transfer {
 pub struct Rows {
     outcome: Outcome,
     is_repeat: bool,
+    version: Option<u64>,
     pub(crate) command: Command,
     pub(crate) transfer: Option<Box<Transfer>>,
     schema: SchemaRef,
@@ -67,6 +69,7 @@ impl Rows {
         Self {
             outcome,
             is_repeat: false,
+            version: None,
             command: Command::Select,
             transfer: None,
             schema,
@@ -112,6 +115,11 @@ impl Rows {
         Self { warrant, ..self }
     }
 
+    pub(crate) fn read_by(self, planner: &Planner) -> Self {
+        let version = (!planner.standing.sees_own_writes()).then(|| planner.snapshot().version.0);
+        Self { version, ..self.resting_on(planner.take_warrant()) }
+    }
+
     /// Takes the batches out of a result that is still being computed.
     pub(crate) fn take_stream(&mut self) -> Option<BoxStream<'static, Result<RecordBatch>>> {
         match std::mem::replace(&mut self.body, Body::of(Vec::new())) {
@@ -130,6 +138,12 @@ impl Rows {
     /// Whether an earlier write had the same idempotency key, so that this one added nothing.
     pub fn is_repeat(&self) -> bool {
         self.is_repeat
+    }
+
+    /// The version that the statement read, which [`Session::at_version`](crate::Session::at_version)
+    /// reads again. `None` if it also saw the uncommitted writes of its transaction.
+    pub fn version(&self) -> Option<u64> {
+        self.version
     }
 
     pub fn command(&self) -> Command {

@@ -162,6 +162,11 @@ impl Planner<'_> {
     pub fn require(&self, name: &str, right: Rights) -> Result<()> {
         match self.scope_of(name).filter(|scope| !self.exercise(scope, right)) {
             None => Ok(()),
+            Some(scope)
+                if self.standing.is_gone(&scope) && self.standing.past_version().is_some() =>
+            {
+                Err(self.lacks(&format!("read `{name}`, which has since been dropped"), right, ""))
+            }
             Some(scope) if self.standing.is_gone(&scope) => {
                 Err(conflict(format!("`{name}` has been dropped or replaced")))
             }
@@ -229,6 +234,12 @@ impl Planner<'_> {
     }
 
     fn check_is_read_write(&self) -> Result<()> {
+        if let Some(version) = self.standing.past_version() {
+            let message = format!(
+                "the session reads version {version}, so it cannot write; run RESET fulmar.version"
+            );
+            return Err(Error::invalid(message).because(Cause::ReadOnly));
+        }
         if self.standing.transactions.modes().is_read_only == Some(true) {
             let message = "a read-only transaction cannot write; use BEGIN READ WRITE";
             return Err(Error::invalid(message).because(Cause::ReadOnly));

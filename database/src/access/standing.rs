@@ -16,6 +16,14 @@ pub(crate) struct Standing {
     login: Option<(User, Arc<Account>)>,
     pub transactions: State,
     view: Option<View>,
+    past: Option<Past>,
+}
+
+/// An earlier version that is read in place of the newest one, or of the transaction's.
+#[derive(Clone)]
+struct Past {
+    read: Arc<Snapshot>,
+    latest: Arc<Snapshot>,
 }
 
 #[derive(Clone)]
@@ -36,11 +44,34 @@ impl Standing {
             None => None,
         };
         let Some(open) = &transactions.open else {
-            return Ok((Self { login, transactions, view: None }, latest));
+            return Ok((Self { login, transactions, view: None, past: None }, latest));
         };
         let draft = open.view(&latest).await?;
         let snapshot = draft.snapshot().clone();
-        Ok((Self { login, transactions, view: Some(View { draft, latest }) }, snapshot))
+        Ok((Self { login, transactions, view: Some(View { draft, latest }), past: None }, snapshot))
+    }
+
+    /// The same caller, with today's rights, reading an earlier version.
+    pub fn looking_back(&self, read: &Arc<Snapshot>, latest: Arc<Snapshot>) -> Self {
+        Self { past: Some(Past { read: read.clone(), latest }), ..self.clone() }
+    }
+
+    /// The version that is read, if one was asked for.
+    pub fn past_version(&self) -> Option<Version> {
+        self.past.as_ref().map(|past| past.read.version)
+    }
+
+    pub fn sees_own_writes(&self) -> bool {
+        self.past.is_none() && self.view.as_ref().is_some_and(|view| !view.draft.is_empty())
+    }
+
+    /// What is read, and the newest version, where those may differ.
+    fn lag(&self) -> Option<(&Snapshot, &Snapshot)> {
+        match (&self.past, &self.view) {
+            (Some(Past { read, latest }), _) => Some((read, latest)),
+            (None, Some(View { draft, latest })) => Some((draft.snapshot(), latest)),
+            (None, None) => None,
+        }
     }
 
     pub fn user(&self) -> Option<&User> {
@@ -57,8 +88,8 @@ impl Standing {
 
     /// Of the catalog that the rights come from, where that may be newer than the one that is read.
     pub fn rights_version(&self) -> Option<Version> {
-        let View { draft, latest } = self.view.as_ref()?;
-        Some(latest.catalog_version).filter(|newest| *newest != draft.snapshot().catalog_version)
+        let (read, latest) = self.lag()?;
+        Some(latest.catalog_version).filter(|newest| *newest != read.catalog_version)
     }
 
     pub fn requester(&self, fence: &Arc<Fence>) -> Requester {
@@ -93,17 +124,18 @@ impl Standing {
         has_them
     }
 
-    /// Whether what the transaction sees has since been dropped by another, and its grants with it.
+    /// Whether what is read has since been dropped by another, and its grants with it.
     pub(super) fn is_gone(&self, scope: &Scope) -> bool {
-        self.view.as_ref().is_some_and(|View { draft, latest }| match scope {
-            Scope::View(name) => draft.snapshot().catalog.view(name) != latest.catalog.view(name),
+        self.lag().is_some_and(|(read, latest)| match scope {
+            Scope::View(name) => read.catalog.view(name) != latest.catalog.view(name),
             _ => latest.catalog.check_exists(scope).is_err(),
         })
     }
 
     /// Whether the open transaction made it.
     pub fn has_created(&self, scope: &Scope) -> bool {
-        self.view.iter().flat_map(|view| view.draft.changes()).any(|change| match (change, scope) {
+        let view = self.view.iter().filter(|_| self.past.is_none());
+        view.flat_map(|view| view.draft.changes()).any(|change| match (change, scope) {
             (Change::CreateTable { table, .. }, Scope::Table(id)) => table == id,
             (Change::CreateView { name, .. }, Scope::View(view)) => name == view,
             _ => false,

@@ -5,6 +5,7 @@ mod constants;
 mod information;
 mod lists;
 mod names;
+mod past;
 mod size;
 mod transform;
 mod types;

@@ -87,7 +87,7 @@ impl Session {
                 return Ok(told);
             }
             let text = statement.shared_text();
-            let (session, statement) = (Self(self.0.clone()), statement.clone());
+            let (session, statement) = (self.share(), statement.clone());
             let work = Box::pin(async move {
                 let planner = session.planner().await?;
                 let (key, version) = session.key_of(&planner, &statement, &key.hints);

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use datafusion::common::config::ConfigEntry;
+use fulmar_catalog::Version;
 use parking_lot::Mutex;
 
 pub(crate) use self::conduct::Conduct;
@@ -44,7 +45,11 @@ pub struct Client {
 
 /// Runs statements, and holds what `SET` has set. It may be shared between threads.
 #[derive(Debug)]
-pub struct Session(pub(crate) Arc<State>);
+pub struct Session(
+    pub(crate) Arc<State>,
+    /// See [`Self::at_version`].
+    Option<Version>,
+);
 
 /// A statement that runs on other threads shares this.
 #[derive(Debug)]
@@ -59,14 +64,27 @@ pub(crate) struct State {
 
 impl Session {
     pub(crate) fn new(database: Database, client: Option<Client>) -> Self {
-        Self(Arc::new(State {
+        let state = State {
             caller: database.0.activity.open_session(client),
             context: Mutex::new(database.0.context.clone()),
             conduct: Mutex::new(database.0.conduct),
             allows_transfers: false.into(),
             transactions: Transactions::default(),
             database,
-        }))
+        };
+        Self(Arc::new(state), None)
+    }
+
+    /// Another handle on this session, whose statements read this version and cannot write. They
+    /// fail with [`Cause::VersionExpired`](crate::Cause::VersionExpired) once it is no longer kept.
+    #[must_use]
+    pub fn at_version(&self, version: u64) -> Self {
+        Self(self.0.clone(), Some(Version(version)))
+    }
+
+    /// Another handle, for work on another thread.
+    pub(crate) fn share(&self) -> Self {
+        Self(self.0.clone(), self.1)
     }
 
     /// As in `system.sessions`.
@@ -179,7 +197,11 @@ impl Session {
         let context = self.0.context.lock().clone();
         let planner =
             Planner::new(self.shared(), context, self.user(), self.0.transactions.state());
-        Ok(planner.await?.for_statement(Vec::new()))
+        let planner = planner.await?.for_statement(Vec::new());
+        match self.1 {
+            Some(version) => Box::pin(planner.at(version)).await,
+            None => Ok(planner),
+        }
     }
 }
 

@@ -183,7 +183,7 @@ impl Session {
         values: Vec<ScalarValue>,
         ticket: &Arc<Ticket>,
     ) -> Call<'static, Rows> {
-        let (session, ticket) = (Self(self.0.clone()), ticket.clone());
+        let (session, ticket) = (self.share(), ticket.clone());
         Box::pin(async move { session.perform(prepared, values, &ticket).await })
     }
 
@@ -208,7 +208,7 @@ impl Session {
             planner.ticket = Some(ticket).filter(|_| !may_be_dropped);
             let (plans, text) = (&planner.database.plans, prepared.text());
             if let Some(rows) = plans.run(&planner, text, prepared.tokens()).await {
-                return Ok(Rows::new(rows).resting_on(planner.take_warrant()));
+                return Ok(Rows::new(rows).read_by(&planner));
             }
             let statement = prepared.parse()?;
             if let Statement::Vacuum(statement) = statement {
@@ -222,7 +222,7 @@ impl Session {
             };
             let run = Box::pin(dispatch::run(self, &planner, statement));
             let rows = if is_deep { poll_with_room(run).await } else { run.await };
-            Ok(rows?.resting_on(planner.take_warrant()))
+            Ok(rows?.read_by(&planner))
         });
         let mut rows = if may_be_dropped { ticket.unless_stopped(run).await? } else { run.await? };
         rows.command = command;
