@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use fulmar_catalog::Version;
+use fulmar_functions::batch_bytes;
 use futures::FutureExt;
 use tokio::sync::{Mutex, OwnedRwLockReadGuard, oneshot};
 
@@ -19,7 +20,7 @@ use crate::log::{Appended, Group, LogWriter};
 use crate::pressure::{QueueRoom, Room};
 use crate::record::StoredGroup;
 use crate::snapshot::Step;
-use crate::{Result, Snapshot, Store, StoreError, Transaction, Unchanged, root, rows};
+use crate::{Result, Snapshot, Store, StoreError, Transaction, Unchanged, root};
 
 /// A group takes no more records once it is this large.
 const GROUP_BYTES: usize = 16 << 20;
@@ -94,8 +95,7 @@ impl Store {
         mut transaction: Transaction,
         condition: Unchanged,
     ) -> Result<Version> {
-        let bytes = transaction.rows.iter().map(|(_, batch)| rows::size(batch).unwrap_or_default());
-        let bytes = bytes.sum();
+        let bytes = transaction.rows.iter().map(|(_, batch)| batch_bytes(batch)).sum();
         let room = match transaction.rows.is_empty() {
             true => None,
             false => Some(self.take_room(bytes).await?),

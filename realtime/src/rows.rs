@@ -9,25 +9,29 @@ use arrow::compute::take;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::ipc::MetadataVersion;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
+use fulmar_functions::batch_bytes;
 
-/// The least that IPC allows. Its default of 64 would double the size of a single row.
-const ALIGNMENT: usize = 8;
+/// Enough for any array to be read in place. The default of 64 would double a single row's size.
+const ALIGNMENT: usize = 16;
 
 pub(crate) fn encode(batch: &RecordBatch) -> Result<Bytes, ArrowError> {
     let batch = compact(batch)?;
     let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?;
-    let bytes = Vec::with_capacity(256 * (batch.num_columns() + 1));
+    // Each array has a header, and a bit a row for nulls even if it has none.
+    let rows_bytes = batch_bytes(&batch);
+    let bytes = Vec::with_capacity(256 * (batch.num_columns() + 1) + rows_bytes + rows_bytes / 16);
     let mut writer = StreamWriter::try_new_with_options(bytes, batch.schema_ref(), options)?;
     writer.write(&batch)?;
     Ok(writer.into_inner()?.into())
 }
 
-pub(crate) fn decode(bytes: &[u8]) -> Result<RecordBatch, ArrowError> {
-    let batch = StreamReader::try_new(bytes, None)?.next();
-    batch.unwrap_or_else(|| Err(ArrowError::IpcError("the stream holds no batch".into())))
+/// The arrays share the bytes.
+pub(crate) fn decode(bytes: &Bytes) -> Result<RecordBatch, ArrowError> {
+    let batch = StreamDecoder::new().decode(&mut bytes.clone().into())?;
+    batch.ok_or_else(|| ArrowError::IpcError("the stream holds no batch".into()))
 }
 
 /// Lets go of the bytes that string views share with rows that are not in the batch, which may have
@@ -64,18 +68,4 @@ fn compact_views(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         }
         _ => array.clone(),
     })
-}
-
-/// The bytes of the rows alone. Arrow's own count charges each column for a buffer they all share.
-pub(crate) fn size(batch: &RecordBatch) -> Result<usize, ArrowError> {
-    fn viewed_bytes(data: &ArrayData) -> usize {
-        match data.data_type() {
-            DataType::Utf8View | DataType::BinaryView => {
-                data.buffers()[1..].iter().map(|buffer| buffer.len()).sum()
-            }
-            _ => data.child_data().iter().map(viewed_bytes).sum(),
-        }
-    }
-    let columns = batch.columns().iter().map(|column| column.to_data());
-    columns.map(|data| Ok(data.get_slice_memory_size()? + viewed_bytes(&data))).sum()
 }

@@ -36,7 +36,7 @@ impl Chores {
         drop(snapshot);
         let _pause = self.store.pause_sealing(id);
         self.store.become_leader().await?;
-        let files = writer.write(stream::iter(batches).err_into().boxed()).await?;
+        let files = writer.on_all_cores().write(stream::iter(batches).err_into().boxed()).await?;
         self.journal.count_flush(files.files());
         let commit = async {
             let (written, trace) = (files.files().to_vec(), files.trace());

@@ -25,6 +25,7 @@ mod size;
 mod staging;
 mod submit;
 mod trace;
+mod unordered;
 mod writer;
 
 use std::sync::Arc;

@@ -18,8 +18,8 @@ use super::size::held_bytes;
 use super::{Batches, FileWriter, Matching, NewFiles, Target, WriteKey, Written, refusal_of};
 use crate::Tables;
 
-/// A larger write is encoded by its own thread, which keeps the one that commits free.
-const APPENDED_BYTES_MAX: usize = 1 << 20;
+/// A larger write is encoded by its own thread, while its rows are still in the CPU's cache.
+const APPENDED_BYTES_MAX: usize = 64 << 10;
 
 /// All of a write's rows, ready to commit.
 pub(super) enum Gathered {

@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{concat, take};
+use arrow::array::{AsArray, RecordBatch};
 use datafusion::common::Result;
 use fulmar_catalog::{DataFile, Definition, FileId, Location, TableId, Version};
-use fulmar_functions::batch_bytes;
 use fulmar_realtime::Store;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -16,10 +14,11 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::chunks::{Chunks, gather};
-use super::encode::{Piece, encode, indexes};
+use super::encode::encode;
 use super::new_files::{DATA_FOLDER, Uploads};
 use super::partition::{PartitionKey, sorted_partitions};
 use super::trace::Origins;
+use super::unordered::{Order, Piece};
 use super::{Batches, NewFiles, WriteOptions};
 use crate::joined;
 
@@ -36,6 +35,8 @@ pub struct FileWriter {
     pub(super) definition: Arc<Definition>,
     pub(super) options: WriteOptions,
     generation: u32,
+    /// How many may encode one file.
+    threads: usize,
 }
 
 impl FileWriter {
@@ -45,13 +46,19 @@ impl FileWriter {
         definition: Arc<Definition>,
         options: WriteOptions,
     ) -> Self {
-        Self { store, table, definition, options, generation: 0 }
+        Self { store, table, definition, options, generation: 0, threads: 1 }
     }
 
     /// For rows that have been through this many transforms.
     #[must_use]
     pub fn with_generation(self, generation: u32) -> Self {
         Self { generation, ..self }
+    }
+
+    /// For rows that others wait for, and that may be too few to make a file for each core.
+    #[must_use]
+    pub fn on_all_cores(self) -> Self {
+        Self { threads: cores_to_use(), ..self }
     }
 
     /// Writes batches in the definition's schema to sorted, partitioned files, which may overlap.
@@ -66,7 +73,7 @@ impl FileWriter {
 
     /// The files' ids ascend in the order of the chunks, and so scans keep that order.
     pub(super) async fn write_chunks(&self, mut chunks: Chunks) -> Result<NewFiles> {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let cores = cores_to_use();
         self.store.begin_history().await?;
         let (uploads, stop) = (Uploads::new(&self.store), CancellationToken::new());
         // Tasks are told to stop rather than aborted: a put that landed after the removal would stay.
@@ -77,7 +84,7 @@ impl FileWriter {
             Job { writer: self.clone(), uploads: uploads.clone(), origins, stop: stop.clone() };
         let outcome = async {
             while let Some(chunk) = chunks.try_next().await? {
-                if jobs.len() >= cores.min(CHUNKS_AT_ONCE_MAX)
+                if jobs.len() >= cores
                     && let Some(oldest) = jobs.pop_front()
                 {
                     files.extend(oldest.await.map_err(joined)??);
@@ -101,31 +108,22 @@ impl FileWriter {
 
     /// The chunk's rows as files of even size, each sorted and of one partition.
     fn pieces(&self, chunk: Vec<RecordBatch>) -> Result<Vec<(PartitionKey, Piece)>> {
-        let batch = concatenated(chunk)?;
-        let row_bytes = batch_bytes(&batch) / batch.num_rows();
-        let mut pieces = Vec::new();
-        for (key, order) in sorted_partitions(&self.definition, &batch)? {
-            let whole = Piece { batch: batch.clone(), order, row_bytes };
-            let rows = whole.rows();
-            let file_rows = rows.div_ceil(rows.div_ceil(self.options.file_rows_max));
-            for start in (0..rows).step_by(file_rows) {
-                pieces.push((key.clone(), whole.slice(start, file_rows.min(rows - start))));
-            }
+        let mut whole = Piece::of(chunk);
+        let mut shares = Vec::new();
+        for (key, order) in sorted_partitions(&self.definition, &whole.keys(&self.definition)?)? {
+            let rows = order.map_or_else(|| whole.rows.clone(), Order::Listed);
+            let file_rows = rows.len().div_ceil(rows.len().div_ceil(self.options.file_rows_max));
+            shares.extend(rows.chunks(file_rows).map(|rows| (key.clone(), rows)));
         }
-        Ok(pieces)
+        if shares.len() > 1 {
+            whole.join()?;
+        }
+        Ok(shares.into_iter().map(|(key, rows)| (key, Piece { rows, ..whole.clone() })).collect())
     }
 }
 
-/// Joins one column at a time and lets go of its parts, so that the rows are not held twice.
-fn concatenated(chunk: Vec<RecordBatch>) -> Result<RecordBatch> {
-    let schema = chunk[0].schema();
-    let mut columns = vec![Vec::<ArrayRef>::new(); schema.fields().len()];
-    for batch in chunk {
-        columns.iter_mut().zip(batch.into_parts().1).for_each(|(parts, part)| parts.push(part));
-    }
-    let columns =
-        columns.into_iter().map(|parts| concat(&parts.iter().map(AsRef::as_ref).collect_vec()));
-    Ok(RecordBatch::try_new(schema, columns.try_collect()?)?)
+fn cores_to_use() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get).min(CHUNKS_AT_ONCE_MAX)
 }
 
 #[derive(Clone)]
@@ -163,22 +161,18 @@ impl Job {
         if self.stop.is_cancelled() {
             return Ok(None);
         }
-        let FileWriter { table, definition, options, generation, .. } = self.writer.clone();
+        let FileWriter { table, definition, options, generation, threads, .. } =
+            self.writer.clone();
         let origins = self.origins.clone();
-        let (rows, layout) = (piece.rows() as u64, definition.layout.clone());
+        let (rows, layout) = (piece.rows.len() as u64, definition.layout.clone());
         let encoding = spawn_blocking(move || -> Result<_> {
-            if piece.batch.num_columns() > definition.columns.len() {
-                let mut addresses = piece.batch.remove_column(definition.columns.len());
-                if let Some(order) = &piece.order {
-                    addresses = take(&addresses, order, None)?;
-                }
-                origins.add(id, addresses.as_primitive())?;
+            if let Some(addresses) = piece.columns.split_off(definition.columns.len()).first_mut() {
+                origins.add(id, piece.rows.of(&addresses.join()?)?.as_primitive())?;
             }
-            let encoded = encode(&definition, &piece, options.row_group_rows_max)?;
-            Ok((encoded, indexes(id, &definition, &piece)?))
+            encode(id, &definition, piece, options.row_group_rows_max, threads)
         });
-        let (encoded, indexes) = encoding.await.map_err(joined)??;
-        for (path, index) in indexes {
+        let encoded = encoding.await.map_err(joined)??;
+        for (path, index) in encoded.indexes {
             self.uploads.put(path, index).await?;
         }
         let path = format!("{DATA_FOLDER}/{table}/{:032x}.parquet", id.0);

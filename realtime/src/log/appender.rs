@@ -4,6 +4,7 @@
 //! would report success. The group is taken back. If even that fails, the next leader writes it
 //! again before it builds on it.
 
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 
 use super::Group;
@@ -14,6 +15,10 @@ use crate::{Result, StoreError};
 
 /// Zeros are laid ahead of small groups, because a sync that need not grow the file is faster.
 static ZEROS: [u8; 256 << 10] = [0; _];
+
+/// Readers that keep up find this much of the log's end in the page cache. What is older would only
+/// push data files out of it.
+const CACHED_BYTES: u64 = 16 << 20;
 
 /// It is not used again after a failure.
 #[derive(Debug)]
@@ -59,7 +64,12 @@ impl Appender {
             return Err(error.in_doubt());
         }
         self.segment.pass(&header);
-        self.mark(Kind::End).map_err(StoreError::in_doubt)
+        self.mark(Kind::End).map_err(StoreError::in_doubt)?;
+        let stretch = self.segment.offset / CACHED_BYTES;
+        if stretch > start / CACHED_BYTES {
+            uncache(&self.segment.file, (stretch - 1) * CACHED_BYTES);
+        }
+        Ok(())
     }
 
     /// Ends the file with a marker, durably.
@@ -115,6 +125,17 @@ impl Appender {
         self.segment.sync().map_err(|error| self.segment.failed("sync", error))
     }
 }
+
+/// Lets the system drop the file's first bytes from its cache. It is only advice, so it may fail.
+#[cfg(target_os = "linux")]
+fn uncache(file: &File, bytes: u64) {
+    if let Some(bytes) = std::num::NonZero::new(bytes) {
+        rustix::fs::fadvise(file, 0, Some(bytes), rustix::fs::Advice::DontNeed).ok();
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn uncache(_: &File, _: u64) {}
 
 impl Drop for Appender {
     /// Closing the file is not enough while a child process has a copy of it.

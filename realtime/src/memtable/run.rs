@@ -12,6 +12,7 @@ use fulmar_catalog::{Definition, LoggedRow, LoggedRows, Version};
 use fulmar_columns::{Column, Encoding};
 use fulmar_exec::MemorySegment;
 use fulmar_exec::files::sort_batch;
+use fulmar_functions::batch_bytes;
 use roaring::RoaringBitmap;
 
 use super::Names;
@@ -48,7 +49,7 @@ impl Run {
             segment: Arc::new(MemorySegment::new(definition, batch, Encoding::Plain)),
             versions: first.version..=first.version,
             names: Arc::new(Names::Consecutive { first, rows: end - first.ordinal }),
-            bytes: rows::size(batch)?,
+            bytes: batch_bytes(batch),
             since,
             is_sealed: false,
         })
@@ -74,7 +75,7 @@ impl Run {
             segment: Arc::new(MemorySegment::new(definition, &batch, encoding)),
             versions: Version(first)..=Version(last),
             names: Arc::new(Names::Listed { versions, ordinals }),
-            bytes: rows::size(&batch)?,
+            bytes: batch_bytes(&batch),
             since,
             is_sealed: sealing.is_some(),
         })
