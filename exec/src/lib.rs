@@ -3,6 +3,7 @@
 mod aggregate;
 mod batch;
 mod cache;
+mod chain;
 mod deleted;
 pub mod files;
 mod filter;
@@ -23,6 +24,7 @@ mod source;
 pub use aggregate::{ScanAggregateExec, WideAggregateExec};
 pub use batch::batch_of;
 pub use cache::{CacheStatistics, ColumnCache};
+pub use chain::ChainExec;
 pub use filter::tests_membership;
 pub use fulmar_columns::Encoding;
 pub use fulmar_columns::inverted::{covers as is_indexed, is_sound as is_sound_index};

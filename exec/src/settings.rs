@@ -14,6 +14,8 @@ extensions_options! {
         pub encoded_filters: bool, default = true
         /// Group and aggregate inside the scan.
         pub scan_aggregation: bool, default = true
+        /// Aggregate each branch of a union in its own scan, and on one thread read them in turn.
+        pub union_shortcuts: bool, default = true
         /// Group by keys that have very many values in one set of arrays for the whole scan.
         pub wide_aggregation: bool, default = true
         /// How many combinations of keys count as very many.

@@ -40,6 +40,8 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let position = check.unwrap_or(physical.len());
     physical.splice(position..position, plan_rules());
     physical.insert(position, Arc::new(WholeTopN));
+    // First, so that no rule adds steps to bring a union's partitions together.
+    physical.insert(0, Arc::new(scan::ChainUnions));
 
     builder
         // After coercion, which decides the types, and before anything is simplified or folded.

@@ -22,11 +22,12 @@ use crate::text::{TextRows, rows_as_text, sorted};
 
 const QUERIES_PER_TABLE: usize = 16;
 
-const SWITCHES: [&str; 12] = [
+const SWITCHES: [&str; 13] = [
     "zone_maps",
     "seeks",
     "encoded_filters",
     "scan_aggregation",
+    "union_shortcuts",
     "wide_aggregation",
     "column_cache",
     "block_summaries",

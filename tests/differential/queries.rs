@@ -59,7 +59,8 @@ impl Generator<'_> {
             Vec::from_iter(exprs.iter().zip(0..).map(|(expr, n)| format!("{expr} AS {prefix}{n}")))
         };
         let calls = named(self.several(4, Self::aggregate), "a").join(", ");
-        match self.random.random_range(0..13) {
+        match self.random.random_range(0..15) {
+            13 | 14 => self.union(&filter, &calls),
             9 | 10 => self.join(&filter),
             11 => {
                 let ((index, c, _), operator) =
@@ -114,6 +115,27 @@ impl Generator<'_> {
     fn ordered_column(&mut self) -> (usize, String, Kind) {
         let mut columns = std::iter::repeat_with(|| self.column());
         columns.find(|(_, _, kind)| !matches!(kind, Kind::Float | Kind::List)).unwrap()
+    }
+
+    /// An aggregate of several branches, one of which has a constant for a column.
+    fn union(&mut self, filter: &str, calls: &str) -> String {
+        let constant = format!("arrow_cast(1, '{}') AS c0", self.table.rows.column(0).data_type());
+        let mut branches = vec![
+            format!("SELECT *, 'first' AS side FROM t {filter}"),
+            format!("SELECT * REPLACE ({constant}), 'second' FROM t WHERE {}", self.test()),
+        ];
+        branches.extend(self.pick(&[
+            None,
+            Some("SELECT *, c1 FROM t".to_owned()),
+            Some("SELECT *, 'numbered' FROM t QUALIFY rank() OVER (ORDER BY c0) = 1".to_owned()),
+        ]));
+        let (rows, key) = (branches.join(" UNION ALL "), self.key());
+        self.pick(&[
+            format!("SELECT {calls} FROM ({rows})"),
+            format!("SELECT {key} AS k, {calls} FROM ({rows}) GROUP BY 1"),
+            format!("SELECT side, {key} AS k, {calls} FROM ({rows}) GROUP BY 1, 2 ORDER BY 1"),
+            format!("SELECT c0, c1 FROM ({rows}) ORDER BY 1, 2 LIMIT 7"),
+        ])
     }
 
     fn join(&mut self, filter: &str) -> String {
@@ -233,7 +255,12 @@ impl Generator<'_> {
     fn aggregate(&mut self) -> String {
         let (_, c, kind) = self.column();
         let numeric = matches!(kind, Kind::Integer | Kind::Float | Kind::Decimal);
-        let call = match self.random.random_range(0..12) {
+        let call = match self.random.random_range(0..13) {
+            12 => self.pick(&[
+                "sum(-3)".to_owned(),
+                format!("sum(CASE WHEN {c} IS NOT NULL THEN 1 END)"),
+                format!("sum(CASE WHEN {c} IS NOT NULL THEN 2 ELSE 0 END)"),
+            ]),
             0 | 1 => "count(*)".to_owned(),
             2 => format!("count({c})"),
             3 => format!("sum(CASE WHEN {} THEN 1 ELSE 0 END)", self.test()),

@@ -20,7 +20,7 @@ const ROWS: &str = "
     FROM range(40000)";
 
 /// A setting, the counter of `EXPLAIN ANALYZE` that shows it at work, and a query.
-const CASES: [(&str, &str, &str); 26] = [
+const CASES: [(&str, &str, &str); 29] = [
     ("zone_maps", "files_pruned", "SELECT count(*) FROM t WHERE n > 50000"),
     ("zone_maps", "blocks_skipped", "SELECT sum(scattered) FROM t WHERE n BETWEEN 9000 AND 9500"),
     ("seeks", "rows_skipped_by_seeks", "SELECT n FROM t WHERE hundred = 123"),
@@ -38,6 +38,25 @@ const CASES: [(&str, &str, &str); 26] = [
     ),
     ("encoded_filters", "cells_memoised", "SELECT count(*) FROM t WHERE city || code LIKE '%1c%3'"),
     ("scan_aggregation", "rows_aggregated", "SELECT city, sum(n), var(hundred) FROM t GROUP BY 1"),
+    (
+        "union_shortcuts",
+        "rows_aggregated",
+        "SELECT side, k, sum(c), count(v), max(v) FROM (
+           SELECT 'low' AS side, city AS k, hundred AS c, member AS v FROM t WHERE n < 9000
+           UNION ALL SELECT 'high', code, 1, n FROM t WHERE n > 30000) GROUP BY 1, 2",
+    ),
+    (
+        "union_shortcuts",
+        "rows_aggregated",
+        "SELECT sum(c), min(c) FROM (SELECT n AS c FROM t WHERE n < 0 UNION ALL SELECT 7
+           UNION ALL SELECT hundred FROM t)",
+    ),
+    (
+        "block_summaries",
+        "blocks_summarised",
+        "SELECT sum(3), sum(CASE WHEN member IS NOT NULL THEN 2 END), sum(CAST(n AS DECIMAL(38, 0)))
+         FROM t",
+    ),
     ("encoded_filters", "rows_computed", "SELECT n FROM t WHERE NOT scattered * hundred > member"),
     (
         "encoded_filters",

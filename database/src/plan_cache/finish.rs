@@ -17,12 +17,13 @@ use datafusion::physical_expr::{LexOrdering, PhysicalExprRef};
 use datafusion::physical_plan::aggregates::group_values::new_group_values;
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, aggregate_expressions};
+use datafusion::physical_plan::filter::{FilterExec, batch_filter};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::{SortExec, sort_batch};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use fulmar_exec::{ReplayExec, ScanAggregateExec, batch_of};
+use fulmar_exec::{ChainExec, ReplayExec, ScanAggregateExec, batch_of};
 use fulmar_functions::batch_bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
@@ -47,7 +48,12 @@ enum Step {
     Merge(Merge),
     Sort(LexOrdering, Option<usize>),
     Project(Vec<PhysicalExprRef>),
-    Limit { skip: usize, fetch: Option<usize> },
+    /// With the columns that it passes on, if not all.
+    Filter(PhysicalExprRef, Option<Arc<[usize]>>),
+    Limit {
+        skip: usize,
+        fetch: Option<usize>,
+    },
 }
 
 impl Finish {
@@ -66,6 +72,11 @@ impl Finish {
         steps.reverse();
         let source = steps.first()?.1.children()[0].clone();
         Some(Self { steps, source })
+    }
+
+    /// Whether its source is aggregated in scans, which no filter from above can then reach.
+    pub fn starts_with_merge(&self) -> bool {
+        matches!(self.steps.first(), Some((Step::Merge(_), _)))
     }
 
     /// The whole plan's rows, given those of its source.
@@ -115,6 +126,9 @@ impl Step {
             let exprs = Vec::from_iter(projection.expr().iter().map(|one| one.expr.clone()));
             let is_plain = !may_repeat_columns(plan) && !exprs.iter().any(has_large_constant);
             is_plain.then_some(Self::Project(exprs))
+        } else if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+            let is_plain = plan.fetch().is_none() && !has_large_constant(filter.predicate());
+            is_plain.then(|| Self::Filter(filter.predicate().clone(), filter.projection().clone()))
         } else {
             Merge::of(plan.downcast_ref()?).map(Self::Merge)
         }
@@ -127,6 +141,13 @@ impl Step {
             _ if count == 0 => Ok(RecordBatch::new_empty(schema)),
             Self::Sort(order, fetch) => sort_batch(&rows, order, *fetch),
             Self::Project(exprs) => Ok(batch_of(schema, evaluate(exprs, &rows)?, count)?),
+            Self::Filter(predicate, columns) => {
+                let kept = batch_filter(&rows, predicate)?;
+                Ok(match columns {
+                    Some(columns) => kept.project(columns)?,
+                    None => kept,
+                })
+            }
             Self::Limit { skip, fetch } => {
                 let start = count.min(*skip);
                 Ok(rows.slice(start, fetch.unwrap_or(usize::MAX).min(count - start)))
@@ -135,7 +156,7 @@ impl Step {
     }
 }
 
-/// The final stage of an aggregate whose partial stage is in a scan.
+/// The final stage of an aggregate whose partial stage is in a scan, or in each of several.
 struct Merge {
     aggregate: AggregateExec,
     /// The first columns of the partial states.
@@ -146,12 +167,12 @@ struct Merge {
 
 impl Merge {
     fn of(aggregate: &AggregateExec) -> Option<Self> {
-        aggregate.input().downcast_ref::<ScanAggregateExec>()?;
         let (input, count) = (aggregate.input().schema(), aggregate.group_expr().expr().len());
         let keys = Arc::new(input.project(&Vec::from_iter(0..count)).ok()?);
         let is_plain =
             |of: &DataType| of.is_primitive() || of.is_string() || *of == DataType::Boolean;
         let suits = aggregate.mode() == &AggregateMode::Final
+            && is_in_scans(aggregate.input())
             && aggregate.limit_options().is_none()
             && input.fields().iter().all(|field| is_plain(field.data_type()))
             && !keys.fields().iter().any(|field| field.data_type().is_floating());
@@ -187,6 +208,11 @@ impl Merge {
         let rows = columns.first().map_or(1, |it| it.len());
         Ok(batch_of(schema, columns, rows)?)
     }
+}
+
+fn is_in_scans(partial: &Plan) -> bool {
+    partial.is::<ScanAggregateExec>()
+        || partial.is::<ChainExec>() && partial.children().into_iter().all(is_in_scans)
 }
 
 fn evaluate(exprs: &[PhysicalExprRef], rows: &RecordBatch) -> Result<Vec<arrow::array::ArrayRef>> {

@@ -10,9 +10,10 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
-use fulmar_exec::{Binding, Crew, ScanAggregateExec, ScanExec, SharedSnapshot};
+use fulmar_exec::{Binding, ChainExec, Crew, ScanAggregateExec, ScanExec, SharedSnapshot};
 
 use super::finish::Finish;
 use super::history::History;
@@ -26,9 +27,10 @@ use crate::{Error, Result};
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Operators that keep nothing of a run once they have been reset.
-const REUSABLE: [&str; 32] = [
+const REUSABLE: [&str; 33] = [
     "AggregateExec",
     "BoundedWindowAggExec",
+    "ChainExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
     "CrossJoinExec",
@@ -107,14 +109,17 @@ impl Physical {
         if !is_reusable(&plan, DEPTH_MAX) || has_random_values(logical)? {
             return Err(Error::unsupported("keeping this plan", "plan it each time"));
         }
+        let finish = Finish::of(&plan).filter(|_| !parallel);
+        let may_filter = (has(&plan, "SortExec(TopK)") || has(&plan, "LookupJoinExec"))
+            && !finish.as_ref().is_some_and(Finish::starts_with_merge);
         Ok(Arc::new(Self {
             is_exclusive: !slots.is_empty()
                 || plan.exists(|node| Ok(node.is::<ScalarSubqueryExec>()))?,
             is_parallel: parallel,
-            finish: Finish::of(&plan).filter(|_| !parallel).map(Arc::new),
+            finish: finish.map(Arc::new),
             slots,
             has_join: has(&plan, "HashJoinExec"),
-            may_filter: has(&plan, "SortExec(TopK)") || has(&plan, "LookupJoinExec"),
+            may_filter,
             helpers: if parallel { 0 } else { cores - 1 },
             plan,
             options,
@@ -173,8 +178,23 @@ fn instance(plan: &Plan, binding: &Binding) -> Result<Plan> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
         return Ok(Arc::new(scan.bind(binding)?));
     }
+    if let Some(chain) = plan.downcast_ref::<ChainExec>() {
+        let busy = plan.children().into_iter().filter(|branch| !is_idle(branch, binding));
+        return Ok(chain.over(busy.map(|branch| instance(branch, binding)).collect::<Result<_>>()?));
+    }
     let children = plan.children().into_iter().map(|child| instance(child, binding));
     Ok(renewed(plan, children.collect::<Result<_>>()?)?)
+}
+
+/// Whether a branch of a union has nothing to read. A final aggregate needs no state from it.
+fn is_idle(branch: &Plan, binding: &Binding) -> bool {
+    match branch.downcast_ref::<ScanExec>() {
+        Some(scan) => scan.has_no_segments(binding),
+        None => {
+            (branch.is::<ScanAggregateExec>() || branch.is::<ProjectionExec>())
+                && is_idle(branch.children()[0], binding)
+        }
+    }
 }
 
 /// A copy of an operator that shares nothing with other runs.

@@ -5,12 +5,13 @@ use futures::future::join_all;
 
 use crate::{Fixture, text};
 
-const TABLES: [&str; 3] = [
+const TABLES: [&str; 4] = [
     "CREATE TABLE t WITH (sort_by = 'n') AS
      SELECT value AS n, value % 7 AS k, 's' || (value % 5) AS s, (value % 3 - 1) * -0.0 AS zero,
             now() - arrow_cast(value * 3600 + 1800, 'Duration(s)') AS at
      FROM range(50)",
     "CREATE TABLE u AS SELECT value AS k, 'name ' || value AS name FROM range(5)",
+    "CREATE TABLE vacant (n BIGINT NOT NULL, k BIGINT)",
     "CREATE VIEW recent AS SELECT n FROM t WHERE at > now() - INTERVAL '1 day'",
 ];
 
@@ -35,6 +36,12 @@ const SHAPES: &[&str] = &[
     "SELECT n FROM (SELECT n, rank() OVER (PARTITION BY k ORDER BY n) AS r FROM t) WHERE r = # ORDER BY n",
     "SELECT n FROM (SELECT n, zero FROM t LIMIT 99) WHERE zero IN (# - 7.0, 20.5, 21.5, 22.5) ORDER BY n",
     "SELECT n FROM t WHERE n = # UNION ALL SELECT k FROM u WHERE k > # ORDER BY 1",
+    "SELECT k, sum(n) FROM (SELECT k, n FROM t WHERE n > # UNION ALL SELECT k, 1 FROM u
+                            UNION ALL SELECT k, n FROM vacant)
+     GROUP BY k HAVING count(*) > 6 ORDER BY 2 DESC, 1 LIMIT 4",
+    "SELECT count(*), sum(n) FROM (SELECT n FROM vacant WHERE k = # UNION ALL SELECT 2 FROM vacant)",
+    "SELECT name, n FROM (SELECT k, n FROM vacant UNION ALL SELECT k, n FROM t WHERE n < #)
+     JOIN u USING (k) ORDER BY n",
     "WITH RECURSIVE r AS (SELECT n FROM t WHERE n = # UNION ALL SELECT n + 2 FROM r WHERE n < 14)
      SELECT sum(n) FROM r",
     "SELECT count(*) FROM t WHERE at > now() - INTERVAL '9 hours' AND k <> #",

@@ -9,7 +9,7 @@ use fulmar_columns::{BLOCK_ROWS, Grid, Rows, Summaries};
 use super::call::{Accumulating, Groups};
 use super::plan::{Aggregation, Call};
 use super::shortcut::Shortcut;
-use super::state::count_state;
+use super::state::{Found, partial_state};
 use super::tally::Tally;
 use crate::batch::batch_of;
 use crate::scan::{Cursor, WINDOW_ROWS};
@@ -68,7 +68,7 @@ enum RowCounts {
 }
 
 enum State<'a> {
-    CountRows,
+    CountRows(&'a Shortcut),
     /// With an index into the tallies.
     Tallied(&'a Shortcut, usize),
     Accumulating(Box<Accumulating<'a>>),
@@ -82,7 +82,7 @@ impl<'a> Slots<'a> {
         let state = |call: &'a Call| {
             if let Some(shortcut) = &call.shortcut {
                 if shortcut.counts_all_rows() {
-                    return Ok(State::CountRows);
+                    return Ok(State::CountRows(shortcut));
                 } else if let Some(index) =
                     Tally::find_or_add(&mut tallies, shortcut, cursor, cells)
                 {
@@ -177,7 +177,10 @@ impl<'a> Slots<'a> {
         let mut arrays = self.aggregation.keys.on_cells(&self.grid, &used)?;
         for (state, call) in self.states.into_iter().zip(&self.aggregation.calls) {
             match state {
-                State::CountRows => arrays.push(count_state(used.iter().copied().map(row_count))),
+                State::CountRows(shortcut) => {
+                    let counts = used.iter().copied().map(row_count).collect();
+                    arrays.extend(partial_state(call, shortcut, counts, Found::Nothing)?)
+                }
                 State::Tallied(shortcut, index) => {
                     arrays.extend(self.tallies[index].state(call, shortcut, &used)?)
                 }

@@ -48,9 +48,12 @@ impl ScanAggregateExec {
     /// Whether a scan could do the partial stage of this aggregate.
     pub fn suits(aggregate: &AggregateExec) -> bool {
         let keys = aggregate.group_expr();
+        // Without an order in its input, it can only have found that a key is constant.
+        let uses_no_order = aggregate.input_order_mode() == &InputOrderMode::Linear
+            || aggregate.input().properties().output_ordering().is_none();
         keys.is_single()
             && !keys.has_grouping_set()
-            && aggregate.input_order_mode() == &InputOrderMode::Linear
+            && uses_no_order
             && aggregate.aggr_expr().iter().all(|call| {
                 call.order_bys().is_empty()
                     && (keys.is_true_no_grouping() || call.groups_accumulator_supported())

@@ -9,12 +9,11 @@ use datafusion::functions_aggregate::stddev::{Stddev, StddevPop};
 use datafusion::functions_aggregate::variance::{VariancePopulation, VarianceSample};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Column};
+use datafusion::physical_expr::expressions::{CaseExpr, CastExpr, Column, IsNotNullExpr};
 use fulmar_functions::ExactSum;
 
-use crate::filter::{
-    Branch, Connective, Filter, Tree, column_under, is_wider_integer, literal, parse,
-};
+use crate::files::widens;
+use crate::filter::{Branch, Connective, Filter, Tree, column_under, literal, parse};
 use crate::formula::Operand;
 use crate::scan::Cursor;
 
@@ -26,6 +25,8 @@ pub(super) struct Shortcut {
     pub(super) condition: Option<Filter>,
     /// Whether the other rows add zero, so that a sum of none is not null.
     pub(super) else_zero: bool,
+    /// Set for the sum of a constant, which is taken as a count and multiplied by this.
+    pub(super) weight: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,15 +75,20 @@ impl Shortcut {
                 conditions.extend(Some(when).filter(|&when| filter != Some(when)));
             }
         }
+        let constant = || Operand::of(argument, schema)?.as_constant();
+        let weight = (statistic == Statistic::Sum).then(constant).flatten();
+        let statistic = if weight.is_some() { Statistic::Count } else { statistic };
+        let mut subject = subject(statistic, argument, schema)?;
+        if let (Subject::Rows, [condition]) = (&subject, &conditions[..])
+            && let Some(position) = required_number(condition, schema)
+        {
+            subject = Subject::Column(position);
+            conditions.clear();
+        }
         let conditions: Vec<_> =
             conditions.into_iter().map(|one| parse(one, schema).ok()).collect::<Option<_>>()?;
         let condition = (!conditions.is_empty()).then(|| Tree::join(Connective::And, conditions));
-        Some(Self {
-            statistic,
-            subject: subject(statistic, argument, schema)?,
-            condition,
-            else_zero,
-        })
+        Some(Self { statistic, subject, condition, else_zero, weight })
     }
 
     pub(super) fn bind_condition(&self, cursor: &Cursor) -> Option<Branch> {
@@ -107,6 +113,26 @@ fn statistic(call: &AggregateFunctionExpr) -> Option<Statistic> {
         .or(is_spread.then_some(Statistic::Spread))
         .or(ExactSum::is(call.fun()).then_some(Statistic::Sum));
     statistic.filter(|_| !call.is_distinct())
+}
+
+/// The column of exact numbers that `condition` tests for not being null. Counting its values
+/// shares a pass with their sum, and can use block summaries.
+fn required_number(condition: &PhysicalExprRef, schema: &Schema) -> Option<usize> {
+    let column = condition.downcast_ref::<IsNotNullExpr>()?.arg().downcast_ref::<Column>()?;
+    scale(schema.field(column.index()).data_type()).map(|_| column.index())
+}
+
+/// The digits after the point, of an exact number.
+fn scale(data_type: &DataType) -> Option<i8> {
+    match data_type {
+        DataType::Decimal128(_, scale) => Some(*scale),
+        other => other.is_integer().then_some(0),
+    }
+}
+
+/// Whether a cast leaves the digits of every value as they are.
+fn keeps_digits(from: &DataType, to: &DataType) -> bool {
+    scale(from).is_some() && scale(from) == scale(to) && widens(from, to)
 }
 
 fn subject(statistic: Statistic, argument: &PhysicalExprRef, schema: &Schema) -> Option<Subject> {
@@ -141,9 +167,8 @@ fn subject(statistic: Statistic, argument: &PhysicalExprRef, schema: &Schema) ->
             };
             match column_under(exact) {
                 Some((position, cast))
-                    if cast.is_none_or(|to| {
-                        is_wider_integer(schema.field(position).data_type(), to)
-                    }) =>
+                    if cast
+                        .is_none_or(|to| keeps_digits(schema.field(position).data_type(), to)) =>
                 {
                     Some(Subject::Column(position))
                 }

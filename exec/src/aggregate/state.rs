@@ -35,15 +35,21 @@ pub(super) fn partial_state(
     let nulls = Some(nulls).filter(|nulls| nulls.null_count() > 0);
     let doubles = |values: Vec<f64>, nulls| Arc::new(Float64Array::new(values.into(), nulls)) as _;
     let unsigned = |values: Vec<u64>, nulls| Arc::new(UInt64Array::new(values.into(), nulls)) as _;
+    let exact = |sums, nulls| exact_sum_state(call.function.field().data_type(), sums, nulls);
     Ok(match (found, shortcut.statistic) {
-        (Found::Nothing, _) => vec![count_state(counts)],
+        (Found::Nothing, _) if let Some(weight) = shortcut.weight => {
+            let sums = counts.into_iter().map(|count| i128::from(count) * i128::from(weight));
+            exact(sums.collect(), nulls)
+        }
+        (Found::Nothing, _) => {
+            let counts = counts.into_iter().map(|count| count as i64);
+            vec![Arc::new(Int64Array::from_iter_values(counts))]
+        }
         (Found::Extremes(values), _) => match nulls {
             Some(nulls) => vec![arrow::compute::nullif(&values, &(!nulls.inner()).into())?],
             None => vec![values],
         },
-        (Found::ExactSums(sums), Statistic::Sum) => {
-            exact_sum_state(call.function.field().data_type(), sums, nulls)
-        }
+        (Found::ExactSums(sums), Statistic::Sum) => exact(sums, nulls),
         (Found::ExactSums(sums), _) => {
             let sums = sums.into_iter().map(|sum| sum as f64).collect();
             vec![unsigned(counts, nulls.clone()), doubles(sums, nulls)]
@@ -54,8 +60,4 @@ pub(super) fn partial_state(
             vec![unsigned(counts, None), doubles(means, None), doubles(squared_errors, None)]
         }
     })
-}
-
-pub(super) fn count_state(counts: impl IntoIterator<Item = u64>) -> ArrayRef {
-    Arc::new(Int64Array::from_iter_values(counts.into_iter().map(|count| count as i64)))
 }

@@ -15,7 +15,7 @@ use futures::stream;
 use futures::{SinkExt, StreamExt, TryStreamExt};
 
 use super::plan::Aggregation;
-use super::state::count_state;
+use super::state::{Found, partial_state};
 use super::{dense, over};
 use crate::batch::batch_of;
 use crate::replay::ReplayExec;
@@ -62,7 +62,12 @@ impl Router {
                 let Some(next) = self.cursors.try_next().await? else { break };
                 cursor = next;
             }
-            let counts = vec![count_state([count]); self.aggregation.calls.len()];
+            let mut counts = Vec::new();
+            for call in &self.aggregation.calls {
+                if let Some(shortcut) = &call.shortcut {
+                    counts.extend(partial_state(call, shortcut, vec![count], Found::Nothing)?);
+                }
+            }
             return Ok(Some(Routed::States(batch_of(self.aggregation.schema.clone(), counts, 1)?)));
         }
         let _timer = self.time.timer();

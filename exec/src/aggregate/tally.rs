@@ -69,7 +69,7 @@ impl Tally {
             Gathered::Spreads(spreads) => spreads.has_nulls(),
         };
         // A group's sum would then be null only if all its rows passed and were null.
-        if shortcut.else_zero && has_nulls {
+        if shortcut.else_zero && has_nulls && shortcut.statistic != Statistic::Count {
             return None;
         }
         let mut tally = Self { gathered, condition: shortcut.bind_condition(cursor), position };

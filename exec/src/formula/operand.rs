@@ -64,6 +64,12 @@ impl Operand {
         Some(Self { node, scale, limits })
     }
 
+    /// Its ordinal, if it is a literal.
+    pub(crate) fn as_constant(&self) -> Option<i64> {
+        let Node::Constant(value) = self.node else { return None };
+        value.try_into().ok()
+    }
+
     /// The difference of two numbers of one scale.
     pub(crate) fn less(self, other: Self) -> Option<Self> {
         let scale = Some(self.scale).filter(|&scale| scale == other.scale)?;

@@ -200,6 +200,13 @@ impl ScanExec {
         Ok(bound)
     }
 
+    /// Whether it would find no segment at all, and so need not be bound or run.
+    pub fn has_no_segments(&self, binding: &Binding) -> bool {
+        let snapshot = binding.snapshot.0.get().filter(|_| self.spec.version.is_none());
+        let segments = snapshot.and_then(|snapshot| snapshot.segments(self.spec.table));
+        segments.is_some_and(|mut segments| segments.next().is_none())
+    }
+
     /// The version that it reads, which is fixed from now on.
     pub fn pin(&self) -> Version {
         self.spec.version.unwrap_or_else(|| self.snapshot().version())

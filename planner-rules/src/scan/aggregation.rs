@@ -1,17 +1,26 @@
-//! Moves the first stage of an aggregate into the scan beneath it.
+//! Moves the first stage of an aggregate into the scan beneath it, or into each scan of a union.
+//!
+//! ```text
+//! Aggregate sum(n)                 Final sum(n)
+//!   Union                            Union
+//!     Scan totals            ─►        ScanAggregate sum(n) of totals
+//!     Project 1 AS n                   ScanAggregate sum(1) of events
+//!       Scan events
+//! ```
 
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::{HigherOrderFunctionExpr, Partitioning, PhysicalExprRef};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use fulmar_exec::{ScanAggregateExec, ScanExec, Settings};
+use fulmar_exec::{ChainExec, ScanAggregateExec, ScanExec, Settings};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -25,78 +34,125 @@ fn push_down(plan: Plan, settings: &Settings) -> Result<Plan> {
         return Ok(plan);
     }
     plan.transform_up(|node| {
-        let pushed = node.downcast_ref::<AggregateExec>().map(in_scan).transpose()?.flatten();
-        Ok(pushed.map_or(Transformed::no(node), Transformed::yes))
+        let pushed =
+            node.downcast_ref::<AggregateExec>().map(|aggregate| in_scans(aggregate, settings));
+        Ok(pushed.transpose()?.flatten().map_or(Transformed::no(node), Transformed::yes))
     })
     .data()
 }
 
-fn in_scan(aggregate: &AggregateExec) -> Result<Option<Plan>> {
+fn in_scans(aggregate: &AggregateExec, settings: &Settings) -> Result<Option<Plan>> {
     let whole = aggregate.mode() == &AggregateMode::Single;
     if !(whole || aggregate.mode() == &AggregateMode::Partial)
         || !ScanAggregateExec::suits(aggregate)
     {
         return Ok(None);
     }
-    let Some((scan, projections)) = scan_beneath(aggregate.input()) else { return Ok(None) };
-    let Some(partial) = partial_over(aggregate, scan, &projections)? else { return Ok(None) };
-    let (keys, calls) = (partial.group_expr().as_final(), partial.aggr_expr().to_vec());
-    let partial: Plan = Arc::new(ScanAggregateExec::try_new(partial)?);
-    if !whole {
-        return Ok(Some(partial));
-    }
-    let filters = vec![None; calls.len()];
+    let (keys, calls) = (aggregate.group_expr(), aggregate.aggr_expr().to_vec());
     let input_schema = aggregate.input_schema();
-    let last =
-        AggregateExec::try_new(AggregateMode::Final, keys, calls, filters, partial, input_schema)?;
+    let first = AggregateExec::try_new(
+        AggregateMode::Partial,
+        keys.clone(),
+        calls.clone(),
+        aggregate.filter_expr().to_vec(),
+        aggregate.input().clone(),
+        input_schema.clone(),
+    )?;
+    let descent = Descent { first: &first, settings, projections: Vec::new(), is_dealt: false };
+    let Some(partial) = descent.enter(aggregate.input())? else { return Ok(None) };
+    let pushed: Plan = match whole {
+        true => {
+            let (mode, filters) = (AggregateMode::Final, vec![None; calls.len()]);
+            let keys = keys.as_final();
+            Arc::new(AggregateExec::try_new(mode, keys, calls, filters, partial, input_schema)?)
+        }
+        false => partial,
+    };
     // A rule may have renamed the calls, which a new aggregate would show.
-    Ok((last.schema() == aggregate.schema()).then(|| Arc::new(last) as _))
+    Ok((pushed.schema() == aggregate.schema()).then_some(pushed))
 }
 
-/// The scan, and the projections on the way down to it. A scan that has one partition is too small
-/// to gain from being dealt out to more.
-fn scan_beneath(mut plan: &Plan) -> Option<(&Plan, Vec<&ProjectionExec>)> {
-    let mut projections = Vec::new();
-    loop {
-        if let Some(scan) = plan.downcast_ref::<ScanExec>() {
-            return scan.spec().limit.is_none().then_some((plan, projections));
+/// The way from an aggregate down to one of its sources.
+#[derive(Clone)]
+struct Descent<'a> {
+    /// The partial stage, where the aggregate stood.
+    first: &'a AggregateExec,
+    settings: &'a Settings,
+    projections: Vec<&'a ProjectionExec>,
+    /// Whether it has passed a step that deals rows out to more partitions. A scan that has one
+    /// partition is too small to gain from that, but other sources may.
+    is_dealt: bool,
+}
+
+impl<'a> Descent<'a> {
+    /// The partial stage, inside the scans of `plan`. `None` if it reaches none.
+    fn enter(mut self, plan: &'a Plan) -> Result<Option<Plan>> {
+        if plan.downcast_ref::<ScanExec>().is_some_and(|scan| scan.spec().limit.is_none()) {
+            let partial = self.partial_over(plan)?.map(ScanAggregateExec::try_new).transpose()?;
+            Ok(partial.map(|partial| Arc::new(partial) as _))
         } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-            projections.push(projection);
-            plan = projection.input();
+            self.projections.push(projection);
+            self.enter(projection.input())
+        } else if let Some(dealer) = plan.downcast_ref::<RepartitionExec>()
+            && matches!(plan.output_partitioning(), Partitioning::RoundRobinBatch(_))
+        {
+            Self { is_dealt: true, ..self }.enter(dealer.input())
+        } else if self.settings.union_shortcuts && plan.is::<UnionExec>() {
+            self.enter_branches(plan)?.map(UnionExec::try_new).transpose()
+        } else if plan.is::<ChainExec>() {
+            self.enter_branches(plan)?.map(ChainExec::of).transpose()
         } else {
-            let dealer = plan.downcast_ref::<RepartitionExec>()?;
-            matches!(plan.output_partitioning(), Partitioning::RoundRobinBatch(_)).then_some(())?;
-            plan = dealer.input();
+            Ok(None)
         }
     }
-}
 
-/// The aggregate's partial stage straight over the scan, with the projections written into it.
-fn partial_over(
-    aggregate: &AggregateExec,
-    scan: &Plan,
-    projections: &[&ProjectionExec],
-) -> Result<Option<AggregateExec>> {
-    let inline = |expr: &PhysicalExprRef| projections.iter().try_fold(expr.clone(), substitute);
-    let keys = aggregate.group_expr().expr().iter();
-    let keys = keys.map(|(key, name)| Some((inline(key)?, name.clone())));
-    let calls = aggregate.aggr_expr().iter().map(|call| {
-        let arguments = call.expressions().iter().map(inline).collect::<Option<_>>()?;
-        call.with_new_expressions(arguments, Vec::new()).map(Arc::new)
-    });
-    let filters = aggregate.filter_expr().iter();
-    let filters = filters.map(|one| one.as_ref().map_or(Some(None), |one| inline(one).map(Some)));
-    let (Some(keys), Some(calls), Some(filters)) =
-        (keys.collect(), calls.collect(), filters.collect())
-    else {
-        return Ok(None);
-    };
-    let (keys, schema) = (PhysicalGroupBy::new_single(keys), aggregate.input_schema());
-    let partial =
-        AggregateExec::try_new(AggregateMode::Partial, keys, calls, filters, scan.clone(), schema)?;
-    let fits =
-        aggregate.mode() != &AggregateMode::Partial || partial.schema() == aggregate.schema();
-    Ok(fits.then_some(partial))
+    /// A branch that is no scan gets DataFusion's own partial stage.
+    fn enter_branches(&self, union: &'a Plan) -> Result<Option<Vec<Plan>>> {
+        let (mut partials, mut has_scan) = (Vec::new(), false);
+        for branch in union.children() {
+            if let Some(partial) = self.clone().enter(branch)? {
+                partials.push(partial);
+                has_scan = true;
+            } else if let Some(partial) = self.partial_over(branch)?.filter(|_| !self.is_dealt) {
+                partials.push(Arc::new(partial));
+            } else {
+                return Ok(None);
+            }
+        }
+        Ok(has_scan.then_some(partials))
+    }
+
+    /// The partial stage straight over `source`, with the projections written into it.
+    fn partial_over(&self, source: &Plan) -> Result<Option<AggregateExec>> {
+        let (first, schema) = (self.first, self.first.schema());
+        let inline =
+            |expr: &PhysicalExprRef| self.projections.iter().try_fold(expr.clone(), substitute);
+        let keys = first.group_expr().expr().iter().zip(schema.fields());
+        let keys = keys.map(|((key, name), field)| {
+            let mut key = inline(key)?;
+            // Every branch must give the same schema.
+            if field.is_nullable() && !key.nullable(&source.schema()).ok()? {
+                key = Arc::new(CastExpr::new_with_target_field(key, field.clone(), None));
+            }
+            Some((key, name.clone()))
+        });
+        let calls = first.aggr_expr().iter().map(|call| {
+            let arguments = call.expressions().iter().map(inline).collect::<Option<_>>()?;
+            call.with_new_expressions(arguments, Vec::new()).map(Arc::new)
+        });
+        let filters = first.filter_expr().iter();
+        let filters =
+            filters.map(|one| one.as_ref().map_or(Some(None), |one| inline(one).map(Some)));
+        let (Some(keys), Some(calls), Some(filters)) =
+            (keys.collect(), calls.collect(), filters.collect())
+        else {
+            return Ok(None);
+        };
+        let (mode, keys) = (AggregateMode::Partial, PhysicalGroupBy::new_single(keys));
+        let (source, input_schema) = (source.clone(), first.input_schema());
+        let partial = AggregateExec::try_new(mode, keys, calls, filters, source, input_schema)?;
+        Ok((partial.schema() == schema).then_some(partial))
+    }
 }
 
 /// `expr` over the projection's input. `None` if that would change what it means.
@@ -109,9 +165,20 @@ fn substitute(expr: PhysicalExprRef, projection: &&ProjectionExec) -> Option<Phy
     }
     let substituted = expr.transform_up(|node| {
         Ok(match node.downcast_ref::<Column>() {
-            Some(column) => Transformed::yes(projection.expr()[column.index()].expr.clone()),
+            Some(column) => Transformed::yes(value_of(projection, column.index())),
             None => Transformed::no(node),
         })
     });
     substituted.data().ok()
+}
+
+/// A union casts a branch's column to its own type to rename it or to allow nulls, and that would
+/// hide the column from the scan's shortcuts.
+fn value_of(projection: &ProjectionExec, index: usize) -> PhysicalExprRef {
+    let (expr, schema) = (&projection.expr()[index].expr, projection.input().schema());
+    let changes_nothing = |cast: &&CastExpr| {
+        cast.target_field().metadata().is_empty()
+            && cast.expr().data_type(&schema).is_ok_and(|from| from == *cast.cast_type())
+    };
+    expr.downcast_ref::<CastExpr>().filter(changes_nothing).map_or(expr, CastExpr::expr).clone()
 }

@@ -1,6 +1,7 @@
 //! Rules that attach work to the scan node.
 
 mod aggregation;
+mod chain;
 mod lookup;
 mod one_snapshot;
 mod skipping;
@@ -9,6 +10,8 @@ mod wide;
 use std::sync::Arc;
 
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+
+pub(crate) use self::chain::ChainUnions;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
