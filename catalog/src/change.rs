@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    AccessChange, Catalog, ColumnId, DataFile, Definition, FileId, JobChange, Location,
+    AccessChange, Catalog, ColumnId, DataFile, Definition, FileId, JobChange, Location, Place,
     RetiredFile, RowSet, Scope, SourceChange, Table, TableId, Version,
 };
 
@@ -179,6 +179,7 @@ impl Catalog {
                     definition: definition.clone(),
                     files: Default::default(),
                     registered: Default::default(),
+                    places: Default::default(),
                     // The same record may bring the table's first rows.
                     flushed_through: Version(version.0 - 1),
                     logged_rows_deleted: 0,
@@ -205,7 +206,7 @@ impl Catalog {
                 self.jobs.forget(*table);
                 let table = self.table_mut(*table)?;
                 let files = std::mem::take(&mut table.files);
-                table.registered = Default::default();
+                (table.registered, table.places) = Default::default();
                 table.flushed_through = Version(version.0 - 1);
                 files.values().for_each(|file| self.retire(file, version));
             }
@@ -213,7 +214,7 @@ impl Catalog {
                 let table = self.table_mut(*table)?;
                 for file in files {
                     if !table.has_registered(file)? {
-                        table.insert(file, version, version);
+                        table.insert(file, version, Place::added(version));
                     }
                 }
             }
@@ -250,12 +251,14 @@ impl Catalog {
                     return Err(CatalogError::Conflict(table.name.clone()));
                 }
                 table.flushed_through = *through;
-                files.iter().for_each(|file| table.insert(file, Version(after.0 + 1), *through));
+                files.iter().for_each(|file| {
+                    table.insert(file, Version(after.0 + 1), Place::flushed(*through))
+                });
                 self.retire_emptied(*id, files.iter().map(|file| file.id), version)?;
             }
             Change::Compact { table: id, inputs, outputs, deleted } => {
                 let (mut first, mut last, mut deleted_now) = (version, Version(0), 0);
-                let mut stays_in_run = None;
+                let (mut stays_in_run, mut place) = (None, Place::default());
                 for input in inputs {
                     let input = self.table_mut(*id)?.remove(*input)?;
                     // What replaces one file in its layout overlaps no more than it did.
@@ -267,6 +270,7 @@ impl Catalog {
                     self.retire(&input, version);
                     first = first.min(*input.versions.start());
                     last = last.max(*input.versions.end());
+                    place = place.max(input.place);
                 }
                 let table = self.table_mut(*id)?;
                 if deleted_now != *deleted {
@@ -274,7 +278,7 @@ impl Catalog {
                 }
                 for file in outputs {
                     let (versions, merged_at) = (first..=last, stays_in_run.or(Some(version)));
-                    table.hold(DataFile { versions, merged_at, ..file.clone() });
+                    table.hold(DataFile { versions, merged_at, place, ..file.clone() });
                 }
                 self.retire_emptied(*id, outputs.iter().map(|file| file.id), version)?;
             }
@@ -392,13 +396,22 @@ impl Table {
         Ok(())
     }
 
-    fn insert(&mut self, file: &DataFile, first: Version, last: Version) {
-        self.hold(DataFile { versions: first..=last, merged_at: None, ..file.clone() });
+    fn insert(&mut self, file: &DataFile, first: Version, earliest: Place) {
+        let versions = first..=earliest.version;
+        let place = if self.definition.is_aggregating() {
+            self.free_place(earliest)
+        } else {
+            Place::default()
+        };
+        self.hold(DataFile { versions, merged_at: None, place, ..file.clone() });
     }
 
     pub(crate) fn hold(&mut self, file: DataFile) {
         if let Location::Registered(registration) = &file.location {
             self.registered.insert_mut(registration.url.clone(), file.id);
+        }
+        if self.definition.is_aggregating() {
+            self.places.insert_mut((file.place, file.id));
         }
         self.files.insert_mut(file.id, Arc::new(DataFile { readers: Default::default(), ..file }));
     }
@@ -407,6 +420,7 @@ impl Table {
         let file = self.files.get(&id).cloned();
         let file = file.ok_or_else(|| CatalogError::Conflict(self.name.clone()))?;
         self.files.remove_mut(&id);
+        self.places.remove_mut(&(file.place, id));
         self.registered.remove_mut(file.name());
         Ok(file)
     }

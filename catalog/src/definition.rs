@@ -8,12 +8,15 @@ use arrow::compute::take;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
-use crate::ColumnId;
+use crate::{ColumnId, Merge};
 
 /// A table's columns and layout.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub columns: Vec<ColumnDefinition>,
+    /// Empty unless the table is aggregating. Then `layout.sort_by` has just these columns, in some
+    /// order and ascending, and `layout.partition_by` no others. None is a float or nested.
+    pub key: Vec<ColumnId>,
     pub layout: Layout,
     /// Above every id that the table has ever used.
     pub next_column_id: ColumnId,
@@ -53,6 +56,8 @@ pub struct ColumnDefinition {
     /// The one value that it has in rows that were written without it: the default with which it was
     /// added. `None` stands for null.
     pub initial: Option<ArrayRef>,
+    /// Matters only in an aggregating table, and there not for the key's columns.
+    pub merge: Merge,
 }
 
 /// How rows are divided among files, and ordered within each.
@@ -88,7 +93,7 @@ pub enum Transform {
 
 impl ColumnDefinition {
     fn new(id: ColumnId, field: FieldRef) -> Self {
-        Self { id, field, default: None, initial: None }
+        Self { id, field, default: None, initial: None, merge: Merge::default() }
     }
 
     /// Its values in so many rows that were written without it.
@@ -109,7 +114,7 @@ impl Definition {
             .collect();
         let next_column_id = ColumnId(columns.len() as u32 + 1);
         let (layout, options) = Default::default();
-        Self { columns, layout, next_column_id, options, revision: 0 }
+        Self { columns, key: Vec::new(), layout, next_column_id, options, revision: 0 }
     }
 
     /// A copy to edit, which [`crate::Change::AlterTable`] takes in the place of this one.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
-use crate::{ColumnDefinition, ColumnId, FileId, Layout, Value, Version, Zone};
+use crate::{ColumnDefinition, ColumnId, FileId, Layout, Place, Value, Version, Zone};
 
 /// An immutable Parquet file that holds some of a table's rows.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +34,11 @@ pub struct DataFile {
     pub merged_at: Option<Version>,
     /// How many of the table's compaction transforms its rows have been through.
     pub generation: u32,
+    /// The catalog sets it, in an aggregating table.
+    pub place: Place,
+    /// Whether it is an aggregating table's, and no two of its rows have the same key. If some do,
+    /// they follow each other in log order.
+    pub has_unique_keys: bool,
     pub readers: Readers,
 }
 

@@ -1,6 +1,7 @@
 //! What a database holds: its tables, their columns and files, its users, and the changes between states.
 
 mod access;
+mod aggregating;
 mod change;
 mod definition;
 mod file;
@@ -13,6 +14,7 @@ mod state;
 pub mod stored;
 
 pub use access::{Access, AccessChange, Account, Digest, Rights, Scope, Token, Verifier};
+pub use aggregating::{Merge, Place};
 pub use change::{CatalogError, Change};
 pub use definition::{
     Age, ColumnDefinition, Definition, Layout, Partitioner, SortKey, TableOptions, Transform,

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use rpds::RedBlackTreeMapSync as Map;
+use rpds::{RedBlackTreeMapSync as Map, RedBlackTreeSetSync as Set};
 
 use crate::jobs::Jobs;
-use crate::{Access, DataFile, Definition, FileId, Source, SourceId, TableId, Version};
+use crate::{Access, DataFile, Definition, FileId, Place, Source, SourceId, TableId, Version};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
@@ -37,6 +37,8 @@ pub struct Table {
     pub files: Map<FileId, Arc<DataFile>>,
     /// The registered files, by URL.
     pub registered: Map<String, FileId>,
+    /// See [`Self::files_in_log_order`].
+    pub places: Set<(Place, FileId)>,
     /// Rows that were logged up to this version are in files; later ones are in the memtable.
     pub flushed_through: Version,
     /// How many rows have ever been deleted from its memtable.

@@ -20,5 +20,11 @@ pub(crate) const ADDRESS_ID: ColumnId = ColumnId(u32::MAX);
 /// The column, which goes after all of a table's own.
 pub fn address_column() -> ColumnDefinition {
     let field = Arc::new(Field::new(ROW_ADDRESS, DataType::UInt64, false));
-    ColumnDefinition { id: ADDRESS_ID, field, default: None, initial: None }
+    ColumnDefinition {
+        id: ADDRESS_ID,
+        field,
+        default: None,
+        initial: None,
+        merge: Default::default(),
+    }
 }

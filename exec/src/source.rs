@@ -40,7 +40,15 @@ pub trait TableSnapshots: Debug + Send + Sync {
 
     /// Segments that together hold each row once: files in order of id, then the memtable from
     /// old to new. `None` if the table does not exist at this version.
+    ///
+    /// An aggregating table's are in log order instead, and so are the rows of one key within each.
     fn segments(&self, table: TableId) -> Option<Box<dyn Iterator<Item = Segment> + '_>>;
+
+    /// As [`Self::segments`], but some deltas of an aggregating table may have been combined
+    /// already. Its rows have no addresses.
+    fn combined_segments(&self, table: TableId) -> Option<Box<dyn Iterator<Item = Segment> + '_>> {
+        self.segments(table)
+    }
 }
 
 /// Hands out snapshots of one database.

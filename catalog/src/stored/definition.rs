@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::FormatError;
 use crate::{
-    Age, ColumnDefinition, ColumnId, Definition, Layout, Partitioner, SortKey, TableOptions,
+    Age, ColumnDefinition, ColumnId, Definition, Layout, Merge, Partitioner, SortKey, TableOptions,
     Transform,
 };
 
@@ -28,6 +28,8 @@ pub(super) struct StoredDefinition {
     options: StoredOptions,
     #[serde(default)]
     revision: u32,
+    #[serde(default)]
+    key: Vec<ColumnId>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -46,6 +48,8 @@ struct StoredColumn {
     /// An Arrow IPC stream of one value.
     #[serde(default)]
     initial: Option<Bytes>,
+    #[serde(default)]
+    merge: Merge,
 }
 
 fn encode_value(value: &ArrayRef) -> Result<Bytes, ArrowError> {
@@ -84,7 +88,12 @@ impl StoredDefinition {
             .map_err(FormatError::unstorable)?;
         let columns = definition.columns.iter().map(|column| {
             let initial = column.initial.as_ref().map(encode_value).transpose()?;
-            Ok(StoredColumn { id: column.id.0, default: column.default.clone(), initial })
+            Ok(StoredColumn {
+                id: column.id.0,
+                default: column.default.clone(),
+                initial,
+                merge: column.merge,
+            })
         });
         Ok(Self {
             schema: schema.into(),
@@ -93,6 +102,7 @@ impl StoredDefinition {
             next_column_id: definition.next_column_id.0,
             options: definition.options.clone().into(),
             revision: definition.revision,
+            key: definition.key.clone(),
         })
     }
 
@@ -100,12 +110,13 @@ impl StoredDefinition {
         let reader = StreamReader::try_new(&self.schema[..], None).map_err(FormatError::damaged)?;
         let schema = reader.schema();
         let columns = self.columns.into_iter().zip(schema.fields()).map(|(column, field)| {
-            let StoredColumn { id, default, initial } = column;
+            let StoredColumn { id, default, merge, initial } = column;
             let initial = initial.map(decode_value).transpose()?;
-            Ok(ColumnDefinition { id: ColumnId(id), field: field.clone(), default, initial })
+            Ok(ColumnDefinition { id: ColumnId(id), field: field.clone(), default, merge, initial })
         });
         Ok(Arc::new(Definition {
             columns: columns.collect::<Result<_, FormatError>>()?,
+            key: self.key,
             layout: self.layout.into(),
             next_column_id: ColumnId(self.next_column_id),
             options: self.options.into(),

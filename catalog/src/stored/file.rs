@@ -7,8 +7,8 @@ use super::convert_all;
 use super::definition::StoredLayout;
 use super::rows::StoredBitmap;
 use crate::{
-    ColumnId, ColumnSource, DataFile, FileColumn, FileId, Location, Registration, Seal, Value,
-    Version, Zone,
+    ColumnId, ColumnSource, DataFile, FileColumn, FileId, Location, Place, Registration, Seal,
+    Value, Version, Zone,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +29,10 @@ pub(super) struct StoredFile {
     deleted: Option<StoredBitmap>,
     #[serde(default)]
     seal: Option<(u64, u32)>,
+    #[serde(default)]
+    place: Place,
+    #[serde(default)]
+    has_unique_keys: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,6 +95,8 @@ impl From<&DataFile> for StoredFile {
             last_version: file.versions.end().0,
             merged_at: file.merged_at.map(|version| version.0),
             generation: file.generation,
+            place: file.place,
+            has_unique_keys: file.has_unique_keys,
         }
     }
 }
@@ -117,6 +123,8 @@ impl From<StoredFile> for DataFile {
             versions: Version(stored.first_version)..=Version(stored.last_version),
             merged_at: stored.merged_at.map(Version),
             generation: stored.generation,
+            place: stored.place,
+            has_unique_keys: stored.has_unique_keys,
             readers: Default::default(),
         }
     }

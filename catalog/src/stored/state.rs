@@ -115,6 +115,7 @@ impl StoredCatalog {
                 definition: stored.definition.load()?,
                 files: Default::default(),
                 registered: Default::default(),
+                places: Default::default(),
                 flushed_through: Version(stored.flushed_through),
                 logged_rows_deleted: stored.logged_rows_deleted,
             };

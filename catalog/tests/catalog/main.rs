@@ -59,6 +59,8 @@ fn owned(id: u128) -> DataFile {
         partition: vec![Some(low), None],
         versions: Version(5)..=Version(6),
         merged_at: Some(Version(7)),
+        place: Default::default(),
+        has_unique_keys: false,
         generation: 8,
     }
 }

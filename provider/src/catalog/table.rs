@@ -49,8 +49,8 @@ impl StoredTable {
 
     /// For a query that will run on a snapshot of its own, whatever the newest one holds.
     pub(super) fn as_seen(tables: &Tables, table: &Table) -> Self {
-        let outline =
-            Table { files: Default::default(), registered: Default::default(), ..table.clone() };
+        let (files, registered, places) = Default::default();
+        let outline = Table { files, registered, places, ..table.clone() };
         Self { outline: Some(outline), ..Self::new(tables, table, false) }
     }
 

@@ -42,6 +42,8 @@ pub(super) fn entry(
         partition: Vec::new(),
         versions: Version::default()..=Version::default(),
         merged_at: None,
+        place: Default::default(),
+        has_unique_keys: false,
         generation: 0,
     })
 }

@@ -51,6 +51,7 @@ impl Tables {
         };
         let entries = numbered(self.with_footers(found.to_vec(), describe).await?);
         let table = Arc::new(Table {
+            places: Default::default(),
             id: TableId::default(),
             name,
             definition,

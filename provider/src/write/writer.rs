@@ -188,6 +188,8 @@ impl Job {
             partition,
             versions: Version::default()..=Version::default(),
             merged_at: None,
+            place: Default::default(),
+            has_unique_keys: false,
             deleted: None,
             readers: Default::default(),
             seal: Some(encoded.seal),

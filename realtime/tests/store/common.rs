@@ -125,6 +125,8 @@ pub fn flush(began: &Snapshot) -> Transaction {
         partition: Vec::new(),
         versions: Version(0)..=Version(0),
         merged_at: None,
+        place: Default::default(),
+        has_unique_keys: false,
         generation: 0,
     };
     let table = began.catalog.table(TABLE).unwrap();

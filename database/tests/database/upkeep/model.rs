@@ -86,6 +86,8 @@ impl Model {
                 partition: Vec::new(),
                 versions: Version(0)..=Version(0),
                 merged_at: None,
+                place: Default::default(),
+                has_unique_keys: false,
                 generation: 0,
             }
         };
