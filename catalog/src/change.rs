@@ -19,6 +19,10 @@ pub enum Change {
         table: TableId,
         definition: Arc<Definition>,
     },
+    RenameTable {
+        table: TableId,
+        name: String,
+    },
     DropTable {
         table: TableId,
     },
@@ -169,7 +173,7 @@ impl Catalog {
                 return Err(CatalogError::Abandoned(file.name().to_owned()));
             }
         }
-        match change {
+        match &*self.with_updated_files(change)? {
             Change::CreateTable { table, name, definition } => {
                 self.check_name_is_free(name)?;
                 self.table_ids.insert_mut(name.clone(), *table);
@@ -191,8 +195,9 @@ impl Catalog {
                 if definition.revision != table.definition.revision + 1 {
                     return Err(CatalogError::Altered(table.name.clone()));
                 }
-                table.definition = definition.clone();
+                table.redefine(definition);
             }
+            Change::RenameTable { table, name } => self.rename_table(*table, name)?,
             Change::DropTable { table } => {
                 let dropped = self.table_mut(*table)?.clone();
                 self.drop_sources_of(*table)?;
@@ -353,7 +358,7 @@ impl Catalog {
         Ok(())
     }
 
-    fn check_name_is_free(&self, name: &str) -> Result<(), CatalogError> {
+    pub(crate) fn check_name_is_free(&self, name: &str) -> Result<(), CatalogError> {
         if self.table_ids.contains_key(name) || self.views.contains_key(name) {
             return Err(CatalogError::NameTaken(name.to_owned()));
         }

@@ -8,7 +8,7 @@ use arrow::compute::take;
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 
-use crate::{ColumnId, Merge};
+use crate::{Alteration, ColumnId, Merge};
 
 /// A table's columns and layout.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +23,8 @@ pub struct Definition {
     pub options: TableOptions,
     /// How often the table has been altered. See [`crate::Change::AlterTable`].
     pub revision: u32,
+    /// From old to new.
+    pub alterations: Vec<Alteration>,
 }
 
 /// The options that have no bearing on how a file is written.
@@ -113,8 +115,8 @@ impl Definition {
             .map(|(id, field)| ColumnDefinition::new(ColumnId(id), field))
             .collect();
         let next_column_id = ColumnId(columns.len() as u32 + 1);
-        let (layout, options) = Default::default();
-        Self { columns, key: Vec::new(), layout, next_column_id, options, revision: 0 }
+        let (layout, options, alterations) = Default::default();
+        Self { columns, key: Vec::new(), layout, next_column_id, options, revision: 0, alterations }
     }
 
     /// A copy to edit, which [`crate::Change::AlterTable`] takes in the place of this one.

@@ -23,6 +23,8 @@ pub struct DataFile {
     pub decoded_bytes: u64,
     /// In order of id. A column of the table that is not here has its `initial` value in every row.
     pub columns: Vec<FileColumn>,
+    /// That of the table's definition whose types its zones and its partition are in.
+    pub revision: u32,
     /// The layout that it was written in. Empty for a registered file, whose order is unproven.
     pub layout: Layout,
     /// Its rows' key under `layout.partition_by`.

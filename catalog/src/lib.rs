@@ -2,6 +2,7 @@
 
 mod access;
 mod aggregating;
+mod alterations;
 mod change;
 mod definition;
 mod file;
@@ -15,6 +16,7 @@ pub mod stored;
 
 pub use access::{Access, AccessChange, Account, Digest, Rights, Scope, Token, Verifier};
 pub use aggregating::{Merge, Place};
+pub use alterations::{Alteration, AlterationKind, may_overflow};
 pub use change::{CatalogError, Change};
 pub use definition::{
     Age, ColumnDefinition, Definition, Layout, Partitioner, SortKey, TableOptions, Transform,

@@ -1,6 +1,8 @@
 //! Zone maps: what some rows of a column may hold, known without reading them.
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, make_array};
+use arrow::buffer::Buffer;
+use arrow::datatypes::DataType;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +37,17 @@ impl Value {
             N => Some(Self::Ordinal(natives::<N>(array)[row].ordinal())),
             _ => with_bytes!(array, at => Some(Self::Bytes(Bytes::copy_from_slice(at(row)))), _ => None)
         )
+    }
+
+    /// The reverse of [`Self::at`] for a number, date or time: an array of one row.
+    pub fn to_array(&self, data_type: &DataType) -> Option<ArrayRef> {
+        let Self::Ordinal(ordinal) = *self else { return None };
+        let value = with_native!(
+            data_type,
+            N => Buffer::from_vec(vec![N::from_ordinal(ordinal)]),
+            _ => return None
+        );
+        ArrayData::builder(data_type.clone()).len(1).add_buffer(value).build().ok().map(make_array)
     }
 }
 

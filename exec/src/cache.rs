@@ -5,12 +5,14 @@
 
 use std::any::Any;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::array::ArrayRef;
-use datafusion::common::{Result, internal_datafusion_err};
-use fulmar_catalog::{ColumnId, FileId, TableId};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
+use foldhash::quality::FixedState;
+use fulmar_catalog::{ColumnDefinition, ColumnId, FileId, TableId};
 use fulmar_columns::{BLOCK_ROWS, Column, Encoding};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
@@ -29,6 +31,18 @@ pub(crate) struct ColumnKey {
     pub(crate) file: FileId,
     pub(crate) first_row: u64,
     pub(crate) column: ColumnId,
+    /// Tells apart what one id is read as: before and after it is widened, or when a transaction
+    /// has added it and rolled back.
+    pub(crate) form: u64,
+}
+
+impl ColumnKey {
+    pub(crate) fn new(file: FileId, first_row: u64, column: &ColumnDefinition) -> Self {
+        let initial =
+            column.initial.as_ref().map(|value| ScalarValue::try_from_array(value, 0).ok());
+        let form = FixedState::default().hash_one((column.field.data_type(), initial));
+        Self { file, first_row, column: column.id, form }
+    }
 }
 
 /// What is held of a column.

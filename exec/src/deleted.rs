@@ -38,7 +38,12 @@ impl Deleted {
         cache: &ColumnCache,
     ) -> Option<Arc<Self>> {
         let source = file.deleted.as_ref().filter(|source| has_any_within(source, part))?;
-        let key = ColumnKey { file: file.id, first_row: part.start, column: ColumnId::default() };
+        let key = ColumnKey {
+            file: file.id,
+            first_row: part.start,
+            column: ColumnId::default(),
+            form: 0,
+        };
         let known = cache.get::<Self>(key, Item::Deleted);
         let known = known.filter(|known| known.source.as_ptr() == Arc::as_ptr(source));
         known.or_else(|| Some(cache.insert(key, Item::Deleted, Arc::new(Self::new(source, part)))))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::Result;
-use fulmar_catalog::{DataFile, TableId, Version};
+use fulmar_catalog::{DataFile, Definition, TableId, Version};
 
 use crate::files::FileReader;
 use crate::{ColumnCache, MemorySegment};
@@ -37,6 +37,11 @@ impl Segment {
 /// Every table at one version.
 pub trait TableSnapshots: Debug + Send + Sync {
     fn version(&self) -> Version;
+
+    /// `None` for files that are read without a table.
+    fn definition(&self, _table: TableId) -> Option<&Definition> {
+        None
+    }
 
     /// Segments that together hold each row once: files in order of id, then the memtable from
     /// old to new. `None` if the table does not exist at this version.

@@ -100,7 +100,8 @@ impl Store {
             true => None,
             false => Some(self.take_room(bytes).await?),
         };
-        let gates = self.forward_deletes(&mut transaction).await?;
+        let mut gates = self.pauses.pass(|table| transaction.waits_for(table)).await;
+        gates.extend(self.forward_deletes(&mut transaction).await?);
         self.queue(Write::Record(Box::new(Encoded::new(transaction)?), condition), (room, gates))
             .await
     }
@@ -108,7 +109,8 @@ impl Store {
     /// Returns once the rows are durable and visible. It is the quickest way in for a few.
     pub async fn append(&self, append: Append) -> Result<Version> {
         let room = self.take_room(append.bytes).await?;
-        self.queue(Write::Append(append), (Some(room), Vec::new())).await
+        let gates = self.pauses.pass(|table| table == append.table).await;
+        self.queue(Write::Append(append), (Some(room), gates)).await
     }
 
     async fn queue(&self, write: Write, held: Held) -> Result<Version> {

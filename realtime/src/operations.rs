@@ -108,7 +108,7 @@ impl Walk {
         for change in &transaction.changes {
             let mut name = None;
             match change {
-                Change::CreateTable { table, name, .. } => {
+                Change::CreateTable { table, name, .. } | Change::RenameTable { table, name } => {
                     _ = self.names.insert(*table, name.clone())
                 }
                 Change::CreateView { name: view, .. } | Change::DropView { name: view } => {
@@ -150,7 +150,9 @@ fn describe(change: &Change) -> Option<(&'static str, Option<TableId>, Option<u6
     let in_files = Some(change.new_files().iter().map(DataFile::live_rows).sum());
     let (kind, table, rows) = match change {
         Change::CreateTable { table, .. } => ("create table", table, None),
-        Change::AlterTable { table, .. } => ("alter table", table, None),
+        Change::AlterTable { table, .. } | Change::RenameTable { table, .. } => {
+            ("alter table", table, None)
+        }
         Change::DropTable { table } => ("drop table", table, None),
         Change::Truncate { table } => ("truncate", table, None),
         Change::AddFiles { table, files } if files.iter().all(DataFile::is_owned) => {

@@ -7,7 +7,8 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use fulmar_catalog::{
-    Catalog, CatalogError, Change, LoggedRow, LoggedRows, Receipts, RowSet, Table, TableId, Version,
+    Catalog, CatalogError, Change, Definition, LoggedRow, LoggedRows, Receipts, RowSet, Table,
+    TableId, Version,
 };
 use fulmar_exec::{MemorySegment, Segment, TableSnapshots};
 use roaring::RoaringBitmap;
@@ -163,6 +164,10 @@ impl Snapshot {
 impl TableSnapshots for Snapshot {
     fn version(&self) -> Version {
         self.version
+    }
+
+    fn definition(&self, table: TableId) -> Option<&Definition> {
+        Some(&self.catalog.table(table)?.definition)
     }
 
     fn segments(&self, table: TableId) -> Option<Box<dyn Iterator<Item = Segment> + '_>> {

@@ -21,6 +21,7 @@ use crate::commit::Leader;
 use crate::durable::DurableFolder;
 use crate::log::{BucketLog, FolderLog, Log};
 use crate::moves::Moves;
+use crate::pauses::Pauses;
 use crate::published::Published;
 use crate::replay::Follower;
 use crate::root::{self, Presence};
@@ -46,6 +47,7 @@ pub struct Store {
     pub(crate) leader: Leader,
     pub(crate) follower: Follower,
     pub(crate) moves: Moves,
+    pub(crate) pauses: Pauses,
     pub(crate) writes: Writes,
     pub(crate) attention: Notify,
     pub(crate) flush_failure: Mutex<Option<String>>,
@@ -110,6 +112,7 @@ impl Store {
             leader: Leader::default(),
             follower: Follower::default(),
             moves: Moves::default(),
+            pauses: Pauses::default(),
             writes: Writes::default(),
             attention: Notify::new(),
             flush_failure: Mutex::default(),

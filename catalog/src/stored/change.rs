@@ -19,6 +19,10 @@ pub(super) enum StoredChange {
         table: u64,
         definition: StoredDefinition,
     },
+    RenameTable {
+        table: u64,
+        name: String,
+    },
     DropTable {
         table: u64,
     },
@@ -91,6 +95,9 @@ impl StoredChange {
             Change::AlterTable { table, definition } => {
                 Self::AlterTable { table: table.0, definition: StoredDefinition::new(definition)? }
             }
+            Change::RenameTable { table, name } => {
+                Self::RenameTable { table: table.0, name: name.clone() }
+            }
             Change::DropTable { table } => Self::DropTable { table: table.0 },
             Change::Truncate { table } => Self::Truncate { table: table.0 },
             Change::AddFiles { table, files } => {
@@ -139,6 +146,9 @@ impl StoredChange {
             }
             Self::AlterTable { table, definition } => {
                 Change::AlterTable { table: TableId(table), definition: definition.load()? }
+            }
+            Self::RenameTable { table, name } => {
+                Change::RenameTable { table: TableId(table), name }
             }
             Self::DropTable { table } => Change::DropTable { table: TableId(table) },
             Self::Truncate { table } => Change::Truncate { table: TableId(table) },

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::FormatError;
+use super::alteration::StoredAlteration;
 use crate::{
     Age, ColumnDefinition, ColumnId, Definition, Layout, Merge, Partitioner, SortKey, TableOptions,
     Transform,
@@ -30,6 +31,8 @@ pub(super) struct StoredDefinition {
     revision: u32,
     #[serde(default)]
     key: Vec<ColumnId>,
+    #[serde(default)]
+    alterations: Vec<StoredAlteration>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -102,6 +105,11 @@ impl StoredDefinition {
             next_column_id: definition.next_column_id.0,
             options: definition.options.clone().into(),
             revision: definition.revision,
+            alterations: definition
+                .alterations
+                .iter()
+                .map(StoredAlteration::new)
+                .collect::<Result<_, _>>()?,
             key: definition.key.clone(),
         })
     }
@@ -121,6 +129,11 @@ impl StoredDefinition {
             next_column_id: ColumnId(self.next_column_id),
             options: self.options.into(),
             revision: self.revision,
+            alterations: self
+                .alterations
+                .into_iter()
+                .map(StoredAlteration::load)
+                .collect::<Result<_, _>>()?,
         }))
     }
 }

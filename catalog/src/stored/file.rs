@@ -33,6 +33,8 @@ pub(super) struct StoredFile {
     place: Place,
     #[serde(default)]
     has_unique_keys: bool,
+    #[serde(default)]
+    revision: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +91,7 @@ impl From<&DataFile> for StoredFile {
             seal: file.seal.map(|seal| (seal.body_bytes, seal.tail_crc)),
             decoded_bytes: file.decoded_bytes,
             columns: convert_all(&file.columns),
+            revision: file.revision,
             layout: (&file.layout).into(),
             partition: file.partition.iter().map(|key| key.as_ref().map(Into::into)).collect(),
             first_version: file.versions.start().0,
@@ -118,6 +121,7 @@ impl From<StoredFile> for DataFile {
             seal: stored.seal.map(|(body_bytes, tail_crc)| Seal { body_bytes, tail_crc }),
             decoded_bytes: stored.decoded_bytes,
             columns: convert_all(stored.columns),
+            revision: stored.revision,
             layout: stored.layout.into(),
             partition: stored.partition.into_iter().map(|key| key.map(Into::into)).collect(),
             versions: Version(stored.first_version)..=Version(stored.last_version),

@@ -5,6 +5,7 @@
 //! variant or reorder fields. Add a field at the end, with `#[serde(default)]`, and raise
 //! [`FORMAT_VERSION`].
 
+mod alteration;
 mod change;
 mod definition;
 mod envelope;

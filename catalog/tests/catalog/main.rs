@@ -55,6 +55,7 @@ fn owned(id: u128) -> DataFile {
             column(3, ColumnSource::Folder("a".into()), Zone::between(Some(text), None, true)),
             column(4, ColumnSource::Field(1), Zone::NULLS),
         ],
+        revision: 0,
         layout: definition().layout,
         partition: vec![Some(low), None],
         versions: Version(5)..=Version(6),

@@ -21,6 +21,7 @@ mod reader;
 mod selection;
 mod sort;
 mod types;
+mod widening;
 mod zones;
 
 use std::ops::Range;
@@ -43,6 +44,7 @@ pub use object::Stamp;
 pub use reader::FileReader;
 pub use sort::{sort_batch, sort_keys, sort_order};
 pub use types::{Unpaired, map_leaves, pair_fields, position_of, stored_type, widens};
+pub use widening::is_widening;
 
 /// Decides from zone maps whether some rows can be skipped.
 pub trait ZoneTest: Send + Sync {

@@ -34,7 +34,7 @@ impl Run {
                 self.metrics.chunks_cracked.add(1);
             }
             if column.memory_bytes() > bytes {
-                let key = ColumnKey { file, first_row, column: self.column(position).id };
+                let key = ColumnKey::new(file, first_row, self.column(position));
                 cache.insert(key, Item::Column, column.clone());
             }
         }

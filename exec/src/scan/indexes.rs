@@ -26,6 +26,7 @@ impl Run {
         let test = leaf
             .membership()
             .filter(|_| self.use_indexes && is_whole && self.spec.projection.is_empty())?;
+        file.column(self.column(test.position).id)?;
         let key = key(file, &task.part, self.column(test.position));
         Box::pin(index::count_in_file(&self.storage, key, test)).await.map(|count| count as usize)
     }
@@ -51,6 +52,8 @@ impl Run {
                 Some(bytes) => index::look_up_in_memory(bytes, test, rows).await.map(Some),
                 None => Ok(None),
             },
+            // The id of a column that the file lacks may be a transaction's, and be used again.
+            Segment::File(file) if file.column(column.id).is_none() => Ok(None),
             Segment::File(file) if can_hold(file, &task.part, column) => {
                 let (key, read) =
                     (key(file, &task.part, column), self.read_whole(file, &task.part, column));

@@ -243,5 +243,5 @@ pub(super) fn can_hold(file: &DataFile, part: &Range<u64>, column: &ColumnDefini
 }
 
 pub(super) fn key(file: &DataFile, part: &Range<u64>, column: &ColumnDefinition) -> ColumnKey {
-    ColumnKey { file: file.id, first_row: part.start, column: column.id }
+    ColumnKey::new(file.id, part.start, column)
 }

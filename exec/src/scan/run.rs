@@ -47,6 +47,9 @@ impl Run {
             Some(version) => scan.storage.snapshots.at(version).await?,
             None => scan.snapshot().clone(),
         };
+        if snapshot.definition(spec.table).is_some_and(|now| !now.serves(&spec.definition)) {
+            return exec_err!("`{}` was altered before the query ran; plan it again", spec.name);
+        }
         let schema = scan.table_schema.clone();
         let filter = spec.predicate.as_ref().map(|predicate| parse(predicate, &schema));
         let filter = filter.transpose()?.unwrap_or(Filter::EVERYTHING);

@@ -38,6 +38,7 @@ pub(super) fn entry(
         bytes: stamp.bytes,
         decoded_bytes: footer.decoded_bytes(),
         columns,
+        revision: definition.revision,
         layout: Layout::default(),
         partition: Vec::new(),
         versions: Version::default()..=Version::default(),

@@ -165,6 +165,7 @@ impl Job {
             self.writer.clone();
         let origins = self.origins.clone();
         let (rows, layout) = (piece.rows.len() as u64, definition.layout.clone());
+        let revision = definition.revision;
         let encoding = spawn_blocking(move || -> Result<_> {
             if let Some(addresses) = piece.columns.split_off(definition.columns.len()).first_mut() {
                 origins.add(id, piece.rows.of(&addresses.join()?)?.as_primitive())?;
@@ -184,6 +185,7 @@ impl Job {
             bytes,
             decoded_bytes: encoded.decoded_bytes,
             columns: encoded.columns,
+            revision,
             layout,
             partition,
             versions: Version::default()..=Version::default(),

@@ -121,6 +121,7 @@ pub fn flush(began: &Snapshot) -> Transaction {
         bytes: 0,
         decoded_bytes: 0,
         columns: Vec::new(),
+        revision: 0,
         layout: definition().layout,
         partition: Vec::new(),
         versions: Version(0)..=Version(0),

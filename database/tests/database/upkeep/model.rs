@@ -82,6 +82,7 @@ impl Model {
                 bytes: rows,
                 decoded_bytes: rows * 40,
                 columns: vec![FileColumn { id: KEY, source: ColumnSource::Field(0), zone }],
+                revision: 0,
                 layout: layout(),
                 partition: Vec::new(),
                 versions: Version(0)..=Version(0),
