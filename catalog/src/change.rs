@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     AccessChange, Catalog, ColumnId, DataFile, Definition, FileId, JobChange, Location, Place,
-    RetiredFile, RowSet, Scope, SourceChange, Table, TableId, Version,
+    RetiredFile, RowSet, Scope, SourceChange, Table, TableId, Version, ViewChange,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +95,7 @@ pub enum Change {
     Access(AccessChange),
     Source(SourceChange),
     Job(JobChange),
+    View(ViewChange),
 }
 
 impl Change {
@@ -112,6 +113,7 @@ impl Change {
         match self {
             Self::AddFiles { files, .. } | Self::Flush { files, .. } => files,
             Self::Compact { outputs, .. } => outputs,
+            Self::View(ViewChange::AddPart { files, .. }) => files,
             _ => &[],
         }
     }
@@ -162,6 +164,10 @@ pub enum CatalogError {
     HoldsDeadLetters(String),
     #[error("another write has just used this idempotency key; send this one again")]
     KeyTaken,
+    #[error(
+        "the materialized view `{view}` needs `{what}`; drop the view first, or use DROP … CASCADE"
+    )]
+    ViewNeeds { view: String, what: String },
 }
 
 impl Catalog {
@@ -178,15 +184,9 @@ impl Catalog {
                 self.check_name_is_free(name)?;
                 self.table_ids.insert_mut(name.clone(), *table);
                 let created = Table {
-                    id: *table,
-                    name: name.clone(),
-                    definition: definition.clone(),
-                    files: Default::default(),
-                    registered: Default::default(),
-                    places: Default::default(),
                     // The same record may bring the table's first rows.
                     flushed_through: Version(version.0 - 1),
-                    logged_rows_deleted: 0,
+                    ..Table::new(*table, name.clone(), definition.clone())
                 };
                 self.tables.insert_mut(*table, created);
             }
@@ -195,11 +195,13 @@ impl Catalog {
                 if definition.revision != table.definition.revision + 1 {
                     return Err(CatalogError::Altered(table.name.clone()));
                 }
+                table.fit_views(definition)?;
                 table.redefine(definition);
             }
             Change::RenameTable { table, name } => self.rename_table(*table, name)?,
             Change::DropTable { table } => {
                 let dropped = self.table_mut(*table)?.clone();
+                self.check_has_no_views(*table)?;
                 self.drop_sources_of(*table)?;
                 self.jobs.forget(*table);
                 dropped.files.values().for_each(|file| self.retire(file, version));
@@ -295,6 +297,7 @@ impl Catalog {
                 if !self.views.remove_mut(name) {
                     return Err(CatalogError::NoSuchView(name.clone()));
                 }
+                self.unmaterialize(name, version);
                 self.access.forget(&Scope::View(name.clone()));
             }
             Change::Forget { files } => {
@@ -313,7 +316,9 @@ impl Catalog {
             }
             Change::Source(change) => self.change_source(change)?,
             Change::Job(change) => self.change_jobs(change)?,
+            Change::View(change) => self.change_view(change, version)?,
         }
+        self.settle_views(change, version);
         Ok(())
     }
 
@@ -334,7 +339,7 @@ impl Catalog {
         name.map_or(CatalogError::TableDropped, CatalogError::RowsGone)
     }
 
-    fn retire(&mut self, file: &DataFile, since: Version) {
+    pub(crate) fn retire(&mut self, file: &DataFile, since: Version) {
         if let Location::Owned(path) = &file.location {
             self.retired.insert_mut(file.id, RetiredFile { path: path.clone(), since });
         }
@@ -365,7 +370,7 @@ impl Catalog {
         Ok(())
     }
 
-    fn table_mut(&mut self, id: TableId) -> Result<&mut Table, CatalogError> {
+    pub(crate) fn table_mut(&mut self, id: TableId) -> Result<&mut Table, CatalogError> {
         self.tables.get_mut(&id).ok_or(CatalogError::TableDropped)
     }
 }
@@ -401,7 +406,7 @@ impl Table {
         Ok(())
     }
 
-    fn insert(&mut self, file: &DataFile, first: Version, earliest: Place) {
+    pub(crate) fn insert(&mut self, file: &DataFile, first: Version, earliest: Place) {
         let versions = first..=earliest.version;
         let place = if self.definition.is_aggregating() {
             self.free_place(earliest)
@@ -421,7 +426,7 @@ impl Table {
         self.files.insert_mut(file.id, Arc::new(DataFile { readers: Default::default(), ..file }));
     }
 
-    fn remove(&mut self, id: FileId) -> Result<Arc<DataFile>, CatalogError> {
+    pub(crate) fn remove(&mut self, id: FileId) -> Result<Arc<DataFile>, CatalogError> {
         let file = self.files.get(&id).cloned();
         let file = file.ok_or_else(|| CatalogError::Conflict(self.name.clone()))?;
         self.files.remove_mut(&id);

@@ -47,3 +47,7 @@ identifier!(
     /// Names a compaction job. It is a time-ordered UUID.
     JobId(u128)
 );
+identifier!(
+    /// Names a part of a materialized view. It is a time-ordered UUID.
+    PartId(u128)
+);

@@ -4,10 +4,12 @@ mod access;
 mod aggregating;
 mod alterations;
 mod change;
+mod coverage;
 mod definition;
 mod file;
 mod ids;
 mod jobs;
+mod materialized;
 mod receipts;
 mod rows;
 mod source;
@@ -18,13 +20,15 @@ pub use access::{Access, AccessChange, Account, Digest, Rights, Scope, Token, Ve
 pub use aggregating::{Merge, Place};
 pub use alterations::{Alteration, AlterationKind, may_overflow};
 pub use change::{CatalogError, Change};
+pub use coverage::{Coverage, Part};
 pub use definition::{
     Age, ColumnDefinition, Definition, Layout, Partitioner, SortKey, TableOptions, Transform,
 };
 pub use file::{ColumnSource, DataFile, FileColumn, Location, Readers, Registration, Seal};
 pub use fulmar_columns::{Value, Zone};
-pub use ids::{ColumnId, FileId, JobId, SourceId, TableId, UserId, Version};
+pub use ids::{ColumnId, FileId, JobId, PartId, SourceId, TableId, UserId, Version};
 pub use jobs::{JobChange, JobKind, Lease};
+pub use materialized::{FileState, MaterializedView, ViewChange, ViewColumn, ViewQuery};
 pub use receipts::{
     Bundle, RECEIPT_LIFE, RECEIPTS_KEPT, Receipt, ReceiptKey, Receipts, StoredReceipts,
 };

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use rpds::{RedBlackTreeMapSync as Map, RedBlackTreeSetSync as Set};
 
 use crate::jobs::Jobs;
-use crate::{Access, DataFile, Definition, FileId, Place, Source, SourceId, TableId, Version};
+use crate::{
+    Access, Coverage, DataFile, Definition, FileId, MaterializedView, Place, Source, SourceId,
+    TableId, Version,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
@@ -13,6 +16,10 @@ pub struct Catalog {
     pub(crate) table_ids: Map<String, TableId>,
     /// Each view's query, by name.
     pub(crate) views: Map<String, String>,
+    /// The table of each view that is materialized, by the view's name.
+    pub(crate) materialized: Map<String, TableId>,
+    /// By the id of a materialized view.
+    pub(crate) coverages: Map<TableId, Coverage>,
     pub(crate) retired: Map<FileId, RetiredFile>,
     /// See [`crate::Change::Abandon`].
     pub(crate) abandoned_through: Option<FileId>,
@@ -43,6 +50,25 @@ pub struct Table {
     pub flushed_through: Version,
     /// How many rows have ever been deleted from its memtable.
     pub logged_rows_deleted: u64,
+    /// The materialized views of it, in order of name.
+    pub views: Arc<[Arc<MaterializedView>]>,
+}
+
+impl Table {
+    /// One that has never had rows.
+    pub fn new(id: TableId, name: String, definition: Arc<Definition>) -> Self {
+        Self {
+            id,
+            name,
+            definition,
+            files: Map::default(),
+            registered: Map::default(),
+            places: Set::default(),
+            flushed_through: Version::default(),
+            logged_rows_deleted: 0,
+            views: Arc::default(),
+        }
+    }
 }
 
 impl Catalog {

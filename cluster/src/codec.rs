@@ -13,7 +13,7 @@ use datafusion_proto::physical_plan::{
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use fulmar_catalog::stored::{decode_definition, encode_definition};
 use fulmar_catalog::{TableId, Version};
-use fulmar_exec::{ScanAggregateExec, ScanExec, ScanSpec, Shard, Storage};
+use fulmar_exec::{Portion, ScanAggregateExec, ScanExec, ScanSpec, Shard, Storage};
 use prost::Message;
 
 /// Holds one of its fields.
@@ -55,6 +55,11 @@ struct ScanMessage {
     prune: bool,
     #[prost(bool, tag = "13")]
     use_indexes: bool,
+    /// With `view`, a [`Portion`].
+    #[prost(bool, tag = "20")]
+    is_absorbed: bool,
+    #[prost(uint64, optional, tag = "21")]
+    view: Option<u64>,
 }
 
 /// Encodes scans of one database, and decodes them into scans of this process's handle on it.
@@ -70,7 +75,15 @@ impl ScanCodec {
             return not_impl_err!("`{}` is not in the database that the workers have", spec.name);
         }
         let predicate = spec.predicate.as_ref();
+        let (is_absorbed, view) = match spec.portion {
+            Portion::Whole => (false, None),
+            Portion::Parts => (true, None),
+            Portion::Covered(view) => (true, Some(view.0)),
+            Portion::Uncovered(view) => (false, Some(view.0)),
+        };
         Ok(ScanMessage {
+            is_absorbed,
+            view,
             table: spec.table.0,
             name: spec.name.clone(),
             definition: encode_definition(&spec.definition).map_err(external)?,
@@ -99,6 +112,12 @@ impl ScanCodec {
             scan.predicate.map(|p| converter.proto_to_physical_expr(&p, &schema, context));
         let spec = ScanSpec {
             table: TableId(scan.table),
+            portion: match (scan.is_absorbed, scan.view.map(TableId)) {
+                (false, None) => Portion::Whole,
+                (true, None) => Portion::Parts,
+                (true, Some(view)) => Portion::Covered(view),
+                (false, Some(view)) => Portion::Uncovered(view),
+            },
             name: scan.name,
             definition,
             projection: scan.projection.into_iter().map(|position| position as usize).collect(),

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use fulmar_catalog::{DataFile, Definition, TableId, Version};
 
 use crate::files::FileReader;
-use crate::{ColumnCache, MemorySegment};
+use crate::{ColumnCache, MemorySegment, Portion};
 
 /// Some of a table's rows, which never change.
 #[derive(Clone, Debug)]
@@ -53,6 +53,20 @@ pub trait TableSnapshots: Debug + Send + Sync {
     /// already. Its rows have no addresses.
     fn combined_segments(&self, table: TableId) -> Option<Box<dyn Iterator<Item = Segment> + '_>> {
         self.segments(table)
+    }
+
+    /// Some of [`Self::segments`]. Only the whole is sure to be in their order.
+    fn portion(
+        &self,
+        table: TableId,
+        portion: Portion,
+    ) -> Option<Box<dyn Iterator<Item = Segment> + '_>> {
+        self.segments(table).filter(|_| portion == Portion::Whole)
+    }
+
+    /// The table's registered files that have live rows, and that this view's parts stand for.
+    fn covered_registered_files(&self, _table: TableId, _view: TableId) -> Vec<Arc<DataFile>> {
+        Vec::new()
     }
 }
 

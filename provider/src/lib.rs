@@ -5,7 +5,7 @@ mod register;
 mod tables;
 mod write;
 
-pub use catalog::parameter_index;
+pub use catalog::{PlannedView, TableView, ViewSize, parameter_index, views_of};
 pub use register::{Fence, FoundFile, OutOfBounds, ParquetFiles};
 pub use tables::{Requester, SqlPlanner, Tables};
 pub use write::{

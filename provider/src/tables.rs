@@ -4,20 +4,30 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::Result;
+use datafusion::common::{Result, not_impl_err};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use fulmar_catalog::{AccessChange, Change, Rights, Scope, UserId};
+use fulmar_catalog::{AccessChange, Change, Definition, MaterializedView, Rights, Scope, UserId};
 use fulmar_exec::Storage;
 use fulmar_realtime::{Store, Unchanged};
 
-use crate::{Fence, Staging, WriteOptions};
+use crate::{Fence, PlannedView, Staging, WriteOptions};
 
 /// Plans the SQL text that the catalog holds.
 #[async_trait]
 pub trait SqlPlanner: Debug + Send + Sync {
     /// The plan of a view's query.
     async fn plan_view(&self, query: &str) -> Result<LogicalPlan>;
+
+    /// The plan of a materialized view's query, if its parts are what that plan would make.
+    fn plan_materialized(
+        &self,
+        view: &MaterializedView,
+        _table: &str,
+        _definition: &Arc<Definition>,
+    ) -> Result<Arc<PlannedView>> {
+        not_impl_err!("only a database can plan `{}`", view.name)
+    }
 
     /// A column's default, which refers to no column. The caller casts it.
     fn plan_default(&self, expression: &str) -> Result<Expr>;

@@ -19,6 +19,7 @@ mod moves;
 mod operations;
 mod options;
 mod pauses;
+mod portions;
 mod pressure;
 mod published;
 mod record;

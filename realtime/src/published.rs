@@ -164,7 +164,7 @@ impl Editing {
             return;
         }
         self.retired.retain(|(_, file)| file.strong_count() > 0);
-        for table in before.tables() {
+        for table in before.stored_tables() {
             let files_after = after.table(table.id).map(|table| &table.files);
             if files_after.is_some_and(|files| files.ptr_eq(&table.files)) {
                 continue;

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use fulmar_catalog::{
-    Catalog, CatalogError, Change, Definition, LoggedRow, LoggedRows, Receipts, RowSet, Table,
-    TableId, Version,
+    Catalog, CatalogError, Change, DataFile, Definition, LoggedRow, LoggedRows, Receipts, RowSet,
+    Table, TableId, Version,
 };
-use fulmar_exec::{MemorySegment, Segment, TableSnapshots};
+use fulmar_exec::{MemorySegment, Portion, Segment, TableSnapshots};
 use roaring::RoaringBitmap;
 use rpds::RedBlackTreeMapSync as Map;
 
@@ -164,6 +164,18 @@ impl Snapshot {
 impl TableSnapshots for Snapshot {
     fn version(&self) -> Version {
         self.version
+    }
+
+    fn portion(
+        &self,
+        table: TableId,
+        portion: Portion,
+    ) -> Option<Box<dyn Iterator<Item = Segment> + '_>> {
+        self.segments_of(table, portion)
+    }
+
+    fn covered_registered_files(&self, table: TableId, view: TableId) -> Vec<Arc<DataFile>> {
+        self.covered_registered(table, view)
     }
 
     fn definition(&self, table: TableId) -> Option<&Definition> {

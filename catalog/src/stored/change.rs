@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::definition::StoredDefinition;
 use super::file::StoredFile;
+use super::materialized::StoredViewChange;
 use super::rows::StoredRowSet;
 use super::{FormatError, convert_all};
 use crate::{AccessChange, Change, ColumnId, FileId, JobChange, SourceChange, TableId, Version};
@@ -76,6 +77,7 @@ pub(super) enum StoredChange {
     Access(AccessChange),
     Source(SourceChange),
     Job(JobChange),
+    View(StoredViewChange),
     ExpectDeleted {
         table: u64,
         files: Vec<u128>,
@@ -135,6 +137,7 @@ impl StoredChange {
             Change::Access(change) => Self::Access(change.clone()),
             Change::Source(change) => Self::Source(change.clone()),
             Change::Job(change) => Self::Job(change.clone()),
+            Change::View(change) => Self::View(StoredViewChange::new(change)?),
         })
     }
 
@@ -188,6 +191,7 @@ impl StoredChange {
             Self::Access(change) => Change::Access(change),
             Self::Source(change) => Change::Source(change),
             Self::Job(change) => Change::Job(change),
+            Self::View(change) => Change::View(change.load()?),
         })
     }
 }

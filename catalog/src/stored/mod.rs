@@ -10,6 +10,7 @@ mod change;
 mod definition;
 mod envelope;
 mod file;
+mod materialized;
 mod rows;
 mod state;
 

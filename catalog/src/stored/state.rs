@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::definition::StoredDefinition;
 use super::file::StoredFile;
+use super::materialized::StoredMaterializedView;
 use super::{FormatError, convert_all};
 use crate::jobs::Jobs;
 use crate::{
@@ -28,6 +29,8 @@ pub(super) struct StoredCatalog {
     leases: Vec<Lease>,
     #[serde(default)]
     failures: Vec<(TableId, String)>,
+    #[serde(default)]
+    materialized: Vec<StoredMaterializedView>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +85,7 @@ impl StoredCatalog {
             accounts: catalog.access.accounts().cloned().collect(),
             tokens: catalog.access.tokens().cloned().collect(),
             sources: catalog.sources().cloned().collect(),
+            materialized: StoredMaterializedView::all_of(catalog)?,
             leases: catalog.leases().cloned().collect(),
             failures: catalog
                 .jobs
@@ -118,11 +122,13 @@ impl StoredCatalog {
                 places: Default::default(),
                 flushed_through: Version(stored.flushed_through),
                 logged_rows_deleted: stored.logged_rows_deleted,
+                views: Default::default(),
             };
             stored.files.into_iter().for_each(|file| table.hold(file.into()));
             catalog.table_ids.insert_mut(table.name.clone(), table.id);
             catalog.tables.insert_mut(table.id, table);
         }
+        self.materialized.into_iter().try_for_each(|view| view.load_into(&mut catalog))?;
         Ok(catalog)
     }
 }

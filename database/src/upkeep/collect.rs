@@ -139,6 +139,6 @@ impl Chores {
 
 /// Goes by name too, in case one of the database's own files was registered under another address.
 fn held_by_tables(catalog: &Catalog) -> impl Iterator<Item = FileId> {
-    let files = catalog.tables().flat_map(|table| table.files.values());
+    let files = catalog.stored_tables().flat_map(|table| table.files.values());
     files.flat_map(|file| [Some(file.id), id_in_name(file.name())]).flatten()
 }

@@ -20,7 +20,7 @@ impl Verifier {
         listed: &HashSet<FileId>,
     ) -> Result<()> {
         let mut due = Vec::new();
-        for table in catalog.tables() {
+        for table in catalog.stored_tables() {
             let (mut report, shared) = (self.report.lock(), Arc::new(table.clone()));
             for file in table.files.values().filter(|file| file.live_rows() > 0) {
                 report.files += 1;

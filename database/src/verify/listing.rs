@@ -41,7 +41,7 @@ enum Use<'a> {
 impl<'a> Known<'a> {
     fn new(catalog: &'a Catalog) -> Self {
         let mut held = HashMap::new();
-        for table in catalog.tables() {
+        for table in catalog.stored_tables() {
             held.extend(table.files.values().map(|file| (file.id, (&*table.name, &**file))));
         }
         Self { catalog, held }

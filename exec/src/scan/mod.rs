@@ -12,6 +12,7 @@ mod cursor;
 mod indexes;
 mod metrics;
 mod open;
+mod portion;
 mod run;
 mod spec;
 mod tasks;
@@ -50,6 +51,7 @@ pub use self::crew::Crew;
 pub(crate) use self::crew::{Batches, Cursors};
 pub(crate) use self::cursor::{Cursor, WINDOW_ROWS};
 pub(crate) use self::open::Held;
+pub use self::portion::Portion;
 pub(crate) use self::run::Run;
 pub use self::spec::{ScanSpec, Shard};
 pub(crate) use self::tasks::parts;
@@ -121,6 +123,7 @@ impl ScanExec {
         };
         let spec = ScanSpec {
             table: table.id,
+            portion: Portion::Whole,
             name: table.name.clone(),
             definition: table.definition.clone(),
             projection,
@@ -203,7 +206,9 @@ impl ScanExec {
     /// Whether it would find no segment at all, and so need not be bound or run.
     pub fn has_no_segments(&self, binding: &Binding) -> bool {
         let snapshot = binding.snapshot.0.get().filter(|_| self.spec.version.is_none());
-        let segments = snapshot.and_then(|snapshot| snapshot.segments(self.spec.table));
+        let snapshot =
+            snapshot.filter(|it| portion::answered_by_parts(it.as_ref(), &self.spec).is_empty());
+        let segments = snapshot.and_then(|it| it.portion(self.spec.table, self.spec.portion));
         segments.is_some_and(|mut segments| segments.next().is_none())
     }
 
@@ -258,6 +263,7 @@ impl DisplayAs for ScanExec {
         let columns = schema.fields().iter().map(|field| field.name()).join(", ");
         let parts = [
             Some(format!("table={}", spec.name)),
+            spec.portion.label().map(|label| format!("rows={label}")),
             Some(format!("columns=[{columns}]")),
             spec.predicate.as_ref().map(|predicate| format!("filter={predicate}")),
             (spec.prune && spec.predicate.is_some()).then(|| "pruning=zone maps".into()),

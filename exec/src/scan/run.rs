@@ -9,7 +9,7 @@ use fulmar_catalog::{DataFile, TableId};
 use super::cold::EarlyFilters;
 use super::metrics::ScanMetrics;
 use super::tasks::{self, Task, TaskId};
-use super::{Crew, ScanExec, ScanSpec, Shard};
+use super::{Crew, ScanExec, ScanSpec, Shard, portion};
 use crate::cache::RunId;
 use crate::filter::{Connective, DynamicFilter, Filter, parse};
 use crate::row_address::ADDRESS_ID;
@@ -72,7 +72,7 @@ impl Run {
             wanted
         };
         let segments: Vec<_> = snapshot
-            .segments(spec.table)
+            .portion(spec.table, spec.portion)
             .ok_or_else(|| {
                 exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)
             })?
@@ -80,6 +80,11 @@ impl Run {
             .filter(|(_, segment)| in_shard(segment, spec.shard))
             .filter(is_wanted)
             .collect();
+        let unread = portion::answered_by_parts(snapshot.as_ref(), &spec);
+        if !unread.is_empty() {
+            let check = portion::check_unchanged(&scan.storage, &spec, &filter, unread);
+            trusts_zones |= Box::pin(check).await?;
+        }
         // Files that are queried without a table have no id for it, and have just been listed.
         if trusts_zones && spec.table != TableId::default() {
             let files = || registered_files(snapshot.as_ref(), spec.table);

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use datafusion::physical_expr::PhysicalExprRef;
 use fulmar_catalog::{Definition, TableId, Version};
 
+use super::Portion;
+
 /// All that a scan node holds. It names no file, so it stays right as the table changes, and any
 /// process that has the database open can run it.
 #[derive(Clone, Debug)]
 pub struct ScanSpec {
     pub table: TableId,
+    pub portion: Portion,
     pub name: String,
     pub definition: Arc<Definition>,
     /// The columns to give, by position in the table.

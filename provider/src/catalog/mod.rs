@@ -3,6 +3,7 @@
 mod insert;
 mod scan;
 mod table;
+mod views;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use crate::Tables;
 pub use scan::parameter_index;
 pub(crate) use scan::{filter_support, plan_scan};
 use table::StoredTable;
+pub use views::{PlannedView, TableView, ViewSize, views_of};
 
 const SCHEMA: &str = "public";
 

@@ -11,7 +11,8 @@ use datafusion::common::{Result, Statistics, not_impl_err, plan_datafusion_err};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use fulmar_catalog::{Definition, Table, TableId};
+use fulmar_catalog::{Definition, MaterializedView, Table, TableId};
+use fulmar_exec::{Portion, ScanExec, TableSnapshots};
 use fulmar_realtime::Snapshot;
 
 use super::insert::InsertExec;
@@ -24,7 +25,9 @@ pub(super) struct StoredTable {
     pub(super) tables: Tables,
     id: TableId,
     pub(super) name: String,
-    definition: Arc<Definition>,
+    pub(super) definition: Arc<Definition>,
+    pub(super) views: Arc<[Arc<MaterializedView>]>,
+    pub(super) portion: Portion,
     schema: SchemaRef,
     defaults: HashMap<String, Expr>,
     /// Unset where the look-up that made this has just caught up.
@@ -40,6 +43,8 @@ impl StoredTable {
             id: table.id,
             name: table.name.clone(),
             definition: table.definition.clone(),
+            views: table.views.clone(),
+            portion: Portion::Whole,
             schema: table.definition.schema(),
             defaults: HashMap::new(),
             catches_up,
@@ -52,6 +57,10 @@ impl StoredTable {
         let (files, registered, places) = Default::default();
         let outline = Table { files, registered, places, ..table.clone() };
         Self { outline: Some(outline), ..Self::new(tables, table, false) }
+    }
+
+    pub(super) fn narrowed(self, portion: Portion) -> Self {
+        Self { portion, ..self }
     }
 
     /// Plans the columns' defaults, which DataFusion asks for when it plans an `INSERT`.
@@ -101,9 +110,7 @@ impl TableProvider for StoredTable {
     /// Never exact, or DataFusion would answer from them, and rows may arrive before the plan runs.
     fn statistics(&self) -> Option<Statistics> {
         let snapshot = self.tables.store.current();
-        let filed =
-            snapshot.catalog.table(self.id)?.files.values().map(|file| file.live_rows() as usize);
-        let rows = filed.chain(snapshot.memtable(self.id).map(|run| run.live_rows())).sum();
+        let rows = snapshot.portion(self.id, self.portion)?.map(|it| it.live_rows() as usize).sum();
         Some(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Inexact(rows)))
     }
 
@@ -117,7 +124,11 @@ impl TableProvider for StoredTable {
         let store = &self.tables.store;
         let snapshot = if self.catches_up { store.latest().await? } else { store.current() };
         let table = self.within(&snapshot).or_else(|gone| self.outline.as_ref().ok_or(gone))?;
-        plan_scan(&self.tables, table, session, projection, filters, limit)
+        let plan = plan_scan(&self.tables, table, session, projection, filters, limit)?;
+        match plan.downcast_ref::<ScanExec>().filter(|_| self.portion != Portion::Whole) {
+            Some(scan) => Ok(Arc::new(scan.of_portion(self.portion))),
+            None => Ok(plan),
+        }
     }
 
     async fn insert_into(

@@ -51,14 +51,8 @@ impl Tables {
         };
         let entries = numbered(self.with_footers(found.to_vec(), describe).await?);
         let table = Arc::new(Table {
-            places: Default::default(),
-            id: TableId::default(),
-            name,
-            definition,
             files: entries.into_iter().map(|file| (file.id, Arc::new(file))).collect(),
-            registered: Default::default(),
-            flushed_through: Version::default(),
-            logged_rows_deleted: 0,
+            ..Table::new(TableId::default(), name, definition)
         });
         let storage = Storage {
             snapshots: Arc::new(OneTable(table.clone())),
