@@ -10,6 +10,7 @@ mod filter;
 mod formula;
 mod index;
 mod join;
+pub mod merge;
 mod pace;
 mod parallel;
 mod piece;
