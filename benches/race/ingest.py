@@ -8,13 +8,12 @@ import argparse
 import asyncio
 import itertools
 import json
-import multiprocessing
 import queue
 import tempfile
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
@@ -24,6 +23,7 @@ import pyarrow as pa
 
 import servers
 import videos
+from race import apart
 from servers import Figures
 
 BATCH_ROWS = 1000
@@ -204,11 +204,6 @@ def write_for(
 
 def count_in(name: str, folder: Path) -> int:
     return ENGINES[name](folder).count()
-
-
-def apart(function: Callable[..., Any], *arguments: object) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def show(name: str, rows: int, writers: int, figures: Figures) -> float:

@@ -11,14 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dataset import Dataset
-
 BATCH_ROWS = 500
 BATCHES_PER_TABLE = 200
 
 
-def unasked_rows(folder: Path, keys: list[str]) -> list[pa.Table]:
-    """Batches of a table's own rows, each moved to the key after its own.
+def unasked_rows(folder: Path, keys: list[str]) -> pa.Table:
+    """Some of a table's own rows, each moved to the key after its own.
 
     No query asks for those keys, so the referee's answers still hold. They lie among all the
     others, so no zone map spares a query the new rows.
@@ -32,18 +30,19 @@ def unasked_rows(folder: Path, keys: list[str]) -> list[pa.Table]:
     for key in keys:
         if pa.types.is_integer(rows[key].type):
             rows = rows.set_column(rows.schema.get_field_index(key), key, pc.add(rows[key], 1))
-    return [rows.slice(start, BATCH_ROWS) for start in range(0, len(rows), BATCH_ROWS)]
+    return rows
 
 
 class Stream:
     """Inserts into each table in turn, inside `with`. It rests while the peers are timed."""
 
     def __init__(
-        self, insert: Callable[[str, pa.Table], object], dataset: Dataset, data: Path, rate: int
+        self, insert: Callable[[str, pa.Table], object], tables: dict[str, pa.Table], rate: int
     ) -> None:
-        tables = {name: unasked_rows(data / name, keys) for name, keys in dataset.sort_keys.items()}
         turns = [
-            (name, rows[at]) for at in range(BATCHES_PER_TABLE) for name, rows in tables.items()
+            (name, rows.slice(at * BATCH_ROWS, BATCH_ROWS))
+            for at in range(BATCHES_PER_TABLE)
+            for name, rows in tables.items()
         ]
         self.batches, self.insert, self.rate = itertools.cycle(turns), insert, rate
         self.stopping = threading.Event()
