@@ -8,6 +8,9 @@ mod deleted;
 mod queries;
 mod shortcuts;
 mod tables;
+mod views;
+
+use std::path::Path;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::parquet::arrow::ArrowWriter;
@@ -117,17 +120,9 @@ async fn check(seed: u64) -> Vec<String> {
 }
 
 /// Brings each slice of the rows in by a different path.
-async fn fill(random: &mut StdRng, database: &Database, table: &Table, folder: &std::path::Path) {
+async fn fill(random: &mut StdRng, database: &Database, table: &Table, folder: &Path) {
     let session = database.session();
-    let write = |name: &str, rows: &RecordBatch| {
-        let path = folder.join(name);
-        let small = WriterProperties::builder().set_max_row_group_row_count(Some(3000));
-        let small = small.set_data_page_row_count_limit(200).set_write_batch_size(100).build();
-        let file = std::fs::File::create(&path).unwrap();
-        let mut writer = ArrowWriter::try_new(file, rows.schema(), Some(small)).unwrap();
-        writer.write(rows).and_then(|()| writer.close()).unwrap();
-        format!("'{}'", path.display())
-    };
+    let write = |name: &str, rows: &RecordBatch| write_parquet(&folder.join(name), rows);
     let empty = write("empty.parquet", &table.rows.slice(0, 0));
     run(&session, &format!("CREATE TABLE t {} AS SELECT * FROM {empty}", table.options)).await;
     let (mut start, total) = (0, table.rows.num_rows());
@@ -148,6 +143,16 @@ async fn fill(random: &mut StdRng, database: &Database, table: &Table, folder: &
         }
         start += length;
     }
+}
+
+/// In small row groups and pages. Gives the path as a literal.
+fn write_parquet(path: &Path, rows: &RecordBatch) -> String {
+    let small = WriterProperties::builder().set_max_row_group_row_count(Some(3000));
+    let small = small.set_data_page_row_count_limit(200).set_write_batch_size(100).build();
+    let file = std::fs::File::create(path).unwrap();
+    let mut writer = ArrowWriter::try_new(file, rows.schema(), Some(small)).unwrap();
+    writer.write(rows).and_then(|()| writer.close()).unwrap();
+    format!("'{}'", path.display())
 }
 
 /// Floats may differ in their last digits, since they are added in another order.
