@@ -11,14 +11,15 @@ use fulmar::{Database, Encoding, Error, Options, Outcome, Session};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use tempfile::TempDir;
 
-use crate::text::rows_as_text;
+use crate::text::{TextRows, rows_as_text};
 
-/// Where rows go once they are inserted.
+/// Where rows go once they are inserted. Materialized views absorb those that go to files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
+    /// So views have no parts.
     Memtable,
     Files,
-    /// Half of each insert is flushed.
+    /// Half of each insert is flushed, so views have parts for some rows.
     Both,
     Optimized,
     Reopened,
@@ -36,6 +37,7 @@ struct Subject {
     runs: usize,
     sets: Vec<String>,
     exports: usize,
+    has_views: bool,
 }
 
 impl Subject {
@@ -44,7 +46,8 @@ impl Subject {
         let options = Options { encoding, ..Options::default() };
         let database = Database::open_with(folder.path().join("db"), options.clone()).await?;
         let session = database.session();
-        Ok(Self { folder, options, database, session, state, runs, sets: Vec::new(), exports: 0 })
+        let (sets, exports, has_views) = Default::default();
+        Ok(Self { folder, options, database, session, state, runs, sets, exports, has_views })
     }
 
     async fn execute(&self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
@@ -79,6 +82,7 @@ impl Subject {
         if let Some([first, second]) = halves(sql).filter(|_| self.state == State::Both) {
             self.execute(&first).await?;
             self.execute("CHECKPOINT").await?;
+            self.fill_views().await?;
             return self.execute(&second).await;
         }
         let output = self.execute(sql).await?;
@@ -95,6 +99,7 @@ impl Subject {
                 self.execute(&format!("ALTER TABLE {table} ADD FILES {file}")).await?;
             }
         }
+        self.fill_views().await?;
         Ok(output)
     }
 
@@ -108,7 +113,35 @@ impl Subject {
             State::Optimized => drop(self.execute(&format!("OPTIMIZE TABLE {table}")).await?),
             State::Reopened => self.reopen().await?,
         }
+        if self.state == State::Files {
+            self.fill_views().await?;
+        }
         Ok(output)
+    }
+
+    async fn create_view(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
+        let output = self.execute(sql).await?;
+        self.has_views = true;
+        self.fill_views().await?;
+        Ok(output)
+    }
+
+    /// Waits until views have absorbed every row, in the states that put rows in files.
+    async fn fill_views(&self) -> Result<(), Error> {
+        if !self.has_views || matches!(self.state, State::Memtable | State::Reopened) {
+            return Ok(());
+        }
+        let behind = async || {
+            let sql =
+                "SELECT view_name FROM system.views WHERE uncovered_rows > 0 AND error IS NULL";
+            Ok::<_, Error>(rows_as_text(&self.session.sql(sql).await?.into_batches().await?))
+        };
+        for view in behind().await?.concat() {
+            // A script may give a view rows that it fails on. Its queries must then say so.
+            let _ = self.execute(&format!("REFRESH MATERIALIZED VIEW \"{view}\"")).await;
+        }
+        assert_eq!(behind().await?, TextRows::new(), "views are unfilled in {:?}", self.state);
+        Ok(())
     }
 
     async fn reopen(&mut self) -> Result<(), Error> {
@@ -149,6 +182,7 @@ impl AsyncDB for Subject {
             Some("SELECT" | "WITH") => self.query(sql).await,
             Some("INSERT") => self.insert(sql).await,
             Some("DELETE" | "UPDATE") => self.change(sql).await,
+            Some("CREATE") if sql.contains("MATERIALIZED VIEW") => self.create_view(sql).await,
             Some("SET") => self.execute(sql).await.inspect(|_| self.sets.push(sql.to_owned())),
             _ => self.execute(sql).await,
         }

@@ -78,6 +78,39 @@ class Fulmar:
         return int(self.db.sql(COUNT).fetchall()[0][0])
 
 
+class FulmarWithViews(Fulmar):
+    """Three views, from a few hundred groups to some hundred thousand."""
+
+    VIEWS = {
+        "hourly": "date_trunc('hour', event_time) AS hour, device",
+        "daily": "date_trunc('day', event_time) AS day, country, source",
+        "channels": "date_trunc('day', event_time) AS day, channel_id",
+    }
+
+    def create(self) -> None:
+        super().create()
+        for name, keys in self.VIEWS.items():
+            self.db.sql(
+                f"CREATE MATERIALIZED VIEW {name} AS SELECT {keys}, count(*) AS plays, "
+                "sum(watch_ms) AS total_ms, max(watch_ms) AS longest_ms, sum(revenue) AS earned "
+                "FROM views GROUP BY ALL"
+            )
+
+    def absorbed(self) -> str:
+        share = "100.0 * covered_rows / (covered_rows + uncovered_rows)"
+        shares = self.db.sql(f"SELECT view_name, {share} FROM system.views").fetchall()
+        return ", ".join(f"{name} {percent:.0f}%" for name, percent in shares)
+
+    def count(self) -> int:
+        """Each view must agree with the table's own rows."""
+        totals = "SELECT sum(plays), sum(total_ms), max(longest_ms) FROM {}"
+        found = {self.db.sql(totals.format(name)).fetchall()[0] for name in self.VIEWS}
+        self.db.sql("SET fulmar.view_rewriting = false")
+        wanted = self.db.sql("SELECT count(*), sum(watch_ms), max(watch_ms) FROM views").fetchall()
+        assert list(found) == wanted, f"the views give {found}, and the table {wanted}"
+        return super().count()
+
+
 class DuckDb:
     """A plain table: it neither sorts nor indexes. Each statement commits through its synced log."""
 
@@ -171,7 +204,9 @@ class ClickHouse:
         return int(self.connection.query(COUNT).bytes())
 
 
-ENGINES: dict[str, type[Engine]] = {"fulmar": Fulmar, "clickhouse": ClickHouse, "duckdb": DuckDb}
+RIVALS: dict[str, type[Engine]] = {"fulmar": Fulmar, "clickhouse": ClickHouse, "duckdb": DuckDb}
+WITH_VIEWS = "fulmar, 3 views"
+ENGINES = RIVALS | {WITH_VIEWS: FulmarWithViews}
 
 
 def pieces(rows: int) -> list[pa.RecordBatch]:
@@ -199,7 +234,10 @@ def write_for(
     with ThreadPoolExecutor(writers) as threads:
         began = time.perf_counter()
         times_ms = list(itertools.chain.from_iterable(threads.map(keep_writing, functions)))
-        return Figures.of(times_ms, time.perf_counter() - began), rows * len(times_ms)
+        figures = Figures.of(times_ms, time.perf_counter() - began)
+    if isinstance(engine, FulmarWithViews):
+        print(f"  absorbed when the writers stopped: {engine.absorbed()}", flush=True)
+    return figures, rows * len(times_ms)
 
 
 def count_in(name: str, folder: Path) -> int:
@@ -269,9 +307,16 @@ def over_http(rows: int, writers: int, args: argparse.Namespace) -> None:
     show("fulmar, HTTP", rows, writers, figures)
 
 
+def cost_of_views(args: argparse.Namespace) -> None:
+    """The runs alternate, so that a machine that drifts slows both alike."""
+    names = ["fulmar", WITH_VIEWS, WITH_VIEWS, "fulmar"]
+    rates = [race(name, BATCH_ROWS, args.batch_writers[0], args) for name in names]
+    print(f"three views slow ingest by {1 - (rates[1] + rates[2]) / (rates[0] + rates[3]):.0%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--engines", nargs="*", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--engines", nargs="*", choices=RIVALS, default=list(RIVALS))
     parser.add_argument("--rows", nargs="+", type=int, default=[1, BATCH_ROWS], help="in a call")
     parser.add_argument("--batch-writers", nargs="+", type=int, default=[4, 64])
     parser.add_argument("--seconds", type=float, default=20, help="for each line of the table")
@@ -279,8 +324,13 @@ def main() -> None:
         "--folder", type=Path, help="on the disk to use; by default a temporary one"
     )
     parser.add_argument("--fulmar", help="the command, built in release, to time JSON over HTTP")
+    parser.add_argument(
+        "--views", action="store_true", help="only time Fulmar's batches with and without views"
+    )
     args = parser.parse_args()
     print(f"{'':<16}{'rows':>8}{'writers':>9}{'rows/s':>12}{'p50 ms':>10}{'p99 ms':>10}")
+    if args.views:
+        return cost_of_views(args)
     for rows in args.rows:
         crowds = [64] if rows == 1 else args.batch_writers
         best = {name: max(race(name, rows, n, args) for n in crowds) for name in args.engines}

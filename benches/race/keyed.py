@@ -86,7 +86,7 @@ ENGINES: dict[str, type[Engine]] = {"fulmar": Fulmar, "clickhouse": ClickHouse}
 
 def popular_keys(rng: np.random.Generator, keys: int, size: int) -> np.ndarray:
     """The popular ones lie all over the table."""
-    return skewed(rng, keys, size, 3) * 1_000_003 % keys
+    return np.array(skewed(rng, keys, size, 3) * 1_000_003 % keys)
 
 
 def batches_of(args: argparse.Namespace) -> list[pa.Table]:

@@ -63,7 +63,7 @@ VIEWS = {
     },
 }
 # What each one's EXPLAIN says of a view that it reads.
-USE = {"fulmar": "uses view {}", "projection": "ReadFromMergeTree ({})"}
+USE = {"fulmar": "{}: used", "projection": "ReadFromMergeTree ({})"}
 VIEW_OF_CLASS = {"daily": "daily", "ragged": "daily", "order": "by_user"}
 
 

@@ -245,5 +245,5 @@ impl Trial {
 
 /// Whether a line of `EXPLAIN ANALYZE` is a scan of a view's parts that met a file.
 fn reads_parts(line: &str) -> bool {
-    line.contains("portion=parts") && line.contains("files_scanned=")
+    line.contains("rows=view parts") && line.contains("files_scanned=")
 }
