@@ -20,6 +20,8 @@ pub enum JobKind {
     Transform,
     /// Applies `ttl`.
     Expire,
+    /// Takes rows through a change of their columns.
+    Alter,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,8 +54,8 @@ pub(crate) struct Jobs {
 }
 
 impl JobKind {
-    pub const ALL: [Self; 5] =
-        [Self::Merge, Self::Purge, Self::Rearrange, Self::Transform, Self::Expire];
+    pub const ALL: [Self; 6] =
+        [Self::Merge, Self::Purge, Self::Rearrange, Self::Transform, Self::Expire, Self::Alter];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -62,6 +64,7 @@ impl JobKind {
             Self::Rearrange => "rearrange",
             Self::Transform => "transform",
             Self::Expire => "expire",
+            Self::Alter => "alter",
         }
     }
 }

@@ -116,6 +116,7 @@ impl Database {
                 scan_rules: fulmar_planner_rules::scan_rules().into(),
                 planner: Arc::new(StoredSql(shared.clone())),
                 write_options: options.write.clone(),
+                conversions: Arc::default(),
                 requester: Requester::default(),
             };
             let builder = SessionStateBuilder::new_with_default_features()

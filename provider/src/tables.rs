@@ -11,7 +11,7 @@ use fulmar_catalog::{AccessChange, Change, Definition, MaterializedView, Rights,
 use fulmar_exec::Storage;
 use fulmar_realtime::{Store, Unchanged};
 
-use crate::{Fence, PlannedView, Staging, WriteOptions};
+use crate::{Conversions, Fence, PlannedView, Staging, WriteOptions};
 
 /// Plans the SQL text that the catalog holds.
 #[async_trait]
@@ -42,6 +42,7 @@ pub struct Tables {
     pub scan_rules: Arc<[Arc<dyn PhysicalOptimizerRule + Send + Sync>]>,
     pub planner: Arc<dyn SqlPlanner>,
     pub write_options: WriteOptions,
+    pub conversions: Arc<Conversions>,
     pub requester: Requester,
 }
 

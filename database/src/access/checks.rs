@@ -42,6 +42,9 @@ impl Planner<'_> {
                 self.administer(&drop.names)
             }
             Statement::AlterColumns { table, .. } => self.administer([table]),
+            Statement::RenameTable { table, name } => {
+                self.administer([table]).and_then(|()| self.check_may_create(name, false))
+            }
             Statement::Truncate(names) => self.administer(names),
             Statement::Insert(insert) | Statement::Change(insert) => {
                 self.writable(&insert.table).map(drop)

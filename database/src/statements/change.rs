@@ -67,7 +67,7 @@ pub(super) async fn change(
 }
 
 /// Waits, unless the statement is stopped.
-async fn wait<T>(planner: &Planner<'_>, work: impl Future<Output = T>) -> Result<T> {
+pub(super) async fn wait<T>(planner: &Planner<'_>, work: impl Future<Output = T>) -> Result<T> {
     match planner.ticket {
         Some(ticket) => ticket.unless_stopped(pin!(async { Ok(work.await) })).await,
         None => Ok(work.await),

@@ -1,21 +1,24 @@
-//! `ALTER TABLE … ADD | DROP | RENAME COLUMN`.
+//! `ALTER TABLE … ADD | DROP | RENAME | ALTER COLUMN`.
 //!
-//! Files, memtables and caches know a column by its id, which is never used again. So only the
-//! definition changes, and a new column that takes an old name has none of the old values.
+//! Files, memtables and caches know a column by its id, which is never used again. So mostly only
+//! the definition changes, and a new column that takes an old name has none of the old values.
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
-use fulmar_catalog::{Change, ColumnDefinition, Definition};
+use fulmar_catalog::{Change, ColumnDefinition, Definition, Table};
 use fulmar_functions::{array_bytes, with_one_nan};
 use fulmar_provider::checked_definition;
 
+use super::change::wait;
 use super::insert::no_such_column;
+use super::retype::Retyping;
 use super::tables::checked_default;
 use super::values;
 use crate::planning::{Planner, column_type, plan_constant};
 use crate::syntax::{Column, ColumnChange, parse_expression};
+use crate::upkeep::Copying;
 use crate::{Cause, Error, Result, Rows};
 
 /// Every older row is given a copy of it when it is read.
@@ -28,37 +31,88 @@ pub(super) async fn alter(
     name: &str,
     changes: &[ColumnChange],
 ) -> Result<Rows> {
-    let table = planner.table(name)?;
-    let (table, mut base, mut attempts) = (table.id, table.definition.clone(), 1);
-    loop {
-        let mut definition = base.next_revision();
-        for change in changes {
-            definition = apply(planner, definition, change)?;
-        }
-        if definition.columns == base.columns {
-            return Ok(Rows::done());
-        }
-        crate::sources::columns::check_are_kept(planner.catalog(), table, &base, &definition)?;
-        let definition = Arc::new(checked_definition(definition)?);
-        super::options::check(planner, &definition).await?;
-        let Err(error) = planner.commit(vec![Change::AlterTable { table, definition }]).await
-        else {
-            return Ok(Rows::done());
+    let (table, mut copying) = (planner.table(name)?, None);
+    let (mut base, mut attempts) = (table.definition.clone(), 1);
+    let outcome = loop {
+        let Err(error) = attempt(planner, table, &base, changes, &mut copying).await else {
+            break Ok(());
         };
         let may_retry = error.cause() == Cause::Conflict
             && planner.standing.transaction().is_none()
             && attempts < ATTEMPTS_MAX;
-        match planner.database.tables.store.current().catalog.table(table).filter(|_| may_retry) {
+        let latest = planner.database.tables.store.current();
+        match latest.catalog.table(table.id).filter(|_| may_retry) {
             Some(latest) => (base, attempts) = (latest.definition.clone(), attempts + 1),
-            None => return Err(error),
+            None => break Err(error),
         }
+    };
+    match copying {
+        Some(copying) => copying.end(outcome.map_err(with_remedy)).await?,
+        None => outcome?,
     }
+    Ok(Rows::done())
 }
 
-fn apply(
+/// Makes the changes to `base`, unless the table has another definition by then.
+async fn attempt<'a>(
+    planner: &Planner<'a>,
+    table: &Table,
+    base: &Arc<Definition>,
+    changes: &[ColumnChange],
+    copying: &mut Option<Copying<'a>>,
+) -> Result<()> {
+    let mut retyping = Retyping::new(planner, &table.name, base);
+    let mut definition = base.next_revision();
+    for change in changes {
+        definition = apply(planner, definition, change, &mut retyping)?;
+    }
+    let definition = Arc::new(retyping.settle(definition)?);
+    let conversion = retyping.conversion(&definition)?;
+    if definition.columns == base.columns && conversion.is_none() {
+        return Ok(());
+    }
+    crate::sources::columns::check_are_kept(planner.catalog(), table.id, base, &definition)?;
+    super::options::check(planner, &definition).await?;
+    let Some(conversion) = conversion.map(Arc::new) else {
+        return planner.commit(vec![Change::AlterTable { table: table.id, definition }]).await;
+    };
+    if planner.standing.transaction().is_some() {
+        return Err(Error::invalid(
+            "this change has to read the table's rows, which it cannot do in a transaction; \
+             run it by itself, with autocommit",
+        ));
+    }
+    let copying = match copying {
+        Some(begun) => begun,
+        unbegun => {
+            let begin = planner.database.upkeep.begin_copying(table.id, conversion.clone());
+            unbegun.insert(wait(planner, begin).await??)
+        }
+    };
+    let switch = wait(planner, Box::pin(copying.catch_up(conversion))).await??;
+    copying.commit(&planner.database.tables, switch).await
+}
+
+/// Says what to do about a row that does not fit.
+fn with_remedy(error: Error) -> Error {
+    let remedy = match error.cause() {
+        Cause::NotNull => "UPDATE or DELETE the rows that are null",
+        Cause::BadValue | Cause::OutOfRange | Cause::DivisionByZero => {
+            "UPDATE or DELETE such rows, or say with USING what they become; try_cast gives NULL"
+        }
+        _ => return error,
+    };
+    let problem = error.to_string();
+    let problem = problem.trim_end_matches("; correct or cast it");
+    let message = format!("{problem}; {remedy} (the table is as it was)");
+    Error::new(error.kind(), message).because(error.cause())
+}
+
+fn apply<'a>(
     planner: &Planner,
     mut definition: Definition,
-    change: &ColumnChange,
+    change: &'a ColumnChange,
+    retyping: &mut Retyping<'a>,
 ) -> Result<Definition> {
     let position = |name: &str| {
         let found = definition.columns.iter().position(|column| column.field.name() == name);
@@ -82,6 +136,10 @@ fn apply(
             Err(_) if *if_exists => {}
             Err(missing) => return Err(missing),
         },
+        ColumnChange::Alter { name, action } => {
+            let altered = position(name)?;
+            retyping.apply(&mut definition.columns[altered], action)?;
+        }
         ColumnChange::Rename { from, to } => {
             let (renamed, is_taken) = (position(from)?, position(to).is_ok());
             if is_taken {

@@ -33,6 +33,7 @@ pub(crate) async fn run(
         Statement::CopyTo(copy) => Rows::counted(export::copy_to(planner, copy).await?),
         Statement::CopyIn(copy) => transfer::copy_in(session, planner, copy),
         Statement::CopyOut(copy) => transfer::copy_out(session, planner, copy).await,
+        Statement::RenameTable { table, name } => tables::rename(planner, &table, name).await,
         Statement::AlterColumns { table, changes } => {
             Box::pin(columns::alter(planner, &table, &changes)).await
         }

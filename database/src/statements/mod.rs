@@ -9,6 +9,7 @@ pub(crate) mod keys;
 mod kill;
 pub(crate) mod layout;
 pub(crate) mod options;
+mod retype;
 pub(crate) mod show;
 pub(crate) mod tables;
 mod transfer;

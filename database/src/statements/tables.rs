@@ -1,4 +1,4 @@
-//! `CREATE TABLE`, `DROP TABLE` and `TRUNCATE`.
+//! `CREATE TABLE`, `DROP TABLE`, `TRUNCATE` and `RENAME TO`.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -109,6 +109,11 @@ pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
     let names = names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
     let changes = names.map(|name| Ok(Change::DropTable { table: planner.table(name)?.id }));
     planner.commit(changes.collect::<Result<_>>()?).await?;
+    Ok(Rows::done())
+}
+
+pub(crate) async fn rename(planner: &Planner<'_>, table: &str, name: String) -> Result<Rows> {
+    planner.commit(vec![Change::RenameTable { table: planner.table(table)?.id, name }]).await?;
     Ok(Rows::done())
 }
 

@@ -76,6 +76,10 @@ pub(crate) enum Statement {
         table: String,
         patterns: Vec<String>,
     },
+    RenameTable {
+        table: String,
+        name: String,
+    },
     AlterColumns {
         table: String,
         changes: Vec<ColumnChange>,
@@ -149,6 +153,14 @@ pub(crate) enum ColumnChange {
     Add { column: Column, if_missing: bool },
     Drop { name: String, if_exists: bool },
     Rename { from: String, to: String },
+    Alter { name: String, action: ColumnAction },
+}
+
+/// Expressions are as the user wrote them.
+pub(crate) enum ColumnAction {
+    Type { data_type: ast::DataType, using: Option<String> },
+    Default(Option<String>),
+    Nullable(bool),
 }
 
 pub(crate) struct CreateView {

@@ -62,7 +62,7 @@ impl Query {
 pub(super) fn expression(mut expression: Expr) -> Result<Expr> {
     match Survey::of(&mut expression)?.size {
         0 => Ok(expression),
-        _ => Err(Error::invalid("a default cannot hold a query")),
+        _ => Err(Error::invalid("a default or USING cannot hold a query")),
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fulmar_catalog::{Change, Rights, Scope, TableId, Version};
-use fulmar_provider::{Staged, Staging};
-use fulmar_realtime::{Draft, Keeping, Snapshot, Store, StoreError, Unchanged, Watch};
+use fulmar_provider::{Staged, Staging, refusal_of};
+use fulmar_realtime::{Draft, Keeping, Snapshot, Store, Unchanged, Watch};
 use parking_lot::Mutex;
 
 use super::{TransactionStatus, conflict};
@@ -144,10 +144,10 @@ impl Open {
         let deleted_from: Vec<_> =
             staged.draft.changes().filter_map(Change::deletes_from).collect();
         let _turns = store.share_turn(deleted_from).await;
-        match Box::pin(staged.commit(store, condition)).await {
-            Err(StoreError::Catalog(cause)) => Err(conflict(cause)),
-            outcome => Ok(outcome.map(drop)?),
-        }
+        let Err(error) = Box::pin(staged.commit(&database.tables, condition)).await else {
+            return Ok(());
+        };
+        Err(if refusal_of(&error).is_some() { conflict(Error::from(error)) } else { error.into() })
     }
 }
 

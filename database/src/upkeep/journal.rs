@@ -96,6 +96,15 @@ impl Amount {
     }
 }
 
+impl std::ops::Add for Amount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let Self { files, rows, bytes } = self;
+        Self { files: files + other.files, rows: rows + other.rows, bytes: bytes + other.bytes }
+    }
+}
+
 impl Report {
     pub fn running(lease: Lease, started: SystemTime, input: Amount) -> Self {
         let (state, output) = (State::Running, Amount::default());
@@ -189,11 +198,19 @@ impl Journal {
         Some(stop)
     }
 
+    /// Notes how far a running job has come.
+    pub(super) fn update(&self, job: JobId, note: impl FnOnce(&mut Report)) {
+        if let Some(job) = self.0.lock().running.get_mut(&job) {
+            note(&mut job.report);
+        }
+    }
+
     /// Ends a job, unless it has ended. `note` says how.
     pub(super) fn end(&self, job: JobId, now: SystemTime, note: impl FnOnce(&mut Report)) {
         let mut pages = self.0.lock();
         let Some(Running { mut report, .. }) = pages.running.remove(&job) else { return };
         (report.state, report.ended) = (State::Abandoned, Some(now));
+        report.output = Amount::default();
         note(&mut report);
         pages.totals.jobs[report.state as usize] += 1;
         pages.totals.written_bytes[report.lease.kind as usize] += report.output.bytes;

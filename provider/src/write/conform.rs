@@ -271,7 +271,7 @@ fn executable(default: Expr, data_type: &DataType) -> Result<Arc<dyn PhysicalExp
     create_physical_expr(&simplifier.simplify(default)?, &no_columns, &properties, &context)
 }
 
-fn fit(given: &ArrayRef, column: &ColumnDefinition) -> Result<ArrayRef, Misfit> {
+pub(super) fn fit(given: &ArrayRef, column: &ColumnDefinition) -> Result<ArrayRef, Misfit> {
     let data_type = column.field.data_type();
     let array = with_one_nan(convert(given, data_type)?);
     if let Some(nulls) = array.nulls().filter(|n| n.null_count() > 0 && !column.field.is_nullable())

@@ -171,7 +171,7 @@ impl Merger {
 }
 
 /// A new `partition_by` could give every row a file of its own.
-fn within_partition_limit(batches: Batches, definition: Arc<Definition>) -> Batches {
+pub(super) fn within_partition_limit(batches: Batches, definition: Arc<Definition>) -> Batches {
     let mut seen = HashSet::new();
     let checked = batches.map(move |batch| {
         let batch = batch?;

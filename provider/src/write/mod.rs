@@ -8,6 +8,7 @@
 
 mod chunks;
 mod conform;
+mod conversion;
 mod cutter;
 mod definition;
 mod encode;
@@ -18,6 +19,7 @@ mod merge;
 mod new_columns;
 mod new_files;
 mod new_types;
+mod overtaken;
 mod partition;
 mod pieces;
 mod replace;
@@ -39,6 +41,7 @@ use futures::stream::{self, BoxStream};
 
 use crate::Tables;
 pub use conform::{Matching, Refusal};
+pub use conversion::Conversion;
 pub use definition::checked_definition;
 pub(crate) use definition::column_type;
 pub use fitting::Fitting;
@@ -47,6 +50,7 @@ pub use key::{WriteKey, Written};
 pub use merge::MERGED_RUNS_MAX;
 pub use new_columns::MayNotAddColumn;
 pub use new_files::{DATA_FOLDER, NewFiles};
+pub use overtaken::Conversions;
 pub use replace::Replacement;
 pub use staging::{Staged, Staging};
 pub use writer::FileWriter;
@@ -158,7 +162,7 @@ impl Tables {
 }
 
 /// Why the catalog refused a commit, if it did.
-fn refusal_of(error: &DataFusionError) -> Option<&CatalogError> {
+pub fn refusal_of(error: &DataFusionError) -> Option<&CatalogError> {
     let DataFusionError::External(cause) = error else { return None };
     match cause.downcast_ref()? {
         StoreError::Catalog(refusal) => Some(refusal),

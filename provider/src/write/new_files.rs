@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::common::Result;
-use fulmar_catalog::{Change, DataFile, FileId, Version};
+use fulmar_catalog::{CatalogError, Change, DataFile, FileId, Version};
 use fulmar_realtime::{Store, StoreError, Trace, Transaction, Unchanged};
 use futures::{StreamExt, stream};
 use object_store::path::Path;
@@ -77,8 +77,8 @@ async fn remove(objects: Arc<dyn ObjectStore>, paths: Vec<Path>) {
     stream::iter(paths).for_each_concurrent(REMOVALS_AT_ONCE, remove).await;
 }
 
-/// Files that are written but not committed. Dropping this removes them.
-#[derive(Debug)]
+/// Files that are written but not committed. Dropping its last copy removes them.
+#[derive(Clone, Debug)]
 pub struct NewFiles {
     pub(super) store: Arc<Store>,
     pub(super) uploads: Arc<Uploads>,
@@ -96,6 +96,10 @@ impl NewFiles {
         self.origins.clone()
     }
 
+    pub async fn remove_unless_committed(self) {
+        self.uploads.remove().await;
+    }
+
     /// Commits the changes that `changes` makes of the files. A refusal removes the files.
     pub async fn commit(
         self,
@@ -106,7 +110,8 @@ impl NewFiles {
     }
 }
 
-/// Commits a transaction that brings these files. A refusal removes them.
+/// Commits a transaction that brings these files. A refusal removes them, unless it is for an altered
+/// table: then they stay while the caller has them, who may try again.
 pub(super) async fn commit_with_uploads(
     store: &Store,
     transaction: Transaction,
@@ -114,16 +119,19 @@ pub(super) async fn commit_with_uploads(
     uploads: &[Arc<Uploads>],
 ) -> fulmar_realtime::Result<Version> {
     // From here the commit may land even if this future is dropped, so the files must stay.
-    let paths = uploads.iter().flat_map(|uploads| uploads.take_paths()).collect();
+    let paths: Vec<_> = uploads.iter().map(|uploads| uploads.take_paths()).collect();
     let outcome = store.commit_if(transaction, condition).await;
-    if let Err(
-        StoreError::Catalog(_)
-        | StoreError::Invalid(_)
-        | StoreError::Locked { .. }
-        | StoreError::Unavailable(_),
-    ) = &outcome
-    {
-        remove(store.objects().clone(), paths).await;
+    match &outcome {
+        Err(StoreError::Catalog(CatalogError::Altered(_))) => {
+            uploads.iter().zip(paths).for_each(|(own, paths)| own.paths.lock().extend(paths));
+        }
+        Err(
+            StoreError::Catalog(_)
+            | StoreError::Invalid(_)
+            | StoreError::Locked { .. }
+            | StoreError::Unavailable(_),
+        ) => remove(store.objects().clone(), paths.concat()).await,
+        _ => {}
     }
     outcome
 }

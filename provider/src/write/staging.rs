@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::Result;
-use fulmar_catalog::{Change, Version};
-use fulmar_realtime::{Draft, Snapshot, Store, StoreError, Transaction, Unchanged};
+use fulmar_catalog::{CatalogError, Change, Version};
+use fulmar_realtime::{Draft, Snapshot, StoreError, Transaction, Unchanged};
 use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
 
@@ -15,6 +15,9 @@ use crate::Tables;
 
 /// A transaction may always keep this much in memory, since a file would cost more.
 const FEW_BYTES: usize = 64 << 10;
+
+/// How often other sessions may alter a transaction's tables as it commits.
+const ATTEMPTS_MAX: usize = 4;
 
 /// The rows that all of this process's transactions and savepoints keep in memory.
 static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -65,9 +68,20 @@ impl Staged {
         Ok(())
     }
 
-    /// Makes it one record in the log.
-    pub async fn commit(self, store: &Store, unchanged: Unchanged) -> Result<Version, StoreError> {
-        commit_with_uploads(store, self.draft.into_transaction()?, unchanged, &self.uploads).await
+    /// Makes it one record in the log. Rows that an `ALTER TABLE` has overtaken follow it.
+    pub async fn commit(self, tables: &Tables, unchanged: Unchanged) -> Result<Version> {
+        let (seen, uploads) = (self.draft.snapshot().catalog.clone(), &self.uploads);
+        let written = self.draft.into_transaction()?;
+        let (mut transaction, mut attempts) = (written.clone(), 1);
+        loop {
+            match commit_with_uploads(&tables.store, transaction, unchanged.clone(), uploads).await
+            {
+                Err(StoreError::Catalog(CatalogError::Altered(_))) if attempts < ATTEMPTS_MAX => {}
+                outcome => return Ok(outcome?),
+            }
+            transaction = tables.with_latest_columns(written.clone(), &seen)?;
+            attempts += 1;
+        }
     }
 }
 

@@ -178,8 +178,11 @@ impl Tables {
         gathered: Gathered,
         receipt: Option<Receipt>,
     ) -> Result<()> {
-        let Gathered::Rows(mut batch, mut written) = gathered else {
-            return self.land_once(target, changes, gathered, receipt).await;
+        let (mut batch, mut written) = match gathered {
+            Gathered::Rows(batch, written) => (batch, written),
+            Gathered::Files(files) => {
+                return Box::pin(self.land_files(target, changes, files, receipt)).await;
+            }
         };
         let mut base = target.definition.clone();
         loop {
@@ -193,11 +196,31 @@ impl Tables {
             if latest.definition.revision == base.revision {
                 return Err(error);
             }
-            let named = renamed(&batch, &written, &base, &latest.definition)?;
+            let converted = self.with_converted_values(&latest, &written, &batch)?;
+            let named = renamed(&converted, &written, &base, &latest.definition)?;
             let mut conformer = self.conformer(&(&latest).into(), Matching::ByName);
             conformer.grow(named.schema_ref(), self.requester.may_add_columns)?;
             batch = conformer.conform(&named)?;
             (written, base) = (conformer.definition().clone(), latest.definition);
+        }
+    }
+
+    async fn land_files(
+        &self,
+        target: &Target<'_>,
+        changes: Vec<Change>,
+        mut files: NewFiles,
+        receipt: Option<Receipt>,
+    ) -> Result<()> {
+        loop {
+            let gathered = Gathered::Files(files.clone());
+            let error = match self.land_once(target, changes.clone(), gathered, receipt).await {
+                Err(error) if matches!(refusal_of(&error), Some(CatalogError::Altered(_))) => error,
+                outcome => return outcome,
+            };
+            let converted = self.converted_files(target.id, &files).await;
+            files.remove_unless_committed().await;
+            files = converted?.ok_or(error)?;
         }
     }
 
@@ -220,6 +243,11 @@ impl Tables {
             let revision = target.definition.revision;
             self.store.append(Append { table, revision, rows, bytes, receipt }).await?;
         } else if !changes.is_empty() || !transaction.rows.is_empty() || receipt.is_some() {
+            let is_alteration = |change: &Change| matches!(change, Change::AlterTable { .. });
+            if !transaction.rows.is_empty() && !changes.iter().any(is_alteration) {
+                let (table, next_column_id) = (target.id, target.definition.next_column_id);
+                changes.push(Change::ExpectColumns { table, next_column_id });
+            }
             let receipts = Vec::from_iter(receipt);
             let transaction = Transaction { changes, receipts, ..transaction };
             Box::pin(self.submit_with(transaction, uploads)).await?;

@@ -59,8 +59,9 @@ impl Fixture {
         let cache = ColumnCache::new(1 << 20, Encoding::Adaptive);
         let storage = Arc::new(Storage { snapshots: store.clone(), files, cache });
         let (scan_rules, planner) = (Arc::default(), Arc::new(Planner));
-        let requester = Default::default();
-        let tables = Tables { store, storage, scan_rules, planner, write_options, requester };
+        let (requester, conversions) = Default::default();
+        let tables =
+            Tables { store, storage, scan_rules, planner, write_options, conversions, requester };
         let config = SessionConfig::new().with_target_partitions(3);
         let context = SessionContext::new_with_config(config);
         context.register_catalog("datafusion", tables.catalog_provider());

@@ -68,18 +68,26 @@ enum Sources {
     Runs { names: Vec<Arc<Names>>, through: Version },
 }
 
-impl Move {
+impl dyn Trace {
     /// The new places of these rows of each source.
-    async fn follow(&self, rows: Vec<RoaringBitmap>) -> Result<BTreeMap<FileId, RoaringBitmap>> {
+    pub async fn follow(
+        self: Arc<Self>,
+        rows: Vec<RoaringBitmap>,
+    ) -> Result<BTreeMap<FileId, RoaringBitmap>> {
         if rows.iter().all(RoaringBitmap::is_empty) {
             return Ok(BTreeMap::new());
         }
-        let trace = self.trace.clone();
         let is_wanted = move |address: u64| rows[(address >> 32) as usize].contains(address as u32);
-        let found = tokio::task::spawn_blocking(move || trace.find(&is_wanted)).await;
+        let found = tokio::task::spawn_blocking(move || self.find(&is_wanted)).await;
         found.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
             StoreError::Unavailable(format!("cannot tell where deleted rows have moved: {error}"))
         })
+    }
+}
+
+impl Move {
+    async fn follow(&self, rows: Vec<RoaringBitmap>) -> Result<BTreeMap<FileId, RoaringBitmap>> {
+        self.trace.clone().follow(rows).await
     }
 }
 

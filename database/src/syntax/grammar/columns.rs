@@ -1,12 +1,12 @@
-//! `ALTER TABLE … ADD | DROP | RENAME COLUMN`.
+//! `ALTER TABLE … ADD | DROP | RENAME | ALTER COLUMN`.
 
 use super::Grammar;
 use crate::Result;
-use crate::syntax::{ColumnChange, Statement};
+use crate::syntax::{ColumnAction, ColumnChange, Statement};
 
 impl Grammar<'_> {
     pub(super) fn sees_column_change(&self) -> bool {
-        self.sees("ADD") || self.sees("DROP") || self.sees("RENAME") && !self.sees("RENAME TO")
+        ["ADD", "DROP", "RENAME", "ALTER"].iter().any(|word| self.sees(word))
     }
 
     pub(super) fn alter_columns(&mut self, table: String) -> Result<Statement> {
@@ -26,12 +26,38 @@ impl Grammar<'_> {
             self.refuse(&["CASCADE", "RESTRICT"], "drop the views that use it by name")?;
             return Ok(ColumnChange::Drop { name, if_exists });
         }
+        if self.words("ALTER") {
+            self.words("COLUMN");
+            return Ok(ColumnChange::Alter { name: self.name()?, action: self.column_action()? });
+        }
         if !self.words("RENAME") {
-            return self.expected("ADD, DROP or RENAME");
+            return self.expected("ADD, DROP, RENAME or ALTER");
         }
         self.words("COLUMN");
         let from = self.name()?;
         self.expect_words("TO")?;
         Ok(ColumnChange::Rename { from, to: self.name()? })
+    }
+
+    fn column_action(&mut self) -> Result<ColumnAction> {
+        Ok(if self.words("TYPE") || self.words("SET DATA TYPE") {
+            let data_type = self.sql().parse_data_type()?;
+            let using = if self.words("USING") { Some(self.expression_text()?) } else { None };
+            ColumnAction::Type { data_type, using }
+        } else if self.words("SET DEFAULT") {
+            ColumnAction::Default(Some(self.expression_text()?))
+        } else if self.words("DROP DEFAULT") {
+            ColumnAction::Default(None)
+        } else if self.words("SET NOT NULL") {
+            ColumnAction::Nullable(false)
+        } else if self.words("DROP NOT NULL") {
+            ColumnAction::Nullable(true)
+        } else {
+            return self.expected("TYPE, SET or DROP DEFAULT, or SET or DROP NOT NULL");
+        })
+    }
+
+    fn expression_text(&mut self) -> Result<String> {
+        Ok(self.text_of(|grammar| Ok(grammar.sql().parse_expr()?))?.to_owned())
     }
 }

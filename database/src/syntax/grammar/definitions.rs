@@ -134,11 +134,13 @@ impl Grammar<'_> {
             self.set_options(table, true)
         } else if self.words("RESET") {
             self.set_options(table, false)
+        } else if self.words("RENAME TO") {
+            Ok(Statement::RenameTable { table, name: self.table_name()? })
         } else if self.sees_column_change() {
             self.alter_columns(table)
         } else {
-            let remedy = "ALTER TABLE takes ADD, DROP and RENAME COLUMN, ADD and DROP FILES, SET and \
-                          RESET; for the rest, use CREATE OR REPLACE TABLE … AS SELECT";
+            let remedy = "ALTER TABLE takes ADD, DROP, RENAME and ALTER COLUMN, RENAME TO, ADD and \
+                          DROP FILES, SET and RESET";
             self.refuse_next("this form of ALTER TABLE …", remedy)
         }
     }

@@ -232,7 +232,7 @@ impl<'a> Grammar<'a> {
         let tokens: Vec<_> =
             tokens.filter(|at| !matches!(at.token, Token::Whitespace(_) | Token::EOF)).collect();
         if tokens.iter().any(|at| matches!(at.token, Token::Placeholder(_))) {
-            return Err(Error::invalid("a view or a default cannot have parameters"));
+            return Err(Error::invalid("a view, a default or USING cannot have parameters"));
         }
         let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else { return Ok("") };
         Ok(&self.text[self.offsets.of(first.span.start)..self.offsets.of(last.span.end)])
