@@ -1,7 +1,10 @@
 //! How much memory rows take. Arrow's own figures count whole buffers, however little of them a
 //! slice uses.
 
-use datafusion::arrow::array::{Array, AsArray, OffsetSizeTrait, RecordBatch};
+use datafusion::arrow::array::{
+    Array, AsArray, GenericByteViewArray, OffsetSizeTrait, RecordBatch,
+};
+use datafusion::arrow::datatypes::ByteViewType;
 use datafusion::arrow::datatypes::DataType::*;
 
 const VIEW_BYTES: usize = 16;
@@ -14,8 +17,8 @@ pub fn batch_bytes(batch: &RecordBatch) -> usize {
 pub fn array_bytes(array: &dyn Array) -> usize {
     let rows = array.len();
     match array.data_type() {
-        Utf8View => rows * VIEW_BYTES + array.as_string_view().total_buffer_bytes_used(),
-        BinaryView => rows * VIEW_BYTES + array.as_binary_view().total_buffer_bytes_used(),
+        Utf8View => view_bytes(array.as_string_view()),
+        BinaryView => view_bytes(array.as_binary_view()),
         List(_) => list_bytes(array.as_list::<i32>().offsets(), array.as_list::<i32>().values()),
         LargeList(_) => {
             list_bytes(array.as_list::<i64>().offsets(), array.as_list::<i64>().values())
@@ -28,6 +31,11 @@ pub fn array_bytes(array: &dyn Array) -> usize {
             None => array.to_data().get_slice_memory_size().unwrap_or(0),
         },
     }
+}
+
+fn view_bytes<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
+    let has_long_values = !array.data_buffers().is_empty();
+    array.len() * VIEW_BYTES + if has_long_values { array.total_buffer_bytes_used() } else { 0 }
 }
 
 fn list_bytes<O: OffsetSizeTrait>(offsets: &[O], items: &dyn Array) -> usize {

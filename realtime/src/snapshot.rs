@@ -95,7 +95,7 @@ impl Snapshot {
         self.memtable_bytes
     }
 
-    pub(crate) fn memtable_of(&self, table: TableId) -> Option<&Memtable> {
+    pub fn memtable_of(&self, table: TableId) -> Option<&Memtable> {
         self.memtables.get(&table)
     }
 

@@ -60,7 +60,7 @@ pub(super) fn tables(planner: &Planner) -> Result<RecordBatch> {
     let memtable_rows =
         |table: &Table| snapshot.memtable(table.id).map(|run| run.live_rows() as u64).sum::<u64>();
     let memtable_bytes =
-        |table: &Table| snapshot.memtable(table.id).map(|run| run.memory_bytes() as u64).sum();
+        |table: &Table| snapshot.memtable_of(table.id).map_or(0, |rows| rows.bytes() as u64);
     let option = |wanted: &str| {
         tables
             .text(|table| texts(&table.definition).into_iter().find(|(name, _)| *name == wanted)?.1)

@@ -28,7 +28,11 @@ impl Chores {
     }
 
     pub(super) async fn rewrite_large_files(&self, occasion: Occasion) -> Result<()> {
-        let choose = |table: &Table| self.policy.large(table, |file| self.is_old(file));
+        let choose = |table: &Table| {
+            let mut rewrites = self.policy.large(table, |file| self.is_old(file));
+            rewrites.retain(|rewrite| !self.can_wait(table, rewrite));
+            rewrites
+        };
         self.rewrite_everywhere(choose, occasion).await
     }
 

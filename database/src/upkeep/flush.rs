@@ -15,7 +15,7 @@ impl Chores {
         // One table's failure must not hold up the others.
         let mut outcome = Ok(());
         for table in self.tables_due() {
-            outcome = outcome.and(self.flush(table).await);
+            outcome = outcome.and(self.flush(table).await.map(|()| self.note_rush(table)));
         }
         self.store.report_flush_failure(outcome.as_ref().err().map(ToString::to_string));
         outcome?;

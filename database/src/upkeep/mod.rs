@@ -13,6 +13,7 @@ mod policy;
 mod priority;
 mod readers;
 mod runs;
+mod rush;
 mod transform;
 mod vacuum;
 
@@ -116,6 +117,7 @@ struct Chores {
     expiries: Passes,
     transforms: Passes,
     urgent_until: parking_lot::Mutex<Option<SystemTime>>,
+    rush_until: parking_lot::Mutex<Option<SystemTime>>,
     flushing: Mutex<()>,
     collecting: Mutex<()>,
     /// Where this process's lease as a reader is, if it has one.
@@ -144,6 +146,7 @@ impl Upkeep {
             expiries: Passes::default(),
             transforms: Passes::default(),
             urgent_until: Default::default(),
+            rush_until: Default::default(),
             flushing: Mutex::default(),
             collecting: Mutex::default(),
             reader_lease: Mutex::default(),
@@ -292,7 +295,7 @@ impl Chores {
             if !self.store.is_leader() {
                 continue;
             }
-            seen = catalog_version;
+            seen = catalog_version.filter(|_| !self.is_rushed());
             let outcome = match lane {
                 Lane::SmallFiles | Lane::LargeFiles if !is_news => continue,
                 Lane::SmallFiles => self.merge_small_files(u64::MAX, self.background()).await,
