@@ -1,5 +1,6 @@
 //! Stored data through flushes, compactions, crashes and later releases.
 
+mod alter;
 mod collection;
 mod compaction;
 mod deletes;

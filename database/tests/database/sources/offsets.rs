@@ -196,3 +196,20 @@ async fn a_source_waits_for_room_in_the_memtables() {
     fixture.until_numbers(0..60_000).await;
     assert_eq!(fixture.run("SELECT count(*) > 1 FROM system.files").await, "true");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn changes_of_type_that_race_with_commits_double_and_skip_nothing() {
+    let kafka = Kafka::new(1);
+    let (fixture, producer) = (Fixture::new().await, kafka.producer(&[]));
+    fixture.run("CREATE TABLE t (n INT, o INT)").await;
+    fixture.run(&kafka.source("offset_column = 'o'")).await;
+    let changes = ["o TYPE BIGINT", "n TYPE BIGINT", "n TYPE TEXT", "n TYPE INT", "n SET NOT NULL"];
+    for (round, change) in (0..).zip(changes) {
+        fixture.until("SELECT count(*) FROM t", &(round * 100).to_string()).await;
+        send(&producer, 0, objects(round * 100..round * 100 + 100));
+        fixture.run(&format!("ALTER TABLE t ALTER {change}")).await;
+    }
+    fixture.until_numbers(0..500).await;
+    let refusal = fixture.refusal("ALTER TABLE t ALTER o TYPE TEXT").await;
+    assert!(refusal.to_string().contains("`offset_column` of the source"), "{refusal}");
+}
