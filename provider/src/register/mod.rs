@@ -16,8 +16,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err};
-use fulmar_catalog::{Change, Table};
-use fulmar_exec::files::{Address, Footer};
+use fulmar_catalog::{Change, DataFile, Table};
+use fulmar_exec::files::{Address, Footer, Stamp};
 use fulmar_realtime::Transaction;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
@@ -39,9 +39,18 @@ impl Tables {
         self.store.become_leader().await?;
         let found = self.find_files(patterns).await?;
         self.refuse_own_files(&found)?;
-        let (definition, name) = (table.definition.clone(), format!("`{}`", table.name));
-        let describe =
-            move |file: &FoundFile, footer: &Footer| entry(&name, &definition, file, footer);
+        let (known, name) = (table.clone(), format!("`{}`", table.name));
+        let describe = move |file: &FoundFile, footer: &Footer| {
+            // One that is there already need not fit the columns that the table has by now.
+            entry(&name, &known.definition, file, footer).or_else(|misfit| {
+                let old =
+                    known.registered.get(&file.address.to_string()).map(|id| &*known.files[id]);
+                let is_same = |old: &&DataFile| {
+                    Stamp::of_registered(old).is_some_and(|old| old.matches(&file.stamp))
+                };
+                old.filter(is_same).cloned().ok_or(misfit)
+            })
+        };
         let entries = numbered(self.with_footers(found, describe).await?);
 
         let snapshot = self.snapshot().await?;

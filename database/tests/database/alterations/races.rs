@@ -207,7 +207,7 @@ async fn a_change_that_is_cancelled_or_dropped_leaves_the_table_as_it_was() {
     let fixture = with_texts().await;
     let session = fixture.database.session();
     let alter = stalled(&fixture, &session, TO_INT).await;
-    let id = fixture.run(&crate::cancelling::listing("id", &session, "running")).await;
+    let id = fixture.run(&crate::cancelling::listing("query_id", &session, "running")).await;
     fixture.run(&format!("KILL QUERY {id}")).await;
     assert_eq!(alter.await.unwrap_err().kind(), ErrorKind::Cancelled);
     drop(stalled(&fixture, &session, TO_INT).await);
