@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -59,6 +59,10 @@ struct Turn {
     since: Instant,
     _slots: [OwnedSemaphorePermit; 2],
 }
+
+/// Keeps a write's turn, once it has needed one, past the end of its rows.
+#[derive(Default)]
+pub(crate) struct HeldTurn(Arc<OnceLock<Turn>>);
 
 /// A place in the queue.
 struct Waiting<'a>(&'a Lane, &'a Ticket, &'a Share);
@@ -178,16 +182,16 @@ impl Lane {
         Ok(rows)
     }
 
-    /// The same batches. Those past the first `small_bytes` come only during a turn, which lasts
-    /// until the stream is dropped.
+    /// The same batches. Those past the first `small_bytes` come only during a turn, which is put in
+    /// `held`.
     pub fn past(
         self: &Arc<Self>,
         small_bytes: usize,
         ticket: &Arc<Ticket>,
+        held: &HeldTurn,
         batches: Batches,
     ) -> Batches {
-        let turn = Arc::new(std::sync::OnceLock::new());
-        let start = (batches, self.clone(), ticket.clone(), 0, turn.clone());
+        let start = (batches, self.clone(), ticket.clone(), 0, held.0.clone());
         stream::try_unfold(start, move |(mut batches, lane, ticket, bytes, turn)| async move {
             if bytes > small_bytes && turn.get().is_none() {
                 turn.set(lane.enter(&ticket).await?).ok();
@@ -198,9 +202,6 @@ impl Lane {
                 let bytes = bytes + batch_bytes(&batch);
                 (batch, (batches, lane, ticket, bytes, turn))
             }))
-        })
-        .inspect(move |_| {
-            let _held = &turn;
         })
         .boxed()
     }

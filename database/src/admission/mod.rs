@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::Semaphore;
 
+pub(crate) use self::lane::HeldTurn;
 use self::lane::Lane;
 pub use self::options::AdmissionOptions;
 pub(crate) use self::options::{parse_time, time_text};

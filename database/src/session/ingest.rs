@@ -22,6 +22,7 @@ use tokio::io::AsyncWriteExt;
 use super::Session;
 use super::run::without_panics;
 use crate::activity::Ticket;
+use crate::admission::HeldTurn;
 use crate::database::Call;
 use crate::files::{Contents, Files, TextFiles};
 use crate::load::no_rows;
@@ -123,7 +124,8 @@ impl Session {
             _ if format == "parquet" => return Err(Error::invalid("the Parquet file is empty")),
             _ => arrow_stream(spool.clone()),
         };
-        let batches = self.in_turn(ticket, batches);
+        let turn = HeldTurn::default();
+        let batches = self.in_turn(ticket, &turn, batches);
         Ok(tables.insert_once(table, batches, Matching::ByName, key.as_ref()).await?)
     }
 }

@@ -11,6 +11,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use super::Session;
 use super::run::without_panics;
 use crate::activity::{Running, Ticket};
+use crate::admission::HeldTurn;
 use crate::database::Call;
 use crate::statements::tables;
 use crate::syntax::quote;
@@ -96,7 +97,8 @@ impl Session {
         self.spend()?;
         let planner = self.planner().await?;
         let (name, key) = (&planner.stored_name(&to.table), to.key.map(WriteKey::of_rows));
-        let (key, mut batches) = (key.transpose()?, self.in_turn(ticket, batches));
+        let (key, turn) = (key.transpose()?, HeldTurn::default());
+        let mut batches = self.in_turn(ticket, &turn, batches);
         let is_taken = planner.is_taken(name);
         if to.mode == WriteMode::Append || to.mode == WriteMode::CreateOrAppend && is_taken {
             let table = planner.writable(name)?;
@@ -128,13 +130,18 @@ impl Session {
 
     /// The same batches, until the statement is stopped. A large write waits for a turn, since each
     /// one holds buffers.
-    pub(super) fn in_turn(&self, ticket: &Arc<Ticket>, batches: Batches) -> Batches {
+    pub(super) fn in_turn(
+        &self,
+        ticket: &Arc<Ticket>,
+        turn: &HeldTurn,
+        batches: Batches,
+    ) -> Batches {
         let database = self.shared();
         if self.0.caller.client.is_none() {
             return ticket.watch(database.large_writes.in_turn(batches)).boxed();
         }
         let small_bytes = database.options.write.logged_bytes_max.min(SMALL_BYTES_MAX);
-        database.admission.writes.past(small_bytes, ticket, ticket.watch(batches).boxed())
+        database.admission.writes.past(small_bytes, ticket, turn, ticket.watch(batches).boxed())
     }
 
     pub(super) fn begin_write(&self, table: &str) -> Running {
