@@ -24,6 +24,7 @@ mod options;
 mod plan_cache;
 mod planning;
 mod prepared;
+mod resume;
 mod rows;
 pub mod safeguards;
 mod session;
@@ -53,6 +54,7 @@ pub use load::{Existing, LoadOptions, LoadProgress, check_new_name};
 pub use options::Options;
 pub use planning::stored_name;
 pub use prepared::Prepared;
+pub use resume::{Resume, resume_token};
 pub use rows::{Outcome, Rows, Transfer};
 pub use session::{
     Client, Description, Destination, Ingest, Session, Supervised, TableInfo, WriteMode,

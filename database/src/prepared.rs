@@ -11,11 +11,15 @@ use foldhash::quality::RandomState;
 use crate::command::Weight;
 use crate::limits::PARAMETERS;
 use crate::syntax::{self, Heading, Headings, Statement, Tokens};
-use crate::{Command, Error, Result};
+use crate::{Command, Error, Result, Resume};
 
 /// One statement's tokens. It belongs to no session, and clones share it.
 #[derive(Clone)]
-pub struct Prepared(Arc<Scanned>);
+pub struct Prepared(
+    Arc<Scanned>,
+    /// For one run that wants resume tokens.
+    Option<Arc<Resume>>,
+);
 
 struct Scanned {
     text: Arc<str>,
@@ -38,16 +42,9 @@ impl Prepared {
         let command = Command::of(&tokens.list);
         let (weight, shape) = (Weight::of(command, &tokens.list), OnceLock::new());
         let (text, headings) = (text.into(), OnceLock::new());
-        Ok(Self(Arc::new(Scanned {
-            text,
-            tokens,
-            names,
-            highest_number,
-            command,
-            weight,
-            shape,
-            headings,
-        })))
+        let scanned =
+            Scanned { text, tokens, names, highest_number, command, weight, shape, headings };
+        Ok(Self(Arc::new(scanned), None))
     }
 
     pub fn text(&self) -> &str {
@@ -67,6 +64,14 @@ impl Prepared {
     /// that column a name, or took it with `*`.
     pub fn heading(&self, at: usize, columns: usize) -> Option<&Heading> {
         self.0.headings.get_or_init(|| Headings::of(&self.0.text, &self.0.tokens)).get(at, columns)
+    }
+
+    pub(crate) fn resuming(&self, from: Resume) -> Self {
+        Self(self.0.clone(), Some(from.into()))
+    }
+
+    pub(crate) fn resume(&self) -> Option<&Resume> {
+        self.1.as_deref()
     }
 
     pub(crate) fn shared_text(&self) -> &Arc<str> {

@@ -23,6 +23,8 @@ class Error(Exception):
         "unsupported",
         "exhausted",
         "unavailable",
+        "conflict",
+        "version_expired",
         "cancelled",
         "locked",
         "in_doubt",

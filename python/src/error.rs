@@ -1,6 +1,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use fulmar::ErrorKind;
+use fulmar::{Cause, ErrorKind};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
@@ -14,6 +14,8 @@ pyo3::create_exception!(
 pub(crate) fn raise(error: impl Into<fulmar::Error>) -> PyErr {
     let error = error.into();
     let kind = match error.kind() {
+        _ if error.cause() == Cause::Conflict => "conflict",
+        _ if error.cause() == Cause::VersionExpired => "version_expired",
         ErrorKind::Invalid => "invalid",
         ErrorKind::Unsupported => "unsupported",
         ErrorKind::Exhausted => "exhausted",

@@ -16,6 +16,7 @@ mod listener;
 mod metrics;
 mod options;
 mod postgres;
+mod resuming;
 mod seats;
 mod server;
 mod shared;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use chrono::{DateTime, Utc};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::simplify::SimplifyContext;
@@ -29,6 +30,15 @@ pub(crate) fn plan_constant(context: &Arc<Context>, text: &str) -> Result<Expr> 
 }
 
 impl Planner<'_> {
+    /// The same, with this as the value of `now()`.
+    pub fn started_at(self, started: DateTime<Utc>) -> Self {
+        Self { started, ..self }
+    }
+
+    pub fn evaluate(&self, expression: Expr) -> Result<ScalarValue> {
+        self.compute(|| self.names(Default::default()).evaluate(expression))
+    }
+
     /// A function that computes one expression after another.
     pub fn evaluator(&self) -> impl FnMut(ast::Expr) -> Result<ScalarValue> {
         let (names, no_columns) = (self.names(Default::default()), DFSchema::empty());

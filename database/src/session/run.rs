@@ -17,9 +17,11 @@ use crate::database::Call;
 use crate::limits::STATEMENT_BYTES;
 use crate::rows::Body;
 use crate::stack::poll_with_room;
-use crate::statements::{dispatch, vacuum};
+use crate::statements::dispatch;
 use crate::syntax::{Insert, Statement};
-use crate::{Command, Error, Outcome, ParamValues, Prepared, Result, Rows, ScalarValue};
+use crate::{
+    Command, Error, Outcome, ParamValues, Prepared, Result, Resume, Rows, ScalarValue, resume,
+};
 
 /// Measured, of the tokens and the syntax tree of a long `INSERT … VALUES`.
 const BYTES_FOR_EACH_TOKEN: usize = 512;
@@ -58,6 +60,18 @@ impl Session {
         parameters: impl Into<ParamValues>,
     ) -> Result<Rows> {
         self.start(statement.clone(), parameters.into()).await
+    }
+
+    /// As [`Self::execute`], for a query with `ORDER BY`. Each batch has a
+    /// [`resume_token`](crate::resume_token), with which any session of the database can run the
+    /// same statement, with the same parameters, for the rows after that batch.
+    pub async fn execute_resumable(
+        &self,
+        statement: &Prepared,
+        parameters: impl Into<ParamValues>,
+        from: Resume,
+    ) -> Result<Rows> {
+        self.start(statement.resuming(from), parameters.into()).await
     }
 
     /// Records a statement that could not even be cut into tokens.
@@ -199,6 +213,9 @@ impl Session {
         let may_be_dropped = prepared.weight() == Weight::Query
             || matches!(command, Command::Optimize | Command::Checkpoint | Command::Vacuum);
         let run = pin!(async {
+            if let Some(from) = prepared.resume() {
+                return resume::run(self, &prepared, values, from).await;
+            }
             if command.controls_transaction()
                 && let Statement::Transaction(control) = prepared.clone().parse()?
             {
@@ -211,18 +228,14 @@ impl Session {
                 return Ok(Rows::new(rows).read_by(&planner));
             }
             let statement = prepared.parse()?;
-            if let Statement::Vacuum(statement) = statement {
-                return Box::pin(vacuum::vacuum(planner, statement)).await;
-            }
             let is_deep = match &statement {
                 Statement::Query(query) | Statement::Insert(Insert { query, .. }) => {
                     planner.is_deep(query)
                 }
                 _ => true,
             };
-            let run = Box::pin(dispatch::run(self, &planner, statement));
-            let rows = if is_deep { poll_with_room(run).await } else { run.await };
-            Ok(rows?.read_by(&planner))
+            let run = Box::pin(dispatch::run(self, planner, statement));
+            if is_deep { poll_with_room(run).await } else { run.await }
         });
         let mut rows = if may_be_dropped { ticket.unless_stopped(run).await? } else { run.await? };
         rows.command = command;

@@ -2,19 +2,22 @@
 
 use fulmar_catalog::Scope;
 
-use super::{change, columns, export, insert, kill, options, show, tables, transfer, views};
+use super::{
+    change, columns, export, insert, kill, options, show, tables, transfer, vacuum, views,
+};
 use crate::planning::Planner;
 use crate::syntax::Statement;
 use crate::{Error, Result, Rows, Session, access, load, sources};
 
 pub(crate) async fn run(
     session: &Session,
-    planner: &Planner<'_>,
+    owned: Planner<'_>,
     statement: Statement,
 ) -> Result<Rows> {
+    let planner = &owned;
     planner.authorize(&statement)?;
     let database = planner.database;
-    match statement {
+    let rows = match statement {
         Statement::Query(query) => {
             Ok(Rows::new(planner.execute(planner.plan_query(query).await?).await?))
         }
@@ -48,7 +51,7 @@ pub(crate) async fn run(
         Statement::SetOptions { table, changes } => {
             Box::pin(options::alter(planner, &table, changes)).await
         }
-        Statement::Vacuum(_) => unreachable!("it is given its planner to drop"),
+        Statement::Vacuum(it) => return Box::pin(vacuum::vacuum(owned, it)).await,
         Statement::Checkpoint => Rows::number("version", database.upkeep.checkpoint().await?.0),
         Statement::Optimize(table) => {
             let id = planner.table(&table)?.id;
@@ -68,5 +71,6 @@ pub(crate) async fn run(
             session.change(&name, value.as_deref())?;
             Ok(Rows::done())
         }
-    }
+    };
+    Ok(rows?.read_by(planner))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Int64Array, RecordBatch};
 
 use crate::planning::Planner;
-use crate::syntax::{Statement, Vacuum};
+use crate::syntax::Vacuum;
 use crate::system::{Listing, batch};
 use crate::upkeep::Vacuumed;
 use crate::{Error, Result, Rows};
@@ -15,7 +15,6 @@ const BEYOND_REACH: &str = "backups, exports, files that were registered earlier
 
 /// It takes the planner, whose snapshot would keep the very files that are to go.
 pub(crate) async fn vacuum(planner: Planner<'_>, statement: Vacuum) -> Result<Rows> {
-    planner.authorize(&Statement::Vacuum(statement.clone()))?;
     if planner.standing.transaction().is_some() {
         return Err(Error::invalid("VACUUM cannot run in a transaction; COMMIT first"));
     }

@@ -15,6 +15,7 @@ mod lost_history;
 mod memory;
 mod parameters;
 mod plan_cache;
+mod resuming;
 mod scripts;
 #[cfg(feature = "kafka")]
 mod sources;

@@ -14,9 +14,11 @@ pub(super) struct Target {
     /// A folder, or an s3://, gs:// or az:// URL. A missing database is created
     #[arg(long, env = "FULMAR_DB", required_unless_present = "connect")]
     db: Option<PathBuf>,
-    /// A server's HTTP or Flight address, such as http://localhost:7480, in place of --db
+    /// A server's HTTP or Flight address, such as http://localhost:7480, in place of --db.
+    /// May be repeated, for other servers of the same database to turn to
     #[arg(long, env = "FULMAR_CONNECT", value_name = "URL", hide_env_values = true)]
-    connect: Option<String>,
+    #[arg(value_delimiter = ' ')]
+    connect: Vec<String>,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -59,11 +61,14 @@ impl Link {
 impl Target {
     /// Opens a session for `work`, and closes it whatever the outcome.
     pub async fn using<T>(self, work: impl AsyncFnOnce(&Link) -> Result<T>) -> Result<T> {
-        let Self { mut db, mut connect, settings, login } = self;
+        let Self { mut db, connect, settings, login } = self;
+        let mut connect = Some(connect).filter(|urls| !urls.is_empty());
         // A flag outranks the other's variable.
         if db.is_some() && connect.is_some() {
             db.take_if(|db| std::env::var_os("FULMAR_DB").is_some_and(|it| it == db.as_os_str()));
-            connect.take_if(|url| std::env::var("FULMAR_CONNECT").is_ok_and(|it| it == *url));
+            connect.take_if(|urls| {
+                std::env::var("FULMAR_CONNECT").is_ok_and(|it| it == urls.join(" "))
+            });
         }
         match (db, connect) {
             (Some(db), None) => {
@@ -71,8 +76,8 @@ impl Target {
                 let link = |database: &Database| Link::Local(database.clone(), database.session());
                 location.using(async |database| work(&link(database)).await).await
             }
-            (None, Some(url)) => {
-                let remote = Remote::connect(&url, &login).await?;
+            (None, Some(urls)) => {
+                let remote = Remote::connect(&urls, &login).await?;
                 let link = Link::Remote(remote.clone());
                 let outcome = async {
                     for (name, value) in &settings.set {

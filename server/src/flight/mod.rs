@@ -34,7 +34,7 @@ pub(crate) use self::channel::Channel;
 use self::leases::Leases;
 pub(crate) use self::portable::{batch as portable_batch, schema as portable_schema};
 use self::prepared::Statement;
-pub(crate) use self::status::error_of;
+pub(crate) use self::status::{LEAVING, REFUSING, SERVER_HEADER, error_of};
 use self::tickets::Pending;
 pub(crate) use self::tickets::{Answer, outcome_of};
 use crate::shared::Shared;

@@ -8,8 +8,11 @@ use arrow_flight::sql::{
     ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult,
 };
 use bytes::Bytes;
-use fulmar_database::{Error, Outcome, ParamValues, Prepared, Result, Rows, ScalarValue, Written};
+use fulmar_database::{
+    Error, Outcome, ParamValues, Prepared, Result, Resume, Rows, ScalarValue, Written,
+};
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
 use super::call::{Call, commit};
 use super::leases::random_name;
@@ -131,6 +134,15 @@ impl Call {
             async move { client.session.execute(&prepared, values).await }
         });
         Ok(Answer { batches: answer.batches.chain(rest.try_flatten()).boxed(), ..answer })
+    }
+
+    pub(super) async fn resumable_query(&self, handle: &[u8], from: Resume) -> Result<Answer> {
+        let statement = self.statement(handle)?;
+        let values = statement.runs().exactly_one().map_err(|_| {
+            Error::invalid("a query with resume tokens takes one row of parameters")
+        })??;
+        let rows = self.session().execute_resumable(&statement.prepared, values, from).await?;
+        Ok(Answer::resumable(rows))
     }
 
     pub(super) async fn update(&self, handle: &[u8], messages: Messages) -> Result<Written> {

@@ -8,20 +8,22 @@ use arrow_flight::{
     HandshakeRequest, HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use async_trait::async_trait;
-use fulmar_database::{Error, Prepared, Result};
+use fulmar_database::{Error, ParamValues, Prepared, Result};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use prost::Message;
+use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::actions::{ACTIONS, decode};
 use super::call::Call;
 use super::prepared::finish;
 use super::status::{status_of, unsupported};
+use super::tickets::Answer;
 use super::upload::Messages;
 use super::{metadata, portable};
 use crate::credentials::Credentials;
-use crate::{Protocol, idempotency};
+use crate::{Protocol, idempotency, resuming};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -41,15 +43,32 @@ fn command(descriptor: &FlightDescriptor) -> Result<Command> {
 impl Call {
     async fn info(&self, request: Request<FlightDescriptor>) -> Result<FlightInfo> {
         idempotency::refuse(idempotency::key(request.metadata().as_ref())?)?;
+        let resume = resuming::of_headers(request.metadata().as_ref())?;
         let descriptor = request.into_inner();
         let stopwatch = self.flight.shared.metrics.stopwatch(Protocol::Flight);
         let answer = match command(&descriptor)? {
             Command::CommandStatementQuery(command) => {
                 self.client.check_transaction(command.transaction_id.as_ref())?;
-                self.session().sql(&command.query).await?.into()
+                match resume {
+                    Some(from) => {
+                        let (query, none) =
+                            (Prepared::new(&command.query)?, ParamValues::List(Vec::new()));
+                        Answer::resumable(
+                            self.session().execute_resumable(&query, none, from).await?,
+                        )
+                    }
+                    None => self.session().sql(&command.query).await?.into(),
+                }
             }
             Command::CommandPreparedStatementQuery(command) => {
-                self.query(&command.prepared_statement_handle).await?
+                let handle = &command.prepared_statement_handle;
+                match resume {
+                    Some(from) => self.resumable_query(handle, from).await?,
+                    None => self.query(handle).await?,
+                }
+            }
+            _ if resume.is_some() => {
+                return Err(unsupported("resuming a listing", "ask for it without the header"));
             }
             other => metadata::answer(self.session(), other).await?.into(),
         };
@@ -132,7 +151,12 @@ impl FlightService for Call {
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
-        reply(self.info(request).await)
+        let mut response = reply(self.info(request).await)?;
+        if self.client.is_in_transaction() {
+            let open = MetadataValue::from_static("open");
+            response.metadata_mut().insert(resuming::TRANSACTION_HEADER, open);
+        }
+        Ok(response)
     }
 
     async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {

@@ -5,10 +5,19 @@ use std::error::Error as _;
 use arrow_flight::error::FlightError;
 use fulmar_database::{Cause, Error, ErrorKind};
 use itertools::Itertools;
+use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
 /// Clients drop the connection for a status of more than 8 KiB, where a byte may take three.
 const MESSAGE_BYTES_MAX: usize = 2000;
+
+/// It tells a server's own errors from those of a connection or a proxy.
+pub(crate) const SERVER_HEADER: &str = "fulmar-server";
+const SERVING: &str = "serving";
+/// It is shutting down, and has not begun the statement.
+pub(crate) const REFUSING: &str = "refusing";
+/// It is shutting down, and has broken the statement off.
+pub(crate) const LEAVING: &str = "leaving";
 
 pub(super) fn status_of(error: Error) -> Status {
     let code = match (error.kind(), error.cause()) {
@@ -17,6 +26,7 @@ pub(super) fn status_of(error: Error) -> Status {
         (ErrorKind::Forbidden, _) => Code::PermissionDenied,
         (_, Cause::TimedOut) => Code::DeadlineExceeded,
         (_, Cause::Conflict) => Code::Aborted,
+        (_, Cause::VersionExpired) => Code::FailedPrecondition,
         (_, Cause::NoSuchTable) => Code::NotFound,
         (_, Cause::AlreadyExists) => Code::AlreadyExists,
         (ErrorKind::Invalid, _) => Code::InvalidArgument,
@@ -29,6 +39,12 @@ pub(super) fn status_of(error: Error) -> Status {
     };
     let message = error.to_string();
     let mut status = Status::new(code, &message[..message.floor_char_boundary(MESSAGE_BYTES_MAX)]);
+    let state = match (error.kind(), error.cause()) {
+        (ErrorKind::Unavailable, Cause::ShuttingDown) => REFUSING,
+        (ErrorKind::Closed, _) | (_, Cause::ShuttingDown) => LEAVING,
+        _ => SERVING,
+    };
+    status.metadata_mut().insert(SERVER_HEADER, MetadataValue::from_static(state));
     if let Some(wait) = error.retry_after() {
         // The name that gRPC's own retries obey.
         let milliseconds = wait.as_millis() as u64;
@@ -48,6 +64,7 @@ pub(crate) fn error_of(error: impl Into<FlightError>) -> Error {
         Code::Unauthenticated => ErrorKind::Unauthenticated,
         Code::PermissionDenied => ErrorKind::Forbidden,
         Code::Unavailable => ErrorKind::Unavailable,
+        Code::Unimplemented => ErrorKind::Unsupported,
         Code::Cancelled => ErrorKind::Cancelled,
         _ => ErrorKind::Invalid,
     };

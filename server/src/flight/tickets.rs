@@ -7,9 +7,9 @@ use arrow::datatypes::SchemaRef;
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::{CancelStatus, FlightData, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
-use fulmar_database::{Error, ErrorKind, Outcome, Result, Rows, Warrant};
+use fulmar_database::{Error, ErrorKind, Outcome, Result, Rows, Warrant, resume_token};
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -32,24 +32,35 @@ pub(crate) struct Answer {
     pub schema: SchemaRef,
     pub batches: Batches,
     pub warrant: Warrant,
+    pub has_tokens: bool,
+}
+
+impl Answer {
+    pub fn of(outcome: Outcome, schema: SchemaRef, batches: Batches) -> Self {
+        Self { outcome, schema, batches, warrant: Warrant::default(), has_tokens: false }
+    }
+
+    pub fn resumable(rows: Rows) -> Self {
+        Self { has_tokens: true, ..rows.into() }
+    }
 }
 
 impl From<Rows> for Answer {
     fn from(mut rows: Rows) -> Self {
         let warrant = rows.take_warrant();
-        Self { outcome: rows.outcome(), schema: rows.schema(), batches: rows.boxed(), warrant }
+        Self { warrant, ..Self::of(rows.outcome(), rows.schema(), rows.boxed()) }
     }
 }
 
 impl From<RecordBatch> for Answer {
     fn from(batch: RecordBatch) -> Self {
-        let (schema, warrant) = (batch.schema(), Warrant::default());
-        Self { outcome: Outcome::Rows, schema, batches: stream::iter([Ok(batch)]).boxed(), warrant }
+        Self::of(Outcome::Rows, batch.schema(), stream::iter([Ok(batch)]).boxed())
     }
 }
 
 pub(super) struct Pending {
     schema: SchemaRef,
+    has_tokens: bool,
     /// Taken by the first DoGet.
     batches: Mutex<Option<Batches>>,
     warrant: Warrant,
@@ -91,6 +102,7 @@ impl Call {
         let batches = if batches.is_done() { early.boxed() } else { early.chain(batches).boxed() };
         let pending = Pending {
             schema: portable::schema(&answer.schema),
+            has_tokens: answer.has_tokens,
             batches: Mutex::new(Some(batches)),
             warrant: answer.warrant,
             cancel: CancellationToken::new(),
@@ -117,13 +129,18 @@ impl Call {
         let (pending, batches) = pending.zip(batches).ok_or_else(|| {
             Error::invalid("the ticket is unknown, used, cancelled or expired; run the query again")
         })?;
-        let encoder = FlightDataEncoderBuilder::new().with_schema(pending.schema.clone());
+        let (schema, has_tokens) = (pending.schema.clone(), pending.has_tokens);
         let reader = Reader { flight: self.flight.clone(), name, pending, batches };
         self.session().check_warrant(&reader.pending.warrant)?;
         let batches = stream::try_unfold(reader, async |mut reader| {
-            Ok(reader.next().await.map_err(status_of)?.map(|batch| (batch, reader)))
+            Ok::<_, Status>(reader.next().await.map_err(status_of)?.map(|next| (next, reader)))
         });
-        Ok(encoder.build(batches).err_into().boxed())
+        if !has_tokens {
+            return Ok(encode(schema, batches.map_ok(|(batch, _)| batch)).boxed());
+        }
+        let rows = batches.and_then(|(batch, token)| messages_with_token(batch, token));
+        let rows = rows.map_ok(|messages| stream::iter(messages).map(Ok)).try_flatten();
+        Ok(encode(schema, stream::empty()).chain(rows).boxed())
     }
 
     pub(super) fn cancel(&self, info: &FlightInfo) -> CancelStatus {
@@ -138,6 +155,24 @@ impl Call {
     }
 }
 
+/// The schema's message, and then those of the batches.
+fn encode(
+    schema: SchemaRef,
+    batches: impl Stream<Item = Result<RecordBatch, Status>> + Send + 'static,
+) -> impl Stream<Item = Result<FlightData, Status>> {
+    FlightDataEncoderBuilder::new().with_schema(schema).build(batches.err_into()).err_into()
+}
+
+/// A large batch takes several messages, and its token goes with the last.
+async fn messages_with_token(batch: RecordBatch, token: Bytes) -> Result<Vec<FlightData>, Status> {
+    let messages = encode(batch.schema(), stream::iter([Ok(batch)])).skip(1);
+    let mut messages: Vec<_> = messages.try_collect().await?;
+    if let Some(last) = messages.last_mut() {
+        last.app_metadata = token;
+    }
+    Ok(messages)
+}
+
 /// A DoGet. Dropping it, as the client's leaving does, cancels the query.
 struct Reader {
     flight: Arc<Flight>,
@@ -147,11 +182,14 @@ struct Reader {
 }
 
 impl Reader {
-    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+    /// A batch, and its resume token if it has one.
+    async fn next(&mut self) -> Result<Option<(RecordBatch, Bytes)>> {
         let next = self.pending.cancel.run_until_cancelled(self.batches.try_next()).await;
         let next =
             next.ok_or_else(|| Error::new(ErrorKind::Cancelled, "the query was cancelled"))?;
-        next?.map(|batch| portable::batch(&batch, &self.pending.schema)).transpose()
+        let Some(batch) = next? else { return Ok(None) };
+        let token = Bytes::copy_from_slice(resume_token(&batch).unwrap_or_default().as_bytes());
+        Ok(Some((portable::batch(&batch, &self.pending.schema)?, token)))
     }
 }
 

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 use axum::body::Body;
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
@@ -13,9 +14,12 @@ use axum::http::{HeaderValue, Version};
 use axum::response::Response;
 use fulmar_database::{Error, Result, Rows, Session};
 use fulmar_formats::{CsvStyle, TextStyle, TextWriter};
+use futures::future::Either;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
+use super::marks::marked;
 use crate::metrics::Stopwatch;
 
 const HELD_BYTES_MAX: usize = 256 << 10;
@@ -70,18 +74,24 @@ impl Format {
 pub(super) struct Answer {
     pub format: Format,
     pub escapes_formulas: bool,
+    pub has_tokens: bool,
     version: Version,
     _stopwatch: Stopwatch,
 }
 
 impl Answer {
     pub fn new(version: Version, stopwatch: Stopwatch) -> Self {
-        Self { format: Format::Json, escapes_formulas: false, version, _stopwatch: stopwatch }
+        let (escapes_formulas, has_tokens) = (false, false);
+        Self { format: Format::Json, escapes_formulas, has_tokens, version, _stopwatch: stopwatch }
     }
 
     pub async fn send(self, rows: Rows, session: Session) -> super::Result<Response> {
         let content_type = HeaderValue::from_static(self.format.content_type());
-        let encoder = Some(self.encoder(&rows)?);
+        let (schema, rows) = match self.has_tokens {
+            true => marked(rows).map(|(schema, rows)| (schema, rows.left_stream()))?,
+            false => (rows.schema(), rows.right_stream()),
+        };
+        let encoder = Some(self.encoder(schema)?);
         let mut pieces = Pieces { rows, encoder, answer: self, _session: session };
         let mut start = pieces.next().await?;
         let deadline = Instant::now() + HELD_TIME_MAX;
@@ -98,7 +108,7 @@ impl Answer {
         Ok(response)
     }
 
-    fn encoder(&self, rows: &Rows) -> Result<Encoder> {
+    fn encoder(&self, schema: SchemaRef) -> Result<Encoder> {
         let style = match self.format {
             Format::Json => TextStyle::JsonTable,
             Format::JsonLines => TextStyle::JsonLines,
@@ -107,11 +117,11 @@ impl Answer {
                 ..CsvStyle::default()
             }),
             Format::Arrow => {
-                let writer = StreamWriter::try_new(Vec::new(), &rows.schema())?;
+                let writer = StreamWriter::try_new(Vec::new(), &schema)?;
                 return Ok(Encoder::Arrow(Box::new(writer)));
             }
         };
-        Ok(Encoder::Text(TextWriter::new(rows.schema(), style)))
+        Ok(Encoder::Text(TextWriter::new(schema, style)))
     }
 }
 
@@ -141,7 +151,7 @@ impl Encoder {
 
 /// The encoded rows. Dropping it, as a client's leaving does, cancels the query.
 struct Pieces {
-    rows: Rows,
+    rows: Either<BoxStream<'static, Result<RecordBatch>>, Rows>,
     /// `None` after the last piece.
     encoder: Option<Encoder>,
     answer: Answer,

@@ -4,6 +4,7 @@
 mod answer;
 mod body;
 mod caller;
+mod marks;
 mod parameters;
 mod problem;
 mod rows;

@@ -57,6 +57,7 @@ fn classify(error: &Error) -> (StatusCode, &'static str) {
         (_, Cause::TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
         (_, Cause::Conflict) => (StatusCode::CONFLICT, "conflict"),
         (_, Cause::AlreadyExists) => (StatusCode::CONFLICT, "already_exists"),
+        (_, Cause::VersionExpired) => (StatusCode::GONE, "version_expired"),
         (_, Cause::Syntax) => (StatusCode::BAD_REQUEST, "syntax"),
         (_, Cause::NoSuchTable) => (StatusCode::BAD_REQUEST, "no_such_table"),
         (ErrorKind::Invalid, _) => (StatusCode::BAD_REQUEST, "invalid"),

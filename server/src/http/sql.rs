@@ -6,16 +6,18 @@ use std::sync::Arc;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, Request, State};
 use axum::response::Response;
-use fulmar_database::{Command, Error, ParamValues, Prepared, Rows, Session, split_statements};
+use fulmar_database::{
+    Command, Error, ParamValues, Prepared, Resume, Rows, Session, split_statements,
+};
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::answer::{Answer, Format};
 use super::body::{self, Limit};
-use super::{Caller, Result, parameters};
+use super::{Caller, Result, marks, parameters};
 use crate::shared::Shared;
-use crate::{Protocol, idempotency};
+use crate::{Protocol, idempotency, resuming};
 
 /// The longest statement, and as much again for JSON's escapes and the parameters.
 const BODY: Limit = Limit { bytes: 8 << 20, remedy: "send rows to /v1/tables/{table}/rows" };
@@ -36,8 +38,13 @@ pub(super) async fn run(
     request: Request,
 ) -> Result<Response> {
     let mut answer = Answer::new(request.version(), shared.metrics.stopwatch(Protocol::Http));
+    let mut resume = None;
     for (name, value) in options?.0 {
         match name.as_str() {
+            "resume" if value == marks::END => {
+                return Err(Error::invalid("that is no resume token: the result was whole").into());
+            }
+            "resume" => (resume, answer.has_tokens) = (Some(resuming::parse(&value)), true),
             "format" => answer.format = Format::named(&value)?,
             "spreadsheet" => answer.escapes_formulas = flag(&name, &value)?,
             "priority" => session.set("fulmar.priority", &value)?,
@@ -55,7 +62,7 @@ pub(super) async fn run(
         })?,
         false => JsonBody { sql: body.into(), params: None },
     };
-    let rows = run_script(&session, &sql, parameters::parse(params)?).await?;
+    let rows = run_script(&session, &sql, parameters::parse(params)?, resume).await?;
     let is_repeat = rows.is_repeat();
     let mut response = answer.send(rows, session).await?;
     idempotency::mark(response.headers_mut(), is_repeat);
@@ -67,7 +74,12 @@ fn flag(name: &str, value: &str) -> Result<bool, Error> {
 }
 
 /// Runs the statements in order, and gives the rows of the last.
-async fn run_script(session: &Session, sql: &str, values: ParamValues) -> Result<Rows, Error> {
+async fn run_script(
+    session: &Session,
+    sql: &str,
+    values: ParamValues,
+    resume: Option<Resume>,
+) -> Result<Rows, Error> {
     let may_be_several = sql.trim_end().trim_end_matches(';').contains(';');
     let texts = if may_be_several { split_statements(sql)? } else { vec![sql] };
     let statements = texts.into_iter().map(Prepared::new).collect::<Result<Vec<_>, _>>()?;
@@ -75,8 +87,20 @@ async fn run_script(session: &Session, sql: &str, values: ParamValues) -> Result
         return Err(Error::invalid("the body holds no statement"));
     };
     check_leaves_nothing(&statements)?;
+    let is_setting = |it: &Prepared| matches!(it.command(), Command::Set | Command::Reset);
+    if resume.is_some() && !earlier.iter().all(is_setting) {
+        let message =
+            "a request that is continued is run again, so only SET may come before its query";
+        return Err(Error::invalid(message));
+    }
+    let run_last = async {
+        match resume {
+            Some(from) => session.execute_resumable(last, values, from).await,
+            None => session.execute(last, values).await,
+        }
+    };
     if earlier.is_empty() {
-        return session.execute(last, values).await;
+        return run_last.await;
     }
     if earlier.iter().any(|statement| statement.parameter_count() > 0) {
         return Err(Error::invalid("only the last statement of a request may have parameters"));
@@ -90,7 +114,7 @@ async fn run_script(session: &Session, sql: &str, values: ParamValues) -> Result
         };
         run.await.map_err(located(index))?;
     }
-    session.execute(last, values).await.map_err(located(earlier.len()))
+    run_last.await.map_err(located(earlier.len()))
 }
 
 /// The session ends with the request, so what is meant for later requests must not seem to work.

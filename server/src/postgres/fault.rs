@@ -87,6 +87,7 @@ fn sqlstate(error: &Error) -> &'static str {
         (Cause::OutOfRange, _) => code::NUMERIC_VALUE_OUT_OF_RANGE,
         (Cause::BadValue, _) => code::INVALID_TEXT_REPRESENTATION,
         (Cause::NotNull, _) => "23502",
+        (Cause::VersionExpired, _) => "72000",
         (Cause::TooLarge, _) => code::PROGRAM_LIMIT_EXCEEDED,
         (Cause::OutOfMemory, _) => "53200",
         (Cause::Conflict, _) => "40001",
