@@ -91,6 +91,10 @@ impl Subject {
             State::Files | State::Both => drop(self.execute("CHECKPOINT").await?),
             State::Optimized => drop(self.execute(&format!("OPTIMIZE TABLE {table}")).await?),
             State::Reopened => self.reopen().await?,
+            // An aggregating table takes no registered files.
+            State::Registered if self.has_key(table).await? => {
+                drop(self.execute("CHECKPOINT").await?)
+            }
             State::Registered => {
                 self.exports += 1;
                 let file = format!("'${{DIR}}/export{}.parquet'", self.exports);
@@ -101,6 +105,11 @@ impl Subject {
         }
         self.fill_views().await?;
         Ok(output)
+    }
+
+    async fn has_key(&self, table: &str) -> Result<bool, Error> {
+        let sql = format!("SELECT 1 FROM system.tables WHERE table_name = '{table}' AND key > ''");
+        Ok(matches!(self.execute(&sql).await?, DBOutput::Rows { rows, .. } if !rows.is_empty()))
     }
 
     /// Rows that were registered, or half flushed, stay as they are.

@@ -49,8 +49,7 @@ impl Merge {
 
 /// Where a file's deltas stand among those of its aggregating table.
 ///
-/// Files of one partition that share a place were written by one merge, and follow each other in
-/// order of id. If they have [`DataFile::has_unique_keys`], no key is in two of them.
+/// Files that share a place were written by one merge, and no key is in two of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     /// Logged rows of earlier versions come before the file, and all others after it.

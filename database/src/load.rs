@@ -96,7 +96,7 @@ pub(crate) async fn load(
 pub struct Existing {
     pub name: String,
     pub schema: SchemaRef,
-    /// Its `sort_by` and `partition_by`.
+    /// Its `sort_by`, `partition_by`, `key` and `merge`.
     pub layout: Vec<(String, String)>,
 }
 

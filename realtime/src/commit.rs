@@ -96,11 +96,12 @@ impl Store {
         condition: Unchanged,
     ) -> Result<Version> {
         let bytes = transaction.rows.iter().map(|(_, batch)| batch_bytes(batch)).sum();
+        // Before the room is taken, which whoever has paused the table may need.
+        let mut gates = self.pauses.pass(|table| transaction.waits_for(table)).await;
         let room = match transaction.rows.is_empty() {
             true => None,
             false => Some(self.take_room(bytes).await?),
         };
-        let mut gates = self.pauses.pass(|table| transaction.waits_for(table)).await;
         gates.extend(self.forward_deletes(&mut transaction).await?);
         self.queue(Write::Record(Box::new(Encoded::new(transaction)?), condition), (room, gates))
             .await
@@ -108,8 +109,8 @@ impl Store {
 
     /// Returns once the rows are durable and visible. It is the quickest way in for a few.
     pub async fn append(&self, append: Append) -> Result<Version> {
-        let room = self.take_room(append.bytes).await?;
         let gates = self.pauses.pass(|table| table == append.table).await;
+        let room = self.take_room(append.bytes).await?;
         self.queue(Write::Append(append), (Some(room), gates)).await
     }
 
@@ -125,6 +126,13 @@ impl Store {
             self.runtime.spawn(drain(self.shared()));
         }
         outcome.await.unwrap_or_else(|_| Err(StoreError::InDoubt("the commit was cut off".into())))
+    }
+
+    /// Gives the group that is being synced, and the one that waits for it, their turns.
+    pub async fn let_commits_pass(&self) {
+        for _ in 0..2 {
+            drop(self.leader.writer.lock().await);
+        }
     }
 
     /// Finishes the commits under way and gives up the right to write.
@@ -264,6 +272,7 @@ impl Store {
         if group.iter().any(Write::has_key) {
             self.load_bundles(&step.receipts).await?;
         }
+        step.keys = self.moves.keys.step_after(step.from);
         let records;
         (records, *outcomes) = take_in(&mut step, group, now);
         if records.is_empty() {
@@ -276,7 +285,9 @@ impl Store {
         if appended == Appended::Durably {
             self.leader.has_appended.store(true, SeqCst);
             self.count_unsaved(&logged);
+            let (keys, through) = (std::mem::take(&mut step.keys), step.to);
             self.publish_own(step).map_err(StoreError::in_doubt)?;
+            keys.remember(through);
         }
         Ok(appended)
     }

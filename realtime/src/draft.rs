@@ -12,7 +12,7 @@ use fulmar_catalog::{Change, LoggedRow, Receipt, ReceiptKey, RowSet, Table, Tabl
 use rpds::{RedBlackTreeMapSync as Map, VectorSync};
 
 use crate::snapshot::run_of;
-use crate::{Memtable, Result, Snapshot, StoreError, Transaction, rows};
+use crate::{Claim, Keys, Memtable, Result, Snapshot, StoreError, Transaction, rows};
 
 /// A snapshot with uncommitted changes and rows laid over it. A copy shares them.
 #[derive(Clone, Debug)]
@@ -20,11 +20,13 @@ pub struct Draft {
     snapshot: Arc<Snapshot>,
     changes: VectorSync<Change>,
     receipts: Map<ReceiptKey, Receipt>,
+    claims: VectorSync<Claim>,
 }
 
 impl Draft {
     pub fn on(snapshot: Arc<Snapshot>) -> Self {
-        Self { snapshot, changes: VectorSync::new_sync(), receipts: Map::default() }
+        let (changes, claims) = (VectorSync::new_sync(), VectorSync::new_sync());
+        Self { snapshot, changes, receipts: Map::default(), claims }
     }
 
     /// It has the version that the draft began at.
@@ -49,6 +51,23 @@ impl Draft {
         self.snapshot.uncommitted.values().map(Memtable::bytes).sum()
     }
 
+    /// Whether files for the table would come before its rows in memory, where that order matters.
+    pub fn has_deltas_of(&self, table: TableId) -> bool {
+        self.snapshot.uncommitted.contains_key(&table) && self.is_aggregating(table)
+    }
+
+    /// Notes that the table has been read, so that what is written to it may rest on that.
+    pub fn note_read(&mut self, table: TableId) {
+        if self.is_aggregating(table) {
+            let (since, deleted) = (self.snapshot.version, Keys::Hashed(Arc::default()));
+            self.claims.push_back_mut(Claim { table, since, deleted });
+        }
+    }
+
+    fn is_aggregating(&self, table: TableId) -> bool {
+        self.snapshot.catalog.table(table).is_some_and(|table| table.definition.is_aggregating())
+    }
+
     /// A failure may leave it half done, so callers work on a copy.
     pub fn add(&mut self, transaction: Transaction) -> Result<()> {
         let snapshot = Arc::make_mut(&mut self.snapshot);
@@ -59,6 +78,7 @@ impl Draft {
             }
             self.receipts.insert_mut(receipt.key, *receipt);
         }
+        self.claims.extend(transaction.claims);
         for mut change in transaction.changes {
             if let Change::Delete { table, rows } = &mut change {
                 delete_logged(snapshot, *table, rows)?;
@@ -86,7 +106,7 @@ impl Draft {
             let (table, run) =
                 run_of(&snapshot.catalog, id, &batch, first, SystemTime::UNIX_EPOCH)?;
             let mut memtable = snapshot.uncommitted.get(&id).cloned().unwrap_or_default();
-            memtable.push(&table.definition, run);
+            memtable.push(table, run);
             snapshot.uncommitted.insert_mut(id, memtable);
         }
         Ok(())
@@ -113,7 +133,7 @@ impl Draft {
         changes.extend(rows.iter().map(|(table, _)| Change::expect_columns_of(table)));
         let rows = rows.into_iter().map(|(table, rows)| (table.id, rows)).collect();
         let receipts = self.receipts.values().copied().collect();
-        Ok(Transaction { changes, rows, receipts })
+        Ok(Transaction { changes, rows, receipts, claims: self.claims.iter().cloned().collect() })
     }
 }
 

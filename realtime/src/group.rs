@@ -40,7 +40,7 @@ pub(crate) struct Encoded {
 }
 
 impl Encoded {
-    pub fn new(transaction: Transaction) -> Result<Self> {
+    pub fn new(mut transaction: Transaction) -> Result<Self> {
         const BYTES_MAX: usize = 1 << 30;
         let record = StoredRecord::new(&transaction)?;
         if record.bytes() > BYTES_MAX {
@@ -49,8 +49,9 @@ impl Encoded {
                 record.bytes()
             )));
         }
+        let claims = std::mem::take(&mut transaction.claims);
         drop(transaction);
-        Ok(Self { transaction: record.load()?, record })
+        Ok(Self { transaction: Transaction { claims, ..record.load()? }, record })
     }
 }
 

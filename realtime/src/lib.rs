@@ -1,6 +1,7 @@
 //! The log and its back ends, memtables and snapshots.
 
 mod audit;
+mod claims;
 mod clock;
 mod commit;
 mod deletions;
@@ -27,11 +28,13 @@ mod replay;
 mod reserve;
 mod root;
 mod rows;
+mod segments;
 mod snapshot;
 mod store;
 mod transaction;
 mod writes;
 
+pub use claims::{Claim, Keys};
 pub use clock::Clock;
 pub use disk::Disk;
 pub use draft::Draft;

@@ -1,4 +1,5 @@
-//! Holds back one table's writes for a moment, so that a change of its columns can catch up.
+//! Holds back one table's writes for a moment, so that a change of its columns can catch up, or a
+//! change of an aggregating table's rows.
 //!
 //! That change's record is refused if a write has come between, so nothing here is needed for a
 //! right result.
@@ -74,7 +75,8 @@ impl Pauses {
 }
 
 impl Transaction {
-    /// Whether a pause of the table holds it back. The record that ends one alters the table.
+    /// Whether a pause of the table holds it back. The record that ends one alters the table, or
+    /// deletes keys from it. Whoever pauses for the latter holds back other deletes by its turn.
     pub(crate) fn waits_for(&self, id: TableId) -> bool {
         let alters =
             |change: &Change| matches!(change, Change::AlterTable { table, .. } if *table == id);
@@ -85,7 +87,10 @@ impl Transaction {
             | Change::Truncate { table } => *table == id,
             _ => false,
         };
+        let deletes_keys = self.claims.iter().any(|claim| claim.table == id)
+            && self.changes.iter().any(|change| change.deletes_from() == Some(id));
         (self.rows.iter().any(|(table, _)| *table == id) || self.changes.iter().any(writes))
             && !self.changes.iter().any(alters)
+            && !deletes_keys
     }
 }

@@ -45,7 +45,7 @@ impl StoredGroup {
 
 impl StoredRecord {
     pub fn new(transaction: &Transaction) -> Result<Self, FormatError> {
-        let Transaction { changes, rows, receipts } = transaction;
+        let Transaction { changes, rows, receipts, .. } = transaction;
         let changes = (!changes.is_empty()).then(|| encode_changes(changes)).transpose()?;
         let rows = rows.iter().filter(|(_, batch)| batch.num_rows() > 0).map(|(table, batch)| {
             Ok((table.0, rows::encode(batch).map_err(FormatError::unstorable)?))
@@ -61,7 +61,7 @@ impl StoredRecord {
         });
         let rows = rows.collect::<Result<_, FormatError>>()?;
         let receipts = self.receipts.clone();
-        Ok(Transaction { changes: changes.unwrap_or_default(), rows, receipts })
+        Ok(Transaction { changes: changes.unwrap_or_default(), rows, receipts, claims: Vec::new() })
     }
 
     pub fn bytes(&self) -> usize {

@@ -7,13 +7,13 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use fulmar_catalog::{
-    Catalog, CatalogError, Change, DataFile, Definition, LoggedRow, LoggedRows, Receipts, RowSet,
-    Table, TableId, Version,
+    Catalog, CatalogError, Change, DataFile, Definition, LoggedRow, Receipts, Table, TableId,
+    Version,
 };
 use fulmar_exec::{MemorySegment, Portion, Segment, TableSnapshots};
-use roaring::RoaringBitmap;
 use rpds::RedBlackTreeMapSync as Map;
 
+use crate::claims::StepKeys;
 use crate::deletions::Deletions;
 use crate::memtable::Run;
 use crate::{Memtable, Result, StoreError, Transaction, Unchanged};
@@ -64,7 +64,7 @@ impl Snapshot {
         self.runs(table).map(|run| &run.segment)
     }
 
-    fn runs(&self, table: TableId) -> impl Iterator<Item = &Arc<Run>> {
+    pub(crate) fn runs(&self, table: TableId) -> impl Iterator<Item = &Arc<Run>> {
         let memtables = self.memtables.get(&table).into_iter().chain(self.uncommitted.get(&table));
         memtables.flat_map(Memtable::runs)
     }
@@ -76,13 +76,9 @@ impl Snapshot {
         files.map(|file| file.live_rows()).chain(logged).sum()
     }
 
-    /// The names of some rows, given by their positions in each of [`TableSnapshots::segments`].
-    pub fn name_rows(&self, table: &Table, positions: Vec<RoaringBitmap>) -> RowSet {
-        let mut positions = positions.into_iter();
-        let filed = table.files.keys().copied().zip(positions.by_ref());
-        let filed = filed.filter(|(_, rows)| !rows.is_empty()).collect();
-        let logged = self.runs(table.id).zip(positions).map(|(run, rows)| run.names.at(&rows));
-        RowSet { filed, logged: LoggedRows::union(logged) }
+    /// No row of the table's memtable was logged before this. `None` if it has none.
+    pub fn first_logged(&self, table: TableId) -> Option<Version> {
+        Some(*self.memtable_of(table)?.runs().first()?.versions.start())
     }
 
     /// Every table that has rows that are not yet in files.
@@ -120,7 +116,7 @@ impl Snapshot {
     pub(crate) fn push(&mut self, table: TableId, run: Run) {
         self.edit_memtable(table, |table, memtable| {
             if *run.versions.end() > table.flushed_through {
-                memtable.push(&table.definition, run);
+                memtable.push(table, run);
             }
         });
     }
@@ -183,8 +179,13 @@ impl TableSnapshots for Snapshot {
     }
 
     fn segments(&self, table: TableId) -> Option<Box<dyn Iterator<Item = Segment> + '_>> {
-        let files = self.catalog.table(table)?.files.values().cloned().map(Segment::File);
-        Some(Box::new(files.chain(self.memtable(table).cloned().map(Segment::Memory))))
+        self.segments_with(table, |run| &run.segment)
+    }
+
+    fn combined_segments(&self, table: TableId) -> Option<Box<dyn Iterator<Item = Segment> + '_>> {
+        self.segments_with(table, |run| {
+            run.combined.as_ref().map_or(&run.segment, |it| &it.segment)
+        })
     }
 }
 
@@ -197,6 +198,7 @@ pub(crate) struct Step {
     pub catalog_version: Option<Version>,
     pub receipts: Receipts,
     pub runs: Vec<(TableId, Run)>,
+    pub keys: StepKeys,
     deletions: Deletions,
     last_writes: LastWrites,
 }
@@ -212,6 +214,7 @@ impl Step {
             catalog_version: None,
             receipts: snapshot.receipts.clone(),
             runs: Vec::new(),
+            keys: StepKeys::default(),
             deletions: Deletions::checked_against(snapshot.memtables.clone()),
             last_writes,
         }
@@ -223,10 +226,9 @@ impl Step {
     }
 
     pub fn check(&self, condition: &Unchanged) -> Result<()> {
-        let LastWrites { by_table, of_others } = &self.last_writes;
         for (id, since) in &condition.0 {
             let table = self.catalog.table(*id).ok_or(CatalogError::TableDropped)?;
-            if by_table.get(id).unwrap_or(of_others) > since {
+            if self.last_writes.of(*id) > *since {
                 return Err(CatalogError::Overtaken(table.name.clone()).into());
             }
         }
@@ -235,6 +237,8 @@ impl Step {
 
     /// Takes in the next record and returns its version, or refuses it and stays as it was.
     pub fn add(&mut self, transaction: &Transaction, committed_at: SystemTime) -> Result<Version> {
+        let is_unchanged = |table, since| self.last_writes.of(table) <= since;
+        self.keys.check(transaction, &self.catalog, is_unchanged)?;
         let version = Version(self.to.0 + 1);
         let mut catalog = self.catalog.clone();
         transaction.changes.iter().try_for_each(|change| catalog.apply(change, version))?;
@@ -248,6 +252,7 @@ impl Step {
         self.runs.extend(runs);
         self.receipts.add(&transaction.receipts, version, committed_at);
         self.last_writes.note(transaction, version);
+        self.keys.add(transaction, version, &catalog);
         if !transaction.changes.is_empty() {
             let is_quiet = transaction.changes.iter().all(Change::is_quiet)
                 && catalog.retired().ptr_eq(self.catalog.retired());
@@ -260,6 +265,10 @@ impl Step {
 }
 
 impl LastWrites {
+    fn of(&self, table: TableId) -> Version {
+        *self.by_table.get(&table).unwrap_or(&self.of_others)
+    }
+
     fn note(&mut self, transaction: &Transaction, version: Version) {
         transaction.rows.iter().for_each(|(table, _)| self.by_table.insert_mut(*table, version));
         for change in &transaction.changes {

@@ -3,6 +3,8 @@
 use arrow::array::RecordBatch;
 use fulmar_catalog::{Change, Receipt, TableId, Version};
 
+use crate::Claim;
+
 /// Changes and rows that commit together or not at all. The changes apply first.
 #[derive(Clone, Debug, Default)]
 pub struct Transaction {
@@ -11,6 +13,8 @@ pub struct Transaction {
     pub rows: Vec<(TableId, RecordBatch)>,
     /// It is refused, with [`fulmar_catalog::CatalogError::KeyTaken`], if any of their keys is known.
     pub receipts: Vec<Receipt>,
+    /// The leader checks them, and they are not logged.
+    pub claims: Vec<Claim>,
 }
 
 /// The condition that no record has added rows to some tables, or removed any, after the version

@@ -5,6 +5,7 @@ mod constants;
 mod information;
 mod lists;
 mod names;
+mod ordered;
 mod over_rows;
 mod past;
 mod size;
@@ -24,7 +25,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream};
+use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::optimizer::OptimizerConfig;
 use datafusion::physical_plan::ExecutionPlan;
@@ -356,8 +357,15 @@ impl<'a> Planner<'a> {
 
     /// Optimizes a plan and starts it.
     pub async fn execute(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
-        let Context { state, task, .. } = self.context.as_ref();
-        let plan = self.optimize(plan)?;
+        self.execute_with(&self.context.state, plan).await
+    }
+
+    async fn execute_with(
+        &self,
+        state: &SessionState,
+        plan: LogicalPlan,
+    ) -> Result<SendableRecordBatchStream> {
+        let (task, plan) = (&self.context.task, self.optimize(plan)?);
         let plan = self.computed(state.query_planner().create_physical_plan(&plan, state)).await?;
         let plan = self.pinned(plan)?;
         let batches = self.compute(|| execute_stream(plan, task.clone()))?;

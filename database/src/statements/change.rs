@@ -8,6 +8,8 @@
 //! ```
 //!
 //! One record then deletes those addresses and, for an update, adds those rows.
+//!
+//! In an aggregating table the query gives each merged row's key in the place of an address.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -17,11 +19,11 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
 use fulmar_catalog::{ColumnDefinition, Table};
-use fulmar_exec::address_column;
 use fulmar_provider::Replacement;
 use fulmar_realtime::Keeping;
+use futures::StreamExt;
 
-use super::insert::{assign, select};
+use super::insert::{converted, select};
 use super::values;
 use crate::planning::Planner;
 use crate::syntax::{Insert, Query};
@@ -40,7 +42,8 @@ pub(super) async fn change(
         let replacement = prepare(planner, &change).await?;
         return Ok(planner.tables().replace(replacement).await?);
     }
-    let (store, id) = (&planner.database.tables.store, planner.table(&change.table)?.id);
+    let (store, table) = (&planner.database.tables.store, planner.table(&change.table)?);
+    let id = table.id;
     store.become_leader().await?;
     let _moves = store.watch_moves(Keeping::All);
     // The first attempt holds nobody back, so that changes to different rows share their syncs.
@@ -61,7 +64,16 @@ pub(super) async fn change(
         }
         drop(shared);
         if turn.is_none() {
-            turn = Some(wait(planner, store.take_turn(id)).await?);
+            let own = wait(planner, store.take_turn(id)).await?;
+            let mut pause = None;
+            // Any write of one of its keys can overtake it.
+            if table.definition.is_aggregating() {
+                let pausable = store.pausable(id);
+                pause = Some((wait(planner, pausable.pause()).await?, pausable));
+                wait(planner, store.let_commits_pass()).await?;
+            }
+            // The pause must end first, as the next to have the turn begins another.
+            turn = Some((pause, own));
         }
     }
 }
@@ -80,8 +92,15 @@ async fn prepare(planner: &Planner<'_>, change: &Insert) -> Result<Replacement> 
     let assigned = select(&table.definition, &change.columns)?;
     let plan = planner.plan_query(with_values(change.query.clone(), &assigned)?).await?;
     let (plan, columns) = new_rows(planner, table, plan, &assigned)?;
-    let matches = assign(planner, plan, &columns).await?;
-    Ok(planner.tables().prepare_replacement(planner.snapshot(), table, matches).await?)
+    let identity = plan.schema().columns().into_iter().skip(columns.len()).map(Expr::Column);
+    let values = converted(planner, &plan, &columns)?.into_iter().chain(identity);
+    let matches = planner.execute(LogicalPlanBuilder::from(plan).project(values)?.build()?).await?;
+    let (tables, snapshot) = (planner.tables(), planner.snapshot());
+    if !table.definition.is_aggregating() {
+        return Ok(tables.prepare_replacement(snapshot, table, matches.boxed()).await?);
+    }
+    let run = |plan| async move { Ok(Box::pin(planner.execute(plan)).await?.boxed()) };
+    Ok(Box::pin(tables.prepare_key_replacement(snapshot, table, matches.boxed(), run)).await?)
 }
 
 /// Reads each value as `INSERT` would read it for its column.
@@ -96,8 +115,8 @@ fn with_values(mut query: Query, assigned: &[ColumnDefinition]) -> Result<Query>
     Ok(query)
 }
 
-/// Turns the plan of the assigned values into one of whole rows and their addresses, or for a
-/// delete, of the addresses alone. Also returns its columns.
+/// Turns the plan of the assigned values into one of whole rows, or for a delete of no columns, and
+/// then of what tells the old rows apart. Also returns the columns that come before that.
 fn new_rows(
     planner: &Planner,
     table: &Table,
@@ -105,23 +124,28 @@ fn new_rows(
     assigned: &[ColumnDefinition],
 ) -> Result<(LogicalPlan, Vec<ColumnDefinition>)> {
     let LogicalPlan::Projection(values) = plan else { return Err(not_row_by_row()) };
-    let source = provider_as_source(planner.database.tables.address_provider(table));
-    let input = with_addresses(Arc::unwrap_or_clone(values.input), &source)?;
+    let (tables, definition) = (&planner.database.tables, &table.definition);
+    let (provider, identity) = match definition.is_aggregating() {
+        true => (tables.scan_provider(table), definition.key_positions().collect()),
+        false => (tables.address_provider(table), vec![definition.columns.len()]),
+    };
+    let input = with_source(Arc::unwrap_or_clone(values.input), &provider_as_source(provider))?;
     // The table's columns come first in its joins.
-    let columns = table.definition.columns.iter().cloned().chain([address_column()]);
-    let columns = columns.zip(input.schema().columns()).map(|(column, old)| {
+    let old = input.schema().columns();
+    let columns = if assigned.is_empty() { Vec::new() } else { definition.columns.clone() };
+    let new = columns.iter().zip(&old).map(|(column, old)| {
         let position = assigned.iter().position(|set| set.id == column.id);
-        let value = position.map_or(Expr::Column(old), |at| values.expr[at].clone().unalias());
-        (value.alias(column.field.name()), column)
+        let value = position.map(|at| values.expr[at].clone().unalias());
+        value.unwrap_or_else(|| Expr::Column(old.clone())).alias(column.field.name())
     });
-    let left_out = if assigned.is_empty() { table.definition.columns.len() } else { 0 };
-    let (expressions, columns): (Vec<_>, Vec<_>) = columns.skip(left_out).unzip();
+    let apart = |at: usize| Expr::Column(old[at].clone()).alias(format!("\0old {at}"));
+    let expressions: Vec<_> = new.chain(identity.into_iter().map(apart)).collect();
     Ok((LogicalPlanBuilder::from(input).project(expressions)?.build()?, columns))
 }
 
 /// Has the plan's first table read from `source`. The statement was planned without the address,
 /// so that its text cannot name it.
-fn with_addresses(plan: LogicalPlan, source: &Arc<dyn TableSource>) -> Result<LogicalPlan> {
+fn with_source(plan: LogicalPlan, source: &Arc<dyn TableSource>) -> Result<LogicalPlan> {
     match plan {
         LogicalPlan::TableScan(scan) => {
             Ok(LogicalPlanBuilder::scan(scan.table_name, source.clone(), None)?.build()?)
@@ -129,7 +153,7 @@ fn with_addresses(plan: LogicalPlan, source: &Arc<dyn TableSource>) -> Result<Lo
         LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::SubqueryAlias(_) => {
             let mut is_first = true;
             let plan = plan.map_children(|input| match std::mem::take(&mut is_first) {
-                true => Ok(Transformed::yes(with_addresses(input, source)?)),
+                true => Ok(Transformed::yes(with_source(input, source)?)),
                 false => Ok(Transformed::no(input)),
             });
             Ok(plan?.data.recompute_schema()?)

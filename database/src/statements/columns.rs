@@ -170,6 +170,11 @@ fn add(planner: &Planner, definition: &mut Definition, column: &Column) -> Resul
             column.name
         )));
     }
+    if let Some(merge) = column.merge {
+        let (id, position) = (added.id, definition.columns.len() - 1);
+        super::aggregating::set_merge(definition, id, merge)?;
+        super::aggregating::check_initial(&definition.columns[position])?;
+    }
     Ok(())
 }
 
@@ -193,6 +198,7 @@ fn initial_value(
 }
 
 fn check_is_unused(definition: &Definition, column: &ColumnDefinition) -> Result<()> {
+    super::aggregating::check_may_drop(definition, column)?;
     let (layout, name) = (&definition.layout, column.field.name());
     let uses = [
         ("sort_by", layout.sort_by.iter().any(|key| key.column == column.id)),

@@ -76,20 +76,29 @@ pub(super) async fn assign(
     plan: LogicalPlan,
     columns: &[ColumnDefinition],
 ) -> Result<Batches> {
-    let schema = plan.schema().clone();
-    check_width(schema.fields().len(), columns)?;
-    let values =
-        schema.iter().zip(columns).map(|((table, given), ColumnDefinition { field, .. })| {
+    check_width(plan.schema().fields().len(), columns)?;
+    let values = converted(planner, &plan, columns)?;
+    let plan = LogicalPlanBuilder::from(plan).project(values)?.build()?;
+    Ok(planner.execute_in_order(plan).await?.boxed())
+}
+
+/// The plan's first columns, as these take them.
+pub(super) fn converted(
+    planner: &Planner<'_>,
+    plan: &LogicalPlan,
+    columns: &[ColumnDefinition],
+) -> Result<Vec<Expr>> {
+    let values = plan.schema().iter().zip(columns).map(
+        |((table, given), ColumnDefinition { field, .. })| {
             let value = Expr::from((table, given));
             let value = match type_on_the_way(planner, given.data_type(), field.data_type()) {
                 Some(between) => cast(value, between),
                 None => respelt(value, given.data_type(), field.data_type())?,
             };
             Ok(value.alias(field.name()))
-        });
-    let values = values.collect::<Result<Vec<_>>>()?;
-    let plan = LogicalPlanBuilder::from(plan).project(values)?.build()?;
-    Ok(planner.execute(plan).await?.boxed())
+        },
+    );
+    values.collect()
 }
 
 /// A table refuses any value that converting would change. But SQL takes a local time to be in the

@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, OrderByExpr,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, OrderByExpr,
 };
 use fulmar_catalog::{
     ColumnDefinition, ColumnId, Definition, Layout, Partitioner, SortKey, Transform,
@@ -30,6 +30,14 @@ pub(super) fn one_column(definition: &Definition, text: &str) -> Result<ColumnId
         }
         _ => Err(Error::invalid(REMEDY)),
     }
+}
+
+pub(super) fn columns(definition: &Definition, text: &str) -> Result<Vec<ColumnId>> {
+    const REMEDY: &str = "write the names of columns, between commas";
+    read(text, |item| match item.options == Default::default() && item.with_fill.is_none() {
+        true => Ok(column(definition, &item.expr, REMEDY)?.id),
+        false => Err(Error::invalid(REMEDY)),
+    })
 }
 
 fn read<T>(text: &str, item: impl Fn(&OrderByExpr) -> Result<T>) -> Result<Vec<T>> {
@@ -92,16 +100,24 @@ fn column<'a>(
     remedy: &str,
 ) -> Result<&'a ColumnDefinition> {
     let Expr::Identifier(written) = expression else { return Err(Error::invalid(remedy)) };
-    // Within a string, quotes are easily forgotten, so a name in mixed case is also taken as it is.
-    let name = IdentNormalizer::default().normalize(written.clone());
-    let column = definition.column_named(&name).or(definition.column_named(&written.value));
-    let column = column.ok_or_else(|| super::insert::no_such_column(definition, &name))?;
+    let column = named(definition, written)?;
     if column.field.data_type().is_nested() {
+        let name = column.field.name();
         return Err(Error::invalid(format!(
             "`{name}` is a list, struct or map; use a plain column"
         )));
     }
     Ok(column)
+}
+
+pub(super) fn named<'a>(
+    definition: &'a Definition,
+    written: &Ident,
+) -> Result<&'a ColumnDefinition> {
+    // Within a string, quotes are easily forgotten, so a name in mixed case is also taken as it is.
+    let name = IdentNormalizer::default().normalize(written.clone());
+    let column = definition.column_named(&name).or(definition.column_named(&written.value));
+    column.ok_or_else(|| super::insert::no_such_column(definition, &name))
 }
 
 /// The sort order of `layout`, which is the table's or that of one of its files.
@@ -124,7 +140,7 @@ pub(crate) fn partition_by_text(definition: &Definition) -> Option<String> {
     }))
 }
 
-fn join(items: impl Iterator<Item = String>) -> Option<String> {
+pub(super) fn join(items: impl Iterator<Item = String>) -> Option<String> {
     items.reduce(|list, item| format!("{list}, {item}"))
 }
 

@@ -1,5 +1,6 @@
 //! Carries out the statements that are not queries.
 
+mod aggregating;
 mod change;
 mod columns;
 pub(crate) mod dispatch;

@@ -7,14 +7,14 @@ use fulmar_catalog::{Age, Change, Definition, JobChange};
 use fulmar_provider::checked_definition;
 use itertools::Itertools;
 
-use super::layout;
+use super::{aggregating, layout};
 use crate::planning::{Planner, Transform};
 use crate::syntax::OptionChanges;
 use crate::upkeep::rows_of;
 use crate::{Error, Result, Rows};
 
-const OPTIONS: &str = "a table's options are sort_by, partition_by, time_column, ttl, \
-                       compact_with, compact_after and new_columns";
+const OPTIONS: &str = "a table's options are key, merge, sort_by, partition_by, time_column, \
+                       ttl, compact_with, compact_after and new_columns";
 
 pub(crate) async fn alter(
     planner: &Planner<'_>,
@@ -24,6 +24,7 @@ pub(crate) async fn alter(
     let table = planner.table(table)?;
     let mut definition = table.definition.next_revision();
     apply(&mut definition, changes.iter().map(|(name, text)| (&**name, text.as_deref())))?;
+    aggregating::check_is_kept(&table.definition, &definition)?;
     let definition = checked_definition(definition)?;
     check(planner, &definition).await?;
     let (old, new) = (&table.definition.options, &definition.options);
@@ -52,19 +53,22 @@ pub(super) fn apply<'a>(
     if let Some(name) = options.clone().map(|(name, _)| name).duplicates().next() {
         return Err(Error::invalid(format!("{name} is given twice")));
     }
-    for (name, text) in options {
+    for (name, text) in options.sorted_by_key(|(name, _)| *name != "key") {
         let known = set(definition, name, text)
             .map_err(|cause| Error::new(cause.kind(), format!("in {name}: {cause}")))?;
         if !known {
             return Err(Error::unsupported(format!("the option `{name}`"), OPTIONS));
         }
     }
+    aggregating::sort_by_key(definition);
     Ok(())
 }
 
 /// Returns whether there is such an option.
 fn set(definition: &mut Definition, name: &str, text: Option<&str>) -> Result<bool> {
     match name {
+        "key" => aggregating::set_key(definition, text)?,
+        "merge" => aggregating::set_merges(definition, text)?,
         "sort_by" => {
             let keys = text.map(|text| layout::sort_by(definition, text));
             definition.layout.sort_by = keys.transpose()?.unwrap_or_default();
@@ -143,10 +147,12 @@ pub(crate) async fn check(planner: &Planner<'_>, definition: &Definition) -> Res
 }
 
 /// Every option, with its value if it has one.
-pub(crate) fn texts(definition: &Definition) -> [(&'static str, Option<String>); 7] {
+pub(crate) fn texts(definition: &Definition) -> [(&'static str, Option<String>); 9] {
     let options = &definition.options;
     let age = |age: &Option<Age>| age.as_ref().map(|age| age.text.clone());
     [
+        ("key", aggregating::key_text(definition)),
+        ("merge", aggregating::merge_text(definition)),
         ("sort_by", layout::sort_by_text(definition, &definition.layout)),
         ("partition_by", layout::partition_by_text(definition)),
         ("time_column", options.time_column.map(|id| layout::name(definition, id))),

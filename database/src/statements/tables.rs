@@ -58,6 +58,12 @@ fn declare(
         fields.push(Arc::new(Field::new(&column.name, data_type, column.is_nullable)));
     }
     let mut definition = define(fields, options)?;
+    for (position, column) in columns.iter().enumerate() {
+        if let Some(merge) = column.merge {
+            let id = definition.columns[position].id;
+            super::aggregating::set_merge(&mut definition, id, merge)?;
+        }
+    }
     for (defined, column) in definition.columns.iter_mut().zip(columns) {
         let Some(default) = column.default else { continue };
         defined.default = Some(checked_default(planner, default, defined).map_err(|cause| {

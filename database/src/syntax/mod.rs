@@ -31,7 +31,9 @@ pub(crate) use digits::{keep_digits, keep_selected_digits};
 pub(crate) use grammar::transactions::{
     SETTINGS as TRANSACTION_SETTINGS, setting as transaction_setting,
 };
-pub(crate) use grammar::{parse_expression, parse_list, parse_query, parse_tokens, scan};
+pub(crate) use grammar::{
+    parse_expression, parse_list, parse_merges, parse_query, parse_tokens, scan,
+};
 pub use headings::Heading;
 pub(crate) use headings::Headings;
 pub(crate) use numerals::{is_long, marked};
@@ -147,6 +149,7 @@ pub(crate) struct Column {
     pub is_nullable: bool,
     /// As the user wrote it.
     pub default: Option<String>,
+    pub merge: Option<fulmar_catalog::Merge>,
 }
 
 pub(crate) enum ColumnChange {

@@ -65,6 +65,7 @@ pub(super) fn tables(planner: &Planner) -> Result<RecordBatch> {
         tables
             .text(|table| texts(&table.definition).into_iter().find(|(name, _)| *name == wanted)?.1)
     };
+    let counted = |table: &Table| if table.definition.is_aggregating() { "deltas" } else { "rows" };
     let failure = |table: &Table| {
         snapshot.catalog.transform_failure(table.id).filter(|_| may_read(planner, table.id))
     };
@@ -82,5 +83,8 @@ pub(super) fn tables(planner: &Planner) -> Result<RecordBatch> {
         ("compact_with", option("compact_with")),
         ("compact_after", option("compact_after")),
         ("compact_error", tables.text(|table| failure(table))),
+        ("key", option("key")),
+        ("merge", option("merge")),
+        ("rows_counted", tables.text(|table| Some(counted(table)))),
     ])
 }

@@ -133,12 +133,19 @@ impl Open {
             let message = "a statement of the transaction failed, so it has been rolled back";
             return Err(Error::invalid(message).because(Cause::TransactionFailed));
         }
-        let Some(staged) = staged.filter(|staged| !staged.draft.is_empty()) else { return Ok(()) };
+        let Some(mut staged) = staged.filter(|staged| !staged.draft.is_empty()) else {
+            return Ok(());
+        };
         let store = &database.tables.store;
         let latest = store.latest().await?;
         let condition = {
             let notes = self.notes.lock();
             user.map_or(Ok(()), |user| notes.check_rights_remain(user, &latest))?;
+            for need in notes.needs.keys() {
+                if let (Scope::Table(table), Rights::READ) = need {
+                    staged.draft.note_read(*table);
+                }
+            }
             notes.condition(&staged.draft)
         };
         let deleted_from: Vec<_> =

@@ -184,7 +184,9 @@ impl Chores {
         }
         let ids: Vec<_> = files.into_iter().map(|file| file.id).collect();
         let (mut is_complete, mut outcome) = (ids.len() == pending, Ok(()));
-        for batch in ids.chunks(FILES_MAX) {
+        // A key's deltas must all go at once.
+        let files_max = if rule.definition.is_aggregating() { usize::MAX } else { FILES_MAX };
+        for batch in ids.chunks(files_max) {
             match self.apply_to(rule, batch, occasion).await {
                 Ok(true) => pass.done.extend(batch),
                 other => (is_complete, outcome) = (false, outcome.and(other.map(drop))),

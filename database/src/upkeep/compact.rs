@@ -9,6 +9,7 @@ use super::Chores;
 use super::job::Job;
 use super::journal::{Amount, Occasion};
 use super::policy::{Policy, Rewrite};
+use super::tiers::Tiers;
 use crate::Result;
 use crate::file_names::written_at;
 
@@ -19,8 +20,12 @@ impl Chores {
     /// Merges the small files that have piled up, where they are at most `bytes_max` together.
     pub(super) async fn merge_small_files(&self, bytes_max: u64, occasion: Occasion) -> Result<()> {
         self.end_stale_leases().await?;
-        let choose = |table: &Table| {
-            let mut merges = self.policy.small(table, |file| self.is_old(file));
+        let is_old = |file| self.is_old(file);
+        let choose = |table: &Table, tiers: Option<Tiers>| {
+            let mut merges = match tiers {
+                Some(tiers) => tiers.small(is_old),
+                None => self.policy.small(table, is_old),
+            };
             merges.retain(|merge| merge.decoded_bytes <= bytes_max);
             merges
         };
@@ -28,8 +33,14 @@ impl Chores {
     }
 
     pub(super) async fn rewrite_large_files(&self, occasion: Occasion) -> Result<()> {
-        let choose = |table: &Table| {
-            let mut rewrites = self.policy.large(table, |file| self.is_old(file));
+        let is_old = |file| self.is_old(file);
+        let choose = |table: &Table, tiers: Option<Tiers>| {
+            let mut rewrites = match tiers {
+                Some(tiers) => {
+                    tiers.large(is_old).into_iter().chain(Policy::to_purge(table)).collect()
+                }
+                None => self.policy.large(table, is_old),
+            };
             rewrites.retain(|rewrite| !self.can_wait(table, rewrite));
             rewrites
         };
@@ -38,26 +49,36 @@ impl Chores {
 
     /// Leaves a reserved table in large files that do not overlap and hold only live rows.
     pub(super) async fn optimize_files(&self, id: TableId) -> Result<()> {
-        self.rewrite_fully(id, |table| self.policy.to_optimize(table)).await?;
+        let choose = |table: &Table, tiers: Option<Tiers>| match tiers {
+            Some(tiers) => tiers.to_optimize(),
+            None => self.policy.to_optimize(table),
+        };
+        self.rewrite_fully(id, choose).await?;
         self.purge(id).await.map(drop)
     }
 
     /// Rewrites the files of a reserved table that hold anything deleted, and counts them.
     pub(super) async fn purge(&self, id: TableId) -> Result<u64> {
-        self.rewrite_fully(id, Policy::to_erase).await
+        self.rewrite_fully(id, |table: &Table, _: Option<Tiers>| Policy::to_erase(table)).await
     }
 
     fn is_old(&self, file: FileId) -> bool {
         written_at(file).is_none_or(|at| self.store.clock().since(at) >= self.options.cold_after)
     }
 
-    fn choose(&self, id: TableId, choose: impl Fn(&Table) -> Vec<Rewrite>) -> Vec<Rewrite> {
-        self.store.current().catalog.table(id).map(choose).unwrap_or_default()
+    fn choose(
+        &self,
+        id: TableId,
+        choose: impl Fn(&Table, Option<Tiers>) -> Vec<Rewrite>,
+    ) -> Vec<Rewrite> {
+        let snapshot = self.store.current();
+        let chosen = |table| choose(table, Tiers::of(&snapshot, table, &self.options.write));
+        snapshot.catalog.table(id).map(chosen).unwrap_or_default()
     }
 
     async fn rewrite_everywhere(
         &self,
-        choose: impl Fn(&Table) -> Vec<Rewrite>,
+        choose: impl Fn(&Table, Option<Tiers>) -> Vec<Rewrite>,
         occasion: Occasion,
     ) -> Result<()> {
         // One failure must not hold up the rest.
@@ -74,7 +95,7 @@ impl Chores {
     async fn rewrite_fully(
         &self,
         id: TableId,
-        choose: impl Fn(&Table) -> Vec<Rewrite>,
+        choose: impl Fn(&Table, Option<Tiers>) -> Vec<Rewrite>,
     ) -> Result<u64> {
         let mut files = 0;
         for _ in 0..ATTEMPTS {
@@ -103,7 +124,8 @@ impl Chores {
         files.sort();
         let found = self.store.current().catalog.table(id).and_then(|table| {
             let inputs = files.iter().map(|file| table.files.get(file).cloned());
-            let inputs = inputs.collect::<Option<Vec<_>>>()?;
+            let mut inputs = inputs.collect::<Option<Vec<_>>>()?;
+            inputs.sort_by_key(|file| file.place);
             let writer = self.writer(table).with_generation(inputs.first()?.generation);
             Some((inputs, writer, table.definition.revision))
         });

@@ -14,6 +14,7 @@ mod priority;
 mod readers;
 mod runs;
 mod rush;
+mod tiers;
 mod transform;
 mod vacuum;
 

@@ -1,4 +1,5 @@
-//! Which files to rewrite. Registered files are their owner's, and never take part.
+//! Which files to rewrite. Registered files are their owner's, and never take part. An
+//! aggregating table is merged by [`super::tiers`] instead.
 //!
 //! A *run* is the files that one merge wrote, or a file that no merge has. A run's files do not
 //! overlap, so a look-up reads at most one of them. Runs are merged whole, within a partition and a
@@ -55,7 +56,10 @@ pub struct Policy {
 }
 
 impl Rewrite {
-    fn of<'a>(kind: JobKind, files: impl IntoIterator<Item = &'a Arc<DataFile>>) -> Self {
+    pub(super) fn of<'a>(
+        kind: JobKind,
+        files: impl IntoIterator<Item = &'a Arc<DataFile>>,
+    ) -> Self {
         let mut rewrite = Self { kind, files: Vec::new(), decoded_bytes: 0 };
         for file in files {
             rewrite.files.push(file.id);
@@ -103,8 +107,13 @@ impl Policy {
             let worn = runs.iter().filter(|run| self.is_worn(run));
             rewrites.extend(worn.map(|run| Rewrite::of(JobKind::Merge, &run.files)));
         }
-        rewrites.extend(purges(table, |file| file.deleted_rows() * DELETED_ONE_IN >= file.rows));
+        rewrites.extend(Self::to_purge(table));
         rewrites
+    }
+
+    /// The files that hold many deleted rows.
+    pub(super) fn to_purge(table: &Table) -> impl Iterator<Item = Rewrite> {
+        purges(table, |file| file.deleted_rows() * DELETED_ONE_IN >= file.rows)
     }
 
     /// The merges that leave each partition in large files that do not overlap. Large files that

@@ -28,12 +28,15 @@ impl Run {
     pub fn all_of(partition: Files) -> Vec<Self> {
         let mut runs = BTreeMap::<_, Self>::new();
         for file in partition {
-            let run = runs.entry(file.merged_at.ok_or(file.id)).or_default();
-            run.rows += file.rows;
-            run.decoded_bytes += file.decoded_bytes;
-            run.files.push(file);
+            runs.entry(file.merged_at.ok_or(file.id)).or_default().add(file);
         }
         runs.into_values().collect()
+    }
+
+    pub fn add(&mut self, file: Arc<DataFile>) {
+        self.rows += file.rows;
+        self.decoded_bytes += file.decoded_bytes;
+        self.files.push(file);
     }
 
     fn span(&self, key: &SortKey) -> Span {

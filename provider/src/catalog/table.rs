@@ -139,7 +139,8 @@ impl TableProvider for StoredTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if operation == InsertOp::Replace {
             return not_impl_err!(
-                "REPLACE INTO needs a key, and `{}` has none; use INSERT",
+                "REPLACE INTO is not supported; use INSERT, which replaces the row with its key if \
+                 `{}` was created WITH (key = …)",
                 self.name
             );
         }

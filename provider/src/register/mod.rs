@@ -15,7 +15,7 @@ mod text;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, exec_err, plan_err};
 use fulmar_catalog::{Change, DataFile, Table};
 use fulmar_exec::files::{Address, Footer, Stamp};
 use fulmar_realtime::Transaction;
@@ -36,6 +36,13 @@ impl Tables {
     /// Registers the Parquet files that the paths, folders, URLs or globs match: all or none.
     /// Returns how many were new or changed.
     pub async fn add_files(&self, table: &Table, patterns: &[String]) -> Result<u64> {
+        if table.definition.is_aggregating() {
+            return plan_err!(
+                "`{}` has a key, so its files must be sorted and merged by it; load these with \
+                 COPY … FROM",
+                table.name
+            );
+        }
         self.store.become_leader().await?;
         let found = self.find_files(patterns).await?;
         self.refuse_own_files(&found)?;

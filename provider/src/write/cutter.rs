@@ -10,6 +10,8 @@
 //! c:  5     │ 8 12 …
 //! ```
 //!
+//! An aggregating table's rows with that last key wait for the next chunk, as more may follow.
+//!
 //! Chunks never overlap, so the writer's own sort, which merges runs, finishes the job in parallel.
 
 use std::collections::VecDeque;
@@ -47,6 +49,8 @@ pub(super) fn cut(inputs: Vec<Batches>, keys: Arc<Keys>, options: &WriteOptions)
 pub(super) struct Keys {
     columns: Vec<usize>,
     converter: RowConverter,
+    /// Whether rows with equal keys must be in one chunk.
+    stay_together: bool,
 }
 
 impl Keys {
@@ -58,7 +62,11 @@ impl Keys {
             Some((column, SortField::new_with_options(data_type, options)))
         });
         let (columns, fields) = keys.unzip();
-        Ok(Self { columns, converter: RowConverter::new(fields)? })
+        Ok(Self {
+            columns,
+            converter: RowConverter::new(fields)?,
+            stay_together: definition.is_aggregating(),
+        })
     }
 
     pub fn at(&self, batch: &RecordBatch, row: usize) -> Result<Key> {
@@ -68,11 +76,20 @@ impl Keys {
 
     /// How many of the batch's rows are not after `limit`.
     pub fn rows_through(&self, batch: &RecordBatch, limit: &Key) -> Result<usize> {
+        self.rows_while(batch, |key| key <= limit)
+    }
+
+    /// How many of the batch's rows belong to a chunk that ends at `limit`.
+    fn rows_cut_off(&self, batch: &RecordBatch, limit: &Key) -> Result<usize> {
+        self.rows_while(batch, |key| key < limit || !self.stay_together && key == limit)
+    }
+
+    fn rows_while(&self, batch: &RecordBatch, holds: impl Fn(&Key) -> bool) -> Result<usize> {
         let (mut low, mut high) = (0, batch.num_rows());
         let mut probe = high - 1;
         while low < high {
             (low, high) =
-                if self.at(batch, probe)? <= *limit { (probe + 1, high) } else { (low, probe) };
+                if holds(&self.at(batch, probe)?) { (probe + 1, high) } else { (low, probe) };
             probe = low.midpoint(high);
         }
         Ok(low)
@@ -110,8 +127,11 @@ impl Cutter {
             let is_full = |last: &RecordBatch| {
                 rows + last.num_rows() > self.rows_max || bytes >= self.bytes_max
             };
-            if behind.held.back().is_some_and(is_full) {
-                break behind.last_key.clone();
+            if behind.held.back().is_some_and(is_full)
+                && let Some(limit) = &behind.last_key
+                && self.keys.rows_cut_off(&behind.held[0], limit)? > 0
+            {
+                break Some(limit.clone());
             }
             if let Some(mut batches) = behind.batches.take()
                 && let Some(batch) = batches.try_next().await?
@@ -130,7 +150,7 @@ impl Cutter {
                 let rows = batch.num_rows();
                 let taken = limit
                     .as_ref()
-                    .map_or(Ok(rows), |limit| self.keys.rows_through(&batch, limit))?;
+                    .map_or(Ok(rows), |limit| self.keys.rows_cut_off(&batch, limit))?;
                 chunk.extend((taken > 0).then(|| batch.slice(0, taken)));
                 if taken < rows {
                     input.held.push_front(batch.slice(taken, rows - taken));

@@ -36,6 +36,7 @@ pub fn checked_definition(mut definition: Definition) -> Result<Definition> {
         Some(position) => Ok(&definition.columns[position].field),
         None => plan_err!("the layout names column {id}, which the table lacks"),
     };
+    super::aggregating::check(&definition)?;
     for key in &definition.layout.sort_by {
         let field = field(key.column)?;
         if field.data_type().is_nested() {

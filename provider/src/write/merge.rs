@@ -33,6 +33,9 @@ const SAMPLED_AT_ONCE: usize = 8;
 impl FileWriter {
     /// Writes the live rows of `inputs`, of any layout, to full files that do not overlap within a
     /// partition. Memory stays bounded however many inputs there are.
+    ///
+    /// An aggregating table's inputs are neighbours in log order, and are given in that order. Their
+    /// rows' addresses then keep it, however the rows are read.
     pub async fn merge(
         &self,
         reader: &Arc<FileReader>,

@@ -6,7 +6,9 @@
 //! files ─merge─► chunks ─┘
 //! ```
 
+mod aggregating;
 mod chunks;
+mod combine;
 mod conform;
 mod conversion;
 mod cutter;
@@ -23,6 +25,7 @@ mod overtaken;
 mod partition;
 mod pieces;
 mod replace;
+mod replace_keys;
 mod size;
 mod staging;
 mod submit;

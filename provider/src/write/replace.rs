@@ -21,9 +21,9 @@ use crate::Tables;
 /// A delete, and any rows that take the place of its own. Dropping it removes its files.
 #[derive(Debug, Default)]
 pub struct Replacement {
-    transaction: Transaction,
-    uploads: Vec<Arc<Uploads>>,
-    rows: u64,
+    pub(super) transaction: Transaction,
+    pub(super) uploads: Vec<Arc<Uploads>>,
+    pub(super) rows: u64,
 }
 
 impl Replacement {

@@ -99,7 +99,7 @@ impl Tables {
 
     pub(super) async fn submit_with(
         &self,
-        transaction: Transaction,
+        mut transaction: Transaction,
         uploads: Vec<Arc<Uploads>>,
     ) -> Result<()> {
         let Some(staging) = &self.requester.staging else {
@@ -112,6 +112,13 @@ impl Tables {
         let mut staging = staging.lock().await;
         let mut staged = staging.clone().ok_or_else(ended)?;
         staged.uploads.extend(uploads);
+        let overtakes = |change: &Change| matches!(change, Change::AddFiles { table, .. } if staged.draft.has_deltas_of(*table));
+        // A record's files come before its rows, so the earlier rows must become files first.
+        if let Some(position) = transaction.changes.iter().position(overtakes) {
+            let changes = transaction.changes.drain(..position).collect();
+            staged.draft.add(Transaction { changes, ..Transaction::default() })?;
+            staged.spill(self).await?;
+        }
         staged.draft.add(transaction)?;
         let (bytes, crowded) = (staged.draft.bytes(), self.store.options().memtable_bytes_max / 2);
         if bytes > self.write_options.logged_bytes_max

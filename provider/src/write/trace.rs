@@ -68,9 +68,11 @@ impl Trace for Origins {
     }
 }
 
-/// The definition with one more column, in which a file can store addresses.
+/// The definition with one more column, in which a file can store addresses. It has no key, so that
+/// every delta keeps its own.
 pub(super) fn with_address_column(definition: &Definition) -> Definition {
     let mut definition = definition.clone();
+    definition.key.clear();
     definition.add_column(address_column().field);
     definition
 }

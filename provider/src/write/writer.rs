@@ -14,6 +14,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::chunks::{Chunks, gather};
+use super::combine::combined;
 use super::encode::encode;
 use super::new_files::{DATA_FOLDER, Uploads};
 use super::partition::{PartitionKey, sorted_partitions};
@@ -63,6 +64,8 @@ impl FileWriter {
 
     /// Writes batches in the definition's schema to sorted, partitioned files, which may overlap.
     ///
+    /// An aggregating table's batches are in log order, and so are the files.
+    ///
     /// If the batches have one more column, it holds the addresses for [`NewFiles::trace`].
     pub async fn write(&self, batches: Batches) -> Result<NewFiles> {
         // Partitions divide a chunk further, so then it is as large as memory allows.
@@ -106,19 +109,28 @@ impl FileWriter {
         Ok(NewFiles { store: self.store.clone(), uploads, files, origins: job.origins })
     }
 
-    /// The chunk's rows as files of even size, each sorted and of one partition.
-    fn pieces(&self, chunk: Vec<RecordBatch>) -> Result<Vec<(PartitionKey, Piece)>> {
+    /// The chunk's rows as files of even size, each sorted and of one partition, and whether they
+    /// have one row for each key.
+    fn pieces(&self, mut chunk: Vec<RecordBatch>) -> Result<(Vec<(PartitionKey, Piece)>, bool)> {
+        let (mut rows_max, mut has_unique_keys) = (self.options.file_rows_max, false);
+        if self.definition.is_aggregating() {
+            let (batch, is_unique) = combined(&self.definition, chunk)?;
+            // The deltas of one key must stay in one file.
+            rows_max = if is_unique { rows_max } else { usize::MAX };
+            (chunk, has_unique_keys) = (vec![batch], is_unique);
+        }
         let mut whole = Piece::of(chunk);
         let mut shares = Vec::new();
         for (key, order) in sorted_partitions(&self.definition, &whole.keys(&self.definition)?)? {
             let rows = order.map_or_else(|| whole.rows.clone(), Order::Listed);
-            let file_rows = rows.len().div_ceil(rows.len().div_ceil(self.options.file_rows_max));
+            let file_rows = rows.len().div_ceil(rows.len().div_ceil(rows_max));
             shares.extend(rows.chunks(file_rows).map(|rows| (key.clone(), rows)));
         }
         if shares.len() > 1 {
             whole.join()?;
         }
-        Ok(shares.into_iter().map(|(key, rows)| (key, Piece { rows, ..whole.clone() })).collect())
+        let pieces = shares.into_iter().map(|(key, rows)| (key, Piece { rows, ..whole.clone() }));
+        Ok((pieces.collect(), has_unique_keys))
     }
 }
 
@@ -138,7 +150,8 @@ impl Job {
     /// The chunk's files count up from `first_id`, a UUID whose last bits are random.
     async fn run(self, chunk: Vec<RecordBatch>, first_id: u128) -> Result<Vec<DataFile>> {
         let writer = self.writer.clone();
-        let pieces = spawn_blocking(move || writer.pieces(chunk)).await.map_err(joined)??;
+        let (pieces, has_unique_keys) =
+            spawn_blocking(move || writer.pieces(chunk)).await.map_err(joined)??;
         let writes = (first_id..).zip(pieces).map(|(id, (key, piece))| {
             let job = self.clone();
             async move {
@@ -148,7 +161,8 @@ impl Job {
         });
         let outcomes: Vec<_> =
             stream::iter(writes.collect_vec()).buffered(FILES_AT_ONCE).collect().await;
-        outcomes.into_iter().flatten().collect()
+        let files = outcomes.into_iter().flatten();
+        files.map_ok(|file| DataFile { has_unique_keys, ..file }).collect()
     }
 
     /// `None` if the write was stopped, in which case its failure is reported elsewhere.

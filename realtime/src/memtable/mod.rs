@@ -1,5 +1,6 @@
 //! A table's rows that are logged but not yet in files.
 
+mod combined;
 mod names;
 mod run;
 mod tiers;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use arrow::error::ArrowError;
-use fulmar_catalog::{Definition, LoggedRows, Version};
+use fulmar_catalog::{Definition, LoggedRows, Table, Version};
 use fulmar_exec::Encoding;
 pub(crate) use names::Names;
 use roaring::RoaringBitmap;
@@ -19,6 +20,9 @@ pub(crate) use run::{Run, with_columns};
 #[derive(Clone, Debug, Default)]
 pub struct Memtable {
     runs: Vec<Arc<Run>>,
+    /// An aggregating table has files between the runs before this version and the others. Runs are
+    /// merged only after it, and the earlier ones are soon flushed.
+    fence: Version,
 }
 
 impl Memtable {
@@ -36,9 +40,43 @@ impl Memtable {
         &self.runs
     }
 
-    pub(crate) fn push(&mut self, definition: &Definition, run: Run) {
+    /// Whether files follow its oldest rows in log order. Until those are flushed, the files cannot
+    /// be merged with earlier ones.
+    pub fn is_before_files(&self, table: &Table) -> bool {
+        self.next_place(table).is_some()
+    }
+
+    fn next_place(&self, table: &Table) -> Option<Version> {
+        let first = self.runs.first()?.versions.start();
+        table.first_place_within(Version(first.0 + 1)..=Version(u64::MAX))
+    }
+
+    /// The oldest runs that no file comes between, and the last version before the file after them.
+    pub(crate) fn first_stretch(&self, table: &Table) -> (Self, Option<Version>) {
+        let next = self.next_place(table);
+        let runs =
+            self.runs.iter().filter(|run| next.is_none_or(|next| *run.versions.start() < next));
+        let stretch = Self { runs: runs.cloned().collect(), fence: Version::default() };
+        (stretch, next.map(|next| Version(next.0 - 1)))
+    }
+
+    /// How many runs are before the fence.
+    fn fenced(&self) -> usize {
+        self.runs.partition_point(|run| *run.versions.start() < self.fence)
+    }
+
+    pub(crate) fn push(&mut self, table: &Table, run: Run) {
+        let (definition, first) = (&table.definition, *run.versions.start());
+        if definition.is_aggregating()
+            && let Some(last) = self.runs.last()
+            && table.first_place_within(Version(last.versions.end().0 + 1)..=first).is_some()
+        {
+            self.fence = first;
+        }
         self.runs.push(Arc::new(run));
-        if let Some(due) = tiers::due_to_join(&self.runs) {
+        let fenced = self.fenced();
+        if let Some(due) = tiers::due_to_join(&self.runs[fenced..]) {
+            let due = fenced + due.start..fenced + due.end;
             match Run::merge(definition, &self.runs[due.clone()], None) {
                 Ok(joined) => drop(self.runs.splice(due, [Arc::new(joined)])),
                 // The rows are all still there, and only scan more slowly.
@@ -49,13 +87,14 @@ impl Memtable {
 
     /// The runs that should next become one sealed run.
     pub(crate) fn due_to_seal(&self, encoding: Encoding) -> Option<&[Arc<Run>]> {
-        let due = tiers::due_to_seal(&self.runs).or_else(|| {
+        let runs = &self.runs[self.fenced()..];
+        let due = tiers::due_to_seal(runs).or_else(|| {
             // An encoding that is asked for by name is used however few the rows.
             let is_forced = !matches!(encoding, Encoding::Adaptive | Encoding::Plain);
-            let unsealed = self.runs.iter().position(|run| is_forced && !run.is_sealed)?;
+            let unsealed = runs.iter().position(|run| is_forced && !run.is_sealed)?;
             Some(unsealed..unsealed + 1)
         });
-        Some(&self.runs[due?])
+        Some(&runs[due?])
     }
 
     /// Puts `merged` in the place of `inputs`, unless any of them has gone meanwhile.

@@ -16,6 +16,7 @@ use fulmar_functions::batch_bytes;
 use roaring::RoaringBitmap;
 
 use super::Names;
+use super::combined::Combined;
 use crate::rows;
 
 /// A run remembers each row's name. So runs can be merged at any time, and still be divided where a
@@ -24,6 +25,8 @@ use crate::rows;
 pub(crate) struct Run {
     /// At least one of its rows is live.
     pub segment: Arc<MemorySegment>,
+    /// Only in a sealed run of an aggregating table.
+    pub combined: Option<Combined>,
     pub versions: RangeInclusive<Version>,
     /// Shared by the copies of a run that differ only in what is deleted.
     pub names: Arc<Names>,
@@ -47,6 +50,7 @@ impl Run {
         let end = u32::try_from(end).map_err(|_| ArrowError::OffsetOverflowError(end))?;
         Ok(Self {
             segment: Arc::new(MemorySegment::new(definition, batch, Encoding::Plain)),
+            combined: None,
             versions: first.version..=first.version,
             names: Arc::new(Names::Consecutive { first, rows: end - first.ordinal }),
             bytes: batch_bytes(batch),
@@ -71,8 +75,13 @@ impl Run {
         let (first, last) = min(numbers).zip(max(numbers)).unwrap_or_default();
         let encoding = sealing.unwrap_or(Encoding::Plain);
         let [versions, ordinals] = [versions, ordinals].map(|it| Column::encode(&it, encoding));
+        let combined = match sealing.is_some() && definition.is_aggregating() {
+            true => Combined::of(definition, &batch, encoding)?,
+            false => None,
+        };
         Ok(Self {
             segment: Arc::new(MemorySegment::new(definition, &batch, encoding)),
+            combined,
             versions: Version(first)..=Version(last),
             names: Arc::new(Names::Listed { versions, ordinals }),
             bytes: batch_bytes(&batch),
@@ -149,7 +158,8 @@ impl Run {
     pub fn without(&self, rows: &LoggedRows) -> Option<Self> {
         rows.versions().filter(|&(first, last)| self.overlaps(&(first..=last)))?;
         let positions = Some(self.names.find(rows)).filter(|found| !found.is_empty())?;
-        Some(Self { segment: Arc::new(self.segment.without(&positions)), ..self.clone() })
+        let combined = self.combined.as_ref().and_then(|combined| combined.without(&positions));
+        Some(Self { segment: Arc::new(self.segment.without(&positions)), combined, ..self.clone() })
     }
 
     pub fn overlaps(&self, versions: &RangeInclusive<Version>) -> bool {

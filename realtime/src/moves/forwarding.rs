@@ -25,9 +25,13 @@ impl Store {
             for committed in self.moves.recent.of(*table) {
                 committed.forward(rows).await?;
             }
-            // A move leaves behind the rows that were deleted before it began.
-            if rows.len() < wanted {
-                return Err(self.current().catalog.rows_gone(*table).into());
+            // A move leaves behind the rows that were deleted before it began. But it also combines
+            // an aggregating table's, whose conflicts are found by their keys.
+            let catalog = &self.current().catalog;
+            let may_combine =
+                catalog.table(*table).is_some_and(|it| it.definition.is_aggregating());
+            if rows.len() < wanted && !may_combine {
+                return Err(catalog.rows_gone(*table).into());
             }
         }
         Ok(guards)

@@ -40,15 +40,22 @@ pub struct Flushing {
 }
 
 impl Flushing {
-    /// All of the table's memtable, unless that is empty.
+    /// All of the table's memtable, unless that is empty. Of an aggregating table's, only the rows
+    /// before the next large write, whose files must stay between them and the rest.
     pub fn of(snapshot: &Snapshot, table: &Table) -> Option<Self> {
+        let (memtable, end) = snapshot.memtable_of(table.id)?.first_stretch(table);
         Some(Self {
             table: table.id,
             after: table.flushed_through,
-            through: snapshot.version,
-            memtable: snapshot.memtable_of(table.id)?.clone(),
+            through: end.unwrap_or(snapshot.version),
+            memtable,
             deleted: table.logged_rows_deleted,
         })
+    }
+
+    /// The last version whose rows it takes.
+    pub fn through(&self) -> Version {
+        self.through
     }
 
     /// The live rows, with their addresses for the [`Trace`] as one more column.

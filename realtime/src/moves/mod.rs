@@ -8,6 +8,9 @@
 //! a delete reads A ─ the move to B commits ─── the delete names B:3, and commits   (forwarding)
 //! ```
 //!
+//! A move of an aggregating table combines rows, and traces each result to one of its deltas. A delete
+//! that commits has named all of a key's deltas, or its [`crate::Claim`] would not have held.
+//!
 //! The catalog refuses either one if it is out of date. So nothing here is needed for a right
 //! result, only to spare both the work of starting again.
 
@@ -24,6 +27,7 @@ use fulmar_catalog::{FileId, TableId, Version};
 use roaring::RoaringBitmap;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard};
 
+use crate::claims::KeyHistory;
 use crate::memtable::Names;
 use crate::{Result, Store, StoreError};
 use gates::Gates;
@@ -52,6 +56,7 @@ pub(crate) struct Moves {
     /// See [`Store::take_turn`].
     turns: Gates,
     recent: Arc<Recent>,
+    pub keys: Arc<KeyHistory>,
 }
 
 /// One flush or compaction.
@@ -107,7 +112,8 @@ impl Store {
     }
 
     /// Has the moves from now on kept, so that a delete from a later snapshot can follow them.
+    /// So are the keys that are written, which a [`crate::Claim`] is checked against.
     pub fn watch_moves(&self, keeping: Keeping) -> Watch {
-        self.moves.recent.watch(keeping)
+        self.moves.recent.watch(keeping, self.moves.keys.watch())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use fulmar_catalog::TableId;
+use fulmar_catalog::{TableId, Version};
 use parking_lot::Mutex;
 
 use super::Move;
@@ -26,6 +26,7 @@ pub enum Keeping {
 pub struct Watch {
     recent: Arc<Recent>,
     key: (Keeping, u64),
+    _written_keys: Arc<Version>,
 }
 
 #[derive(Debug, Default)]
@@ -42,11 +43,11 @@ struct State {
 }
 
 impl Recent {
-    pub fn watch(self: &Arc<Self>, keeping: Keeping) -> Watch {
+    pub fn watch(self: &Arc<Self>, keeping: Keeping, written_keys: Arc<Version>) -> Watch {
         let mut state = self.0.lock();
         let key = (keeping, state.next);
         *state.watches.entry(key).or_default() += 1;
-        Watch { recent: self.clone(), key }
+        Watch { recent: self.clone(), key, _written_keys: written_keys }
     }
 
     pub fn add(&self, committed: Move) {

@@ -28,6 +28,12 @@ pub(super) struct Arguments {
     /// For a new table: how its files are partitioned, such as day(event_time)
     #[arg(long, env = "FULMAR_PARTITION_BY", value_name = "EXPRESSION")]
     partition_by: Option<String>,
+    /// For a new table: the columns by which its rows are merged into one
+    #[arg(long, env = "FULMAR_KEY", value_name = "COLUMNS")]
+    key: Option<String>,
+    /// For a new table with a key: how other columns are merged, such as 'plays sum, seen max'
+    #[arg(long, env = "FULMAR_MERGE", value_name = "FUNCTIONS")]
+    merge: Option<String>,
     #[command(flatten)]
     format: FormatFlags,
     #[command(flatten)]
@@ -93,9 +99,10 @@ impl FromArgMatches for FormatFlags {
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { target, table, files, sort_by, partition_by, format } = arguments;
+    let Arguments { target, table, files, sort_by, partition_by, key, merge, format } = arguments;
     let started = Instant::now();
-    let layout = [("sort_by", sort_by), ("partition_by", partition_by)];
+    let layout =
+        [("sort_by", sort_by), ("partition_by", partition_by), ("key", key), ("merge", merge)];
     let layout = layout.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
     let options = LoadOptions { format: format.0, table: layout.collect(), on_progress: None };
     let load = target.using(async |link| {

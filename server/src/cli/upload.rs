@@ -64,7 +64,8 @@ async fn find(remote: &Remote, table: &str) -> Result<(String, Option<Existing>)
     let query = format!("SELECT * FROM system.tables WHERE table_name = {}", literal(&name));
     let found = whole(remote.sql(&query).await?).await?;
     let mut layout = Vec::new();
-    for option in ["sort_by", "partition_by"].into_iter().filter(|_| found.num_rows() > 0) {
+    let options = ["sort_by", "partition_by", "key", "merge"];
+    for option in options.into_iter().filter(|_| found.num_rows() > 0) {
         layout.extend(text(&found, option, 0)?.map(|value| (option.to_owned(), value.to_owned())));
     }
     Ok((name.clone(), Some(Existing { name, schema: SchemaRef::new(schema), layout })))

@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::ast::Value;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::merges::UPSERT_REMEDY;
 use super::{Grammar, parse_query};
 use crate::Result;
 use crate::syntax::{
@@ -12,12 +13,13 @@ use crate::syntax::{
 impl Grammar<'_> {
     pub(super) fn insert(&mut self) -> Result<Statement> {
         let remedy = "INSERT only adds rows; to replace them, use CREATE OR REPLACE TABLE";
-        self.refuse(&["OVERWRITE", "OR REPLACE", "OR IGNORE", "IGNORE"], remedy)?;
+        self.refuse(&["OVERWRITE"], remedy)?;
+        self.refuse(&["OR REPLACE", "OR IGNORE", "IGNORE"], UPSERT_REMEDY)?;
         self.expect_words("INTO")?;
         let table = self.table_name()?;
         let columns = if self.words("BY NAME") { Columns::ByName } else { self.columns()? };
         let (key, query) = (self.idempotency_key()?, self.query()?);
-        self.refuse(&["ON CONFLICT", "ON DUPLICATE KEY"], "tables have no keys")?;
+        self.refuse(&["ON CONFLICT", "ON DUPLICATE KEY"], UPSERT_REMEDY)?;
         self.refuse(&["RETURNING"], "INSERT returns the number of rows")?;
         Ok(Statement::Insert(Insert { table, columns, key, query }))
     }

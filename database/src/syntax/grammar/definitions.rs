@@ -8,9 +8,10 @@ use crate::syntax::tokens::DIALECT;
 use crate::syntax::{Column, CreateTable, CreateView, Drop, IfTaken, Statement, quote};
 use crate::{Error, Result};
 
-const CONSTRAINTS: [&str; 6] =
-    ["PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK", "CONSTRAINT", "REFERENCES"];
-const CONSTRAINT_REMEDY: &str = "a column takes only NOT NULL and DEFAULT";
+const CONSTRAINTS: [&str; 4] = ["FOREIGN KEY", "CHECK", "CONSTRAINT", "REFERENCES"];
+const KEY_REMEDY: &str =
+    "for one row for each key, which later rows replace, write WITH (key = 'a, b')";
+const CONSTRAINT_REMEDY: &str = "a column takes only NOT NULL, DEFAULT and MERGE";
 const ROLE_REMEDY: &str = "write USER, and grant rights to each user";
 
 impl Grammar<'_> {
@@ -61,9 +62,9 @@ impl Grammar<'_> {
     }
 
     pub(super) fn column(&mut self) -> Result<Column> {
-        self.refuse(&CONSTRAINTS, CONSTRAINT_REMEDY)?;
+        self.refuse_constraint()?;
         let (name, data_type) = (self.name()?, self.sql().parse_data_type()?);
-        let mut column = Column { name, data_type, is_nullable: true, default: None };
+        let mut column = Column { name, data_type, is_nullable: true, default: None, merge: None };
         loop {
             if self.words("NOT NULL") {
                 column.is_nullable = false;
@@ -73,14 +74,21 @@ impl Grammar<'_> {
                 let text =
                     self.text_of(|grammar| Ok(grammar.sql().parse_subexpr(precedence)?))?;
                 column.default = Some(text.to_owned());
+            } else if column.merge.is_none() && self.words("MERGE") {
+                column.merge = Some(self.merge_function()?);
             } else if !(column.is_nullable && self.words("NULL")) {
-                self.refuse(&CONSTRAINTS, CONSTRAINT_REMEDY)?;
+                self.refuse_constraint()?;
                 return match self.peek() {
                     Token::Word(_) => self.refuse_next("the column option", CONSTRAINT_REMEDY),
                     _ => Ok(column),
                 };
             }
         }
+    }
+
+    fn refuse_constraint(&self) -> Result<()> {
+        self.refuse(&["PRIMARY KEY", "UNIQUE"], KEY_REMEDY)?;
+        self.refuse(&CONSTRAINTS, CONSTRAINT_REMEDY)
     }
 
     fn create_view(&mut self, or_replace: bool) -> Result<Statement> {

@@ -5,6 +5,7 @@ mod columns;
 mod data;
 mod definitions;
 mod inquiries;
+mod merges;
 mod sources;
 pub(super) mod transactions;
 mod upkeep;
@@ -24,6 +25,7 @@ use crate::catalog::{CATALOG, PUBLIC};
 use crate::limits::BRACKET_DEPTH;
 use crate::stack::with_room;
 use crate::{Error, Result, redact};
+pub(crate) use merges::parse_merges;
 
 /// A statement's tokens. Its parameters become `$1`, `$2`, …, whose names are returned.
 pub(crate) fn scan(text: &str) -> Result<(Tokens, Vec<String>)> {
@@ -336,7 +338,8 @@ fn without_secrets(error: Error, text: &str) -> Error {
 /// What to do instead of a statement that Fulmar does not have.
 fn alternative_to(keyword: &str) -> Option<&'static str> {
     Some(match keyword {
-        "MERGE" | "REPLACE" => "use UPDATE … FROM and INSERT in one transaction",
+        "MERGE" => "use UPDATE … FROM and INSERT in one transaction",
+        "REPLACE" | "UPSERT" => merges::UPSERT_REMEDY,
         "PREPARE" | "EXECUTE" | "DEALLOCATE" => "pass parameters with the statement",
         "ANALYZE" => "statistics are always up to date",
         "USE" | "ATTACH" | "DETACH" => "a database has the one schema `public`",
