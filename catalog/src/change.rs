@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    AccessChange, Catalog, ColumnId, DataFile, Definition, FileId, JobChange, Location, Place,
-    RetiredFile, RowSet, Scope, SourceChange, Table, TableId, Version, ViewChange,
+    AccessChange, Catalog, ColumnId, DataFile, Definition, FileId, HistoryChange, JobChange,
+    Location, Place, RetiredFile, RowSet, Scope, SourceChange, Table, TableId, Version, ViewChange,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,6 +95,7 @@ pub enum Change {
     Access(AccessChange),
     Source(SourceChange),
     Job(JobChange),
+    History(HistoryChange),
     View(ViewChange),
 }
 
@@ -315,6 +316,7 @@ impl Catalog {
                 self.access.apply(change)?;
             }
             Change::Source(change) => self.change_source(change)?,
+            Change::History(change) => self.change_history(change),
             Change::Job(change) => self.change_jobs(change)?,
             Change::View(change) => self.change_view(change, version)?,
         }

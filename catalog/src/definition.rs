@@ -42,7 +42,7 @@ pub struct TableOptions {
     pub new_columns: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Age {
     pub duration: Duration,
     /// As the user wrote it.

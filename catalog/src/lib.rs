@@ -7,6 +7,7 @@ mod change;
 mod coverage;
 mod definition;
 mod file;
+mod history;
 mod ids;
 mod jobs;
 mod materialized;
@@ -26,6 +27,7 @@ pub use definition::{
 };
 pub use file::{ColumnSource, DataFile, FileColumn, Location, Readers, Registration, Seal};
 pub use fulmar_columns::{Value, Zone};
+pub use history::{History, HistoryChange};
 pub use ids::{ColumnId, FileId, JobId, PartId, SourceId, TableId, UserId, Version};
 pub use jobs::{JobChange, JobKind, Lease};
 pub use materialized::{FileState, MaterializedView, ViewChange, ViewColumn, ViewQuery};

@@ -113,6 +113,7 @@ impl Change {
                 | Self::Delete { .. }
                 | Self::ExpectColumns { .. }
                 | Self::ExpectDeleted { .. }
+                | Self::History(_)
         )
     }
 }

@@ -6,8 +6,8 @@ use rpds::{RedBlackTreeMapSync as Map, RedBlackTreeSetSync as Set};
 
 use crate::jobs::Jobs;
 use crate::{
-    Access, Coverage, DataFile, Definition, FileId, MaterializedView, Place, Source, SourceId,
-    TableId, Version,
+    Access, Coverage, DataFile, Definition, FileId, History, MaterializedView, Place, Source,
+    SourceId, TableId, Version,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,6 +26,7 @@ pub struct Catalog {
     pub(crate) access: Access,
     pub(crate) sources: Map<SourceId, Arc<Source>>,
     pub(crate) jobs: Jobs,
+    pub(crate) history: Arc<History>,
 }
 
 /// One of the database's own files that has left its table, and that older versions still need.

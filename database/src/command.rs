@@ -31,6 +31,7 @@ pub enum Command {
     /// `ALTER TABLE … ADD FILES` or `DROP FILES`.
     AlterFiles,
     AlterUser,
+    AlterDatabase,
     Truncate,
     Grant,
     Revoke,
@@ -73,6 +74,7 @@ impl Command {
             Self::DropToken => "DROP TOKEN",
             Self::AlterTable | Self::AlterFiles => "ALTER TABLE",
             Self::AlterUser => "ALTER ROLE",
+            Self::AlterDatabase => "ALTER DATABASE",
             Self::Truncate => "TRUNCATE TABLE",
             Self::Grant => "GRANT",
             Self::Revoke => "REVOKE",
@@ -151,6 +153,7 @@ impl Command {
             ("ALTER", "TABLE") if alters_files(words) => Self::AlterFiles,
             ("ALTER", "TABLE") => Self::AlterTable,
             ("ALTER", "USER" | "ROLE") => Self::AlterUser,
+            ("ALTER", "DATABASE") => Self::AlterDatabase,
             ("TRUNCATE", _) => Self::Truncate,
             ("GRANT", _) => Self::Grant,
             ("REVOKE", _) => Self::Revoke,

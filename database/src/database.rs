@@ -270,6 +270,15 @@ impl Database {
         Box::pin(async move { poll_with_room(self.planner().await?.provider(name)).await })
     }
 
+    /// As [`Self::table`], as it was at one version. Its scans fail once that has expired.
+    #[inline(never)]
+    pub fn table_at<'a>(&'a self, name: &'a str, version: u64) -> Call<'a, Arc<dyn TableProvider>> {
+        let version = fulmar_catalog::Version(version);
+        Box::pin(
+            async move { poll_with_room(self.planner().await?.provider_at(name, version)).await },
+        )
+    }
+
     /// The schemas `public`, with every table and view, and `system`, to register in another
     /// DataFusion context.
     pub fn catalog(&self) -> Arc<dyn CatalogProvider> {

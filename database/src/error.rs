@@ -310,6 +310,9 @@ impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let kind = match &error {
             StoreError::Catalog(cause) => return cause.clone().into(),
+            StoreError::Expired { .. } => {
+                return Self::invalid(error.to_string()).because(Cause::VersionExpired);
+            }
             StoreError::Invalid(_) => ErrorKind::Invalid,
             StoreError::Locked { .. } => ErrorKind::Locked,
             StoreError::Unavailable(_) => ErrorKind::Unavailable,

@@ -109,11 +109,14 @@ impl Database {
         inserted(py, written?)
     }
 
-    /// A table, for `register_table` on a `datafusion.SessionContext`.
-    fn table(&self, py: Python<'_>, name: &str) -> PyResult<Table> {
-        let provider = self.runtime.run(py, self.database.table(name))?;
+    /// A table, perhaps as it was at a version, for `register_table` on a
+    /// `datafusion.SessionContext`.
+    #[pyo3(signature = (name, *, version = None))]
+    fn table(&self, py: Python<'_>, name: &str, version: Option<u64>) -> PyResult<Table> {
+        let home = self.home();
+        let provider = self.runtime.run(py, home.look_up(name, version))?;
         Ok(Table {
-            provider: self.home().table(name, provider),
+            provider: home.table(name, version, provider),
             runtime: self.runtime.handle.clone(),
         })
     }

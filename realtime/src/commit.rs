@@ -273,13 +273,14 @@ impl Store {
             self.load_bundles(&step.receipts).await?;
         }
         step.keys = self.moves.keys.step_after(step.from);
+        step.committed_at = step.committed_at.next(now);
         let records;
         (records, *outcomes) = take_in(&mut step, group, now);
         if records.is_empty() {
             return Ok(Appended::Durably);
         }
         let (first, count) = (Version(step.from.0 + 1), records.len() as u32);
-        let payload = StoredGroup { committed_at: now.into(), records }.encode()?;
+        let payload = StoredGroup { committed_at: step.committed_at, records }.encode()?;
         let logged = Group { first, count, payload };
         let appended = log.append(logged.clone()).await?;
         if appended == Appended::Durably {

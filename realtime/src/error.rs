@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::path::Path;
 
 use datafusion::error::DataFusionError;
-use fulmar_catalog::CatalogError;
 use fulmar_catalog::stored::FormatError;
+use fulmar_catalog::{CatalogError, Version};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -17,6 +17,12 @@ pub enum StoreError {
     /// Correct the request. Nothing was written.
     #[error("{0}")]
     Invalid(String),
+    /// Read a later version.
+    #[error(
+        "{what} is no longer kept; the oldest version is {oldest}, so use that or a later one. The \
+         retention is {retention}, which ALTER DATABASE SET (retention = '…') changes"
+    )]
+    Expired { what: String, oldest: Version, retention: String },
     /// Write through the holder, or wait until it has closed. Nothing was written.
     #[error(
         "{holder} is writing to this database, and only one process may; \
@@ -55,8 +61,9 @@ impl StoreError {
 
     pub(crate) fn disk_full(path: &Path) -> Self {
         Self::Unavailable(format!(
-            "the disk that holds {} is full; free some space, or remove data with DROP TABLE or \
-             DELETE and then run VACUUM RETAIN 0 HOURS",
+            "the disk that holds {} is full; free some space, or run VACUUM RETAIN 0 HOURS, which \
+             gives up old versions and what DROP TABLE or DELETE has removed. \
+             ALTER DATABASE SET (retention = '…') keeps less of them",
             path.display()
         ))
     }

@@ -3,7 +3,7 @@
 //! A checkpoint is a whole snapshot, memtables included. So the log before it can go even while a
 //! quiet table has a few rows that are not worth a file.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,16 +13,17 @@ use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use bytes::Bytes;
 use fulmar_catalog::stored::{FormatError, decode_catalog, encode_catalog, seal, unseal};
-use fulmar_catalog::{FileId, StoredReceipts, TableId, Version};
+use fulmar_catalog::{Change, HistoryChange, StoredReceipts, TableId, Version};
+use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-use crate::log::numbered_name;
+use crate::log::{LOG_FOLDER, LOG_SUFFIX, number_in_name, numbered_name};
 use crate::memtable::{Run, with_columns};
 use crate::record::StoredTime;
 use crate::root::{delete_all, list_numbered};
-use crate::{Result, Snapshot, Store, StoreError, rows};
+use crate::{Result, Snapshot, Store, StoreError, Transaction, rows};
 
 const FOLDER: &str = "checkpoints";
 const SUFFIX: &str = ".checkpoint";
@@ -39,6 +40,8 @@ struct StoredCheckpoint {
     runs: Vec<StoredRun>,
     #[serde(default)]
     receipts: StoredReceipts,
+    #[serde(default)]
+    committed_at: StoredTime,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +68,7 @@ fn encode(snapshot: &Snapshot) -> Result<(Vec<u8>, usize), FormatError> {
         catalog,
         runs,
         receipts: (&snapshot.receipts).into(),
+        committed_at: snapshot.committed_at,
     };
     Ok((seal(MAGIC, &stored)?, stored.catalog.len()))
 }
@@ -75,7 +79,7 @@ fn decode(bytes: &[u8], version: Version) -> Result<Snapshot, FormatError> {
         return Err(FormatError::damaged(format!("it holds version {}", stored.version)));
     }
     let mut snapshot = Snapshot::of(decode_catalog(&stored.catalog)?, version);
-    snapshot.receipts = stored.receipts.into();
+    (snapshot.receipts, snapshot.committed_at) = (stored.receipts.into(), stored.committed_at);
     let mut counts = BTreeMap::new();
     for StoredRun { table, since, rows } in stored.runs {
         let table = snapshot.catalog.table(TableId(table));
@@ -115,7 +119,7 @@ impl Store {
         let log_bytes = self.unsaved_log_bytes.load(Relaxed);
         let snapshot = self.cut_log().await?;
         let version = snapshot.version;
-        if version > Version(0) && !self.checkpoints().await?.contains_key(&version.0) {
+        if version > Version(0) && !self.has_checkpoint(version).await? {
             self.save_bundles(&snapshot.receipts).await?;
             let encoded = tokio::task::spawn_blocking(move || encode(&snapshot)).await;
             let (bytes, catalog_bytes) = encoded.map_err(FormatError::unstorable)??;
@@ -126,9 +130,10 @@ impl Store {
         Ok(version)
     }
 
-    /// The version of the newest checkpoint, or zero.
-    pub async fn last_checkpoint(&self) -> Result<Version> {
-        Ok(Version(self.checkpoints().await?.into_keys().next_back().unwrap_or_default()))
+    /// The version of the newest checkpoint that is no later than `through`, or zero.
+    pub async fn last_checkpoint(&self, through: Version) -> Result<Version> {
+        let mut versions = self.checkpoints().await?.into_keys().map(Version);
+        Ok(versions.rfind(|version| *version <= through).unwrap_or_default())
     }
 
     /// Whether the log since the last checkpoint is twice what a new one would hold. That keeps
@@ -138,29 +143,50 @@ impl Store {
         self.unsaved_log_bytes.load(Relaxed) > LOG_BYTES_MIN.max(2 * size)
     }
 
-    /// Deletes the checkpoints and the log that only versions more than `grace` old need, and
-    /// returns the oldest version that is kept. No grace is given when no other handle is open.
-    pub async fn trim(&self, grace: Duration) -> Result<Version> {
+    /// Has every process refuse the versions before `oldest`.
+    pub async fn expire_before(&self, oldest: Version) -> Result<()> {
+        let expiry = HistoryChange::Expire { oldest, at: self.clock().now() };
+        self.commit(Transaction::change(Change::History(expiry))).await.map(drop)
+    }
+
+    /// Deletes the checkpoints and the log that only versions before `oldest` need.
+    pub async fn trim(&self, oldest: Version) -> Result<()> {
         self.become_leader().await?;
         let checkpoints = self.checkpoints().await?;
-        // Asked after the listing, since a handle that opens later starts from what was listed.
-        let grace = if self.is_alone() { Duration::ZERO } else { grace };
-        let is_old = |object: &ObjectMeta| self.clock().since(object.last_modified.into()) >= grace;
-        let Some((&oldest, _)) = checkpoints.iter().rfind(|(_, object)| is_old(object)) else {
-            return Ok(Version(0));
-        };
+        let Some((&first, _)) = checkpoints.range(..=oldest.0).next_back() else { return Ok(()) };
         self.make_names_durable(FOLDER).await?;
-        let earlier = checkpoints.range(..oldest).map(|(_, object)| object.location.clone());
+        let earlier = checkpoints.range(..first).map(|(_, object)| object.location.clone());
         delete_all(self.objects(), earlier.collect::<Vec<_>>()).await?;
         self.delete_expired_bundles().await?;
         self.check_is_in_place()?;
-        self.log.trim(Version(oldest)).await?;
-        Ok(Version(oldest))
+        self.log.trim(Version(first)).await
     }
 
-    /// The retired files that a snapshot or a scan in this process still holds.
-    pub fn retired_in_use(&self) -> BTreeSet<FileId> {
-        self.published.retired_in_use()
+    /// Deletes the last checkpoint but one, if it saves little replay and its neighbours are less
+    /// than `spacing` apart. So those that stay are outweighed by the log, or are few.
+    pub async fn thin_checkpoints(&self, spacing: Duration) -> Result<()> {
+        let checkpoints = self.checkpoints().await?;
+        let last = Vec::from_iter(checkpoints.iter().rev().take(3));
+        let [(_, newest), (&version, middle), (&start, earlier)] = last[..] else { return Ok(()) };
+        let apart = (newest.last_modified - earlier.last_modified).to_std().unwrap_or_default();
+        // The log before one that has expired may be gone.
+        if apart >= spacing || version <= self.current().catalog.history().oldest.0 {
+            return Ok(());
+        }
+        let folder = Path::from(LOG_FOLDER);
+        let offset = folder.clone().join(numbered_name(start, LOG_SUFFIX));
+        let log: Vec<_> =
+            self.objects().list_with_offset(Some(&folder), &offset).try_collect().await?;
+        let between = log.iter().filter(|object| {
+            let first = object.location.filename().and_then(|it| number_in_name(it, LOG_SUFFIX));
+            first.is_some_and(|first| first <= version)
+        });
+        let overhead = self.log.group_overhead_bytes() as u64;
+        let log_bytes: u64 = between.map(|object| object.size + overhead).sum();
+        if log_bytes < middle.size.max(LOG_BYTES_MIN as u64) {
+            self.delete(vec![middle.location.clone()]).await?;
+        }
+        Ok(())
     }
 
     /// Deletes objects of the database, of which some may be gone already.
@@ -181,7 +207,7 @@ impl Store {
                 return Ok(None);
             };
             let bytes = match self.objects().get(&path(version)).await {
-                // A newer one has replaced it since the listing.
+                // It has been trimmed or thinned out since the listing.
                 Err(object_store::Error::NotFound { .. }) if missing != Some(version) => {
                     missing = Some(version);
                     continue;
@@ -190,6 +216,13 @@ impl Store {
             };
             let unreadable = |error| StoreError::unreadable(self.name_of(path(version)), error);
             return decode(&bytes, version).map(Some).map_err(unreadable);
+        }
+    }
+
+    async fn has_checkpoint(&self, version: Version) -> Result<bool> {
+        match self.objects().head(&path(version)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
         }
     }
 

@@ -19,6 +19,7 @@ mod memtable;
 mod moves;
 mod operations;
 mod options;
+mod past;
 mod pauses;
 mod portions;
 mod pressure;
@@ -31,6 +32,7 @@ mod rows;
 mod segments;
 mod snapshot;
 mod store;
+mod timeline;
 mod transaction;
 mod writes;
 

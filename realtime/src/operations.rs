@@ -4,19 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use fulmar_catalog::{Change, DataFile, TableId, Version};
+use fulmar_catalog::{Change, DataFile, HistoryChange, TableId, Version};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::log::{Group, LOG_FOLDER, LogReader, Read};
-use crate::record::StoredGroup;
+use crate::record::{StoredGroup, StoredTime};
 use crate::{Result, Store, StoreError, Transaction};
 
 /// One thing that a version did. Each version has at least one.
 #[derive(Clone, Debug)]
 pub struct Operation {
     pub version: Version,
-    /// Unknown for the oldest version, once only its checkpoint is left.
+    /// Unknown for a checkpoint from before format 4.
     pub committed_at: Option<SystemTime>,
     pub kind: &'static str,
     pub table: Option<TableId>,
@@ -31,6 +31,7 @@ struct Walk {
     /// Of every table that has existed since the walk began.
     names: HashMap<TableId, String>,
     reached: Version,
+    oldest: Version,
     through: Version,
 }
 
@@ -51,10 +52,12 @@ impl Store {
 }
 
 impl Walk {
-    /// Begins with the first record, or else with the oldest checkpoint that the log follows.
+    /// Begins with the first record, or with the last checkpoint that the oldest version follows.
     async fn start(store: Arc<Store>, through: Version) -> Result<(Vec<Operation>, Self)> {
         let checkpoints = store.checkpoints().await?.into_keys().map(Version);
-        for version in [Version(0)].into_iter().chain(checkpoints) {
+        let starts = Vec::from_iter([Version(0)].into_iter().chain(checkpoints));
+        let oldest = store.current().catalog.history().oldest;
+        for &version in &starts[starts.partition_point(|start| *start <= oldest) - 1..] {
             let mut reader = store.log.read_after(version);
             let groups = match reader.read().await? {
                 Read::Gone => continue,
@@ -64,11 +67,13 @@ impl Walk {
             let (mut names, mut operations) = (HashMap::new(), Vec::new());
             if version > Version(0) {
                 let before = Version(version.0 - 1);
-                let Some(oldest) = store.load_checkpoint(before, version).await? else { continue };
-                names.extend(oldest.catalog.tables().map(|table| (table.id, table.name.clone())));
-                operations.push(Operation::bare(version, None, "checkpoint"));
+                let Some(saved) = store.load_checkpoint(before, version).await? else { continue };
+                names.extend(saved.catalog.tables().map(|table| (table.id, table.name.clone())));
+                let time = Some(saved.committed_at).filter(|time| *time != StoredTime::default());
+                let first = Operation::bare(version, time.map(Into::into), "checkpoint");
+                operations.extend((version >= oldest).then_some(first));
             }
-            let mut walk = Self { store, reader, names, reached: version, through };
+            let mut walk = Self { store, reader, names, reached: version, oldest, through };
             operations.extend(walk.read(&groups)?);
             return Ok((operations, walk));
         }
@@ -100,6 +105,7 @@ impl Walk {
             }
             self.reached = group.last();
         }
+        operations.retain(|operation| operation.version >= self.oldest);
         Ok(operations)
     }
 
@@ -165,6 +171,7 @@ fn describe(change: &Change) -> Option<(&'static str, Option<TableId>, Option<u6
         Change::Compact { table, .. } => ("compact", table, in_files),
         Change::CreateView { .. } => return Some(("create view", None, None)),
         Change::DropView { .. } => return Some(("drop view", None, None)),
+        Change::History(HistoryChange::Retain(_)) => return Some(("alter database", None, None)),
         Change::Access(_) => return Some(("access", None, None)),
         Change::Source(_) if !change.is_quiet() => return Some(("source", None, None)),
         _ => return None,

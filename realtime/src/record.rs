@@ -27,8 +27,15 @@ pub(crate) struct StoredRecord {
 }
 
 /// Microseconds since 1970.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct StoredTime(u64);
+
+impl StoredTime {
+    /// The time of the next group. It is later than this one even if the clock has gone back.
+    pub fn next(self, now: SystemTime) -> Self {
+        Self::from(now).max(Self(self.0 + 1))
+    }
+}
 
 impl StoredGroup {
     pub fn encode(&self) -> Result<Bytes, FormatError> {

@@ -1,6 +1,5 @@
-//! Following the log: catching up with its end, and rebuilding earlier versions.
+//! Following the log: catching up with its end.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -90,30 +89,25 @@ impl Store {
         self.unsaved_log_bytes.fetch_add(bytes, Relaxed);
     }
 
-    /// Builds a version from the checkpoint before it and the log.
-    pub(crate) async fn rebuild(&self, version: Version) -> Result<Arc<Snapshot>> {
-        let mut snapshot = self.load_checkpoint(Version(0), version).await?.unwrap_or_default();
-        let mut reader = self.log.read_after(snapshot.version);
-        while snapshot.version < version {
-            let Read::Groups(groups) = reader.read().await? else {
-                return Err(StoreError::Invalid(format!(
-                    "version {version} is no longer kept; use a later one"
-                )));
-            };
-            snapshot.advance(self.replay(&snapshot, &groups, version)?)?;
-        }
-        Ok(Arc::new(snapshot))
-    }
-
-    /// The step over the records of `groups`, as far as `through`.
-    fn replay(&self, snapshot: &Snapshot, groups: &[Group], through: Version) -> Result<Step> {
+    /// The step over the records of `groups` that follow `snapshot`, as far as `through`.
+    pub(crate) fn replay(
+        &self,
+        snapshot: &Snapshot,
+        groups: &[Group],
+        through: Version,
+    ) -> Result<Step> {
         let mut step = Step::replaying(snapshot);
         let name =
             |step: &Step| format!("record {} of {}", step.to.0 + 1, self.name_of(LOG_FOLDER));
         for group in groups {
+            if step.to == through {
+                break;
+            }
+            let taken = (step.to.0 + 1).saturating_sub(group.first.0) as usize;
             let group = StoredGroup::decode(&group.payload)
                 .map_err(|error| StoreError::unreadable(name(&step), error))?;
-            for record in &group.records {
+            step.committed_at = step.committed_at.max(group.committed_at);
+            for record in group.records.iter().skip(taken) {
                 if step.to == through {
                     return Ok(step);
                 }

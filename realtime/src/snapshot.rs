@@ -16,6 +16,7 @@ use rpds::RedBlackTreeMapSync as Map;
 use crate::claims::StepKeys;
 use crate::deletions::Deletions;
 use crate::memtable::Run;
+use crate::record::StoredTime;
 use crate::{Memtable, Result, StoreError, Transaction, Unchanged};
 
 /// The catalog and the memtables at one version. It never changes.
@@ -25,6 +26,8 @@ pub struct Snapshot {
     pub catalog: Catalog,
     /// The catalog has been the same since this version, but for [`Change::is_quiet`] changes.
     pub catalog_version: Version,
+    /// The latest time in the log so far. A rewound snapshot keeps that of its source.
+    pub(crate) committed_at: StoredTime,
     /// No row has been deleted after this version.
     pub deleted_at: Version,
     /// They move with every keyed write, so they are no part of the catalog.
@@ -124,7 +127,7 @@ impl Snapshot {
     /// Takes a step that began at this snapshot's version.
     pub(crate) fn advance(&mut self, step: Step) -> Result<()> {
         (self.version, self.catalog, self.last_writes) = (step.to, step.catalog, step.last_writes);
-        self.receipts = step.receipts;
+        (self.receipts, self.committed_at) = (step.receipts, step.committed_at);
         if let Some(version) = step.catalog_version {
             self.catalog_version = version;
             self.keep_rows(|table| Version(table.flushed_through.0 + 1)..=step.to)?;
@@ -193,6 +196,8 @@ impl TableSnapshots for Snapshot {
 pub(crate) struct Step {
     pub from: Version,
     pub to: Version,
+    /// Set by whoever knows the groups that its records are in.
+    pub committed_at: StoredTime,
     pub catalog: Catalog,
     /// The last of the records that changed the catalog.
     pub catalog_version: Option<Version>,
@@ -210,6 +215,7 @@ impl Step {
         Self {
             from,
             to: from,
+            committed_at: snapshot.committed_at,
             catalog,
             catalog_version: None,
             receipts: snapshot.receipts.clone(),

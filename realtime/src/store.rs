@@ -21,10 +21,12 @@ use crate::commit::Leader;
 use crate::durable::DurableFolder;
 use crate::log::{BucketLog, FolderLog, Log};
 use crate::moves::Moves;
+use crate::past::Past;
 use crate::pauses::Pauses;
 use crate::published::Published;
 use crate::replay::Follower;
 use crate::root::{self, Presence};
+use crate::timeline::Timeline;
 use crate::writes::Writes;
 use crate::{Disk, Result, Snapshot, StoreError, StoreOptions};
 
@@ -46,6 +48,8 @@ pub struct Store {
     pub(crate) published: Arc<Published>,
     pub(crate) leader: Leader,
     pub(crate) follower: Follower,
+    pub(crate) past: Past,
+    pub(crate) timeline: Timeline,
     pub(crate) moves: Moves,
     pub(crate) pauses: Pauses,
     pub(crate) writes: Writes,
@@ -111,6 +115,8 @@ impl Store {
             log,
             leader: Leader::default(),
             follower: Follower::default(),
+            past: Past::default(),
+            timeline: Timeline::default(),
             moves: Moves::default(),
             pauses: Pauses::default(),
             writes: Writes::default(),
@@ -145,29 +151,6 @@ impl Store {
             self.catch_up().await?;
         }
         Ok(self.current())
-    }
-
-    /// Exactly this version.
-    pub async fn snapshot_at(&self, version: Version) -> Result<Arc<Snapshot>> {
-        let mut snapshot = self.current();
-        if snapshot.version < version {
-            self.check_is_open()?;
-            // Even on the leader: a follower may see a record before its commit has returned.
-            self.catch_up().await?;
-            snapshot = self.current();
-        }
-        if snapshot.version == version {
-            return Ok(snapshot);
-        }
-        if snapshot.version < version {
-            let newest = snapshot.version;
-            let problem = format!("there is no version {version}; the newest is {newest}");
-            return Err(StoreError::Invalid(problem));
-        }
-        match snapshot.rewind(version)? {
-            Some(earlier) => Ok(Arc::new(earlier)),
-            None => self.rebuild(version).await,
-        }
     }
 
     /// Whether it is known that no other handle has the database open. Never so in a bucket.
@@ -213,7 +196,7 @@ impl Store {
     }
 
     /// Refuses new rows while the disk has room only for removing data.
-    pub(crate) fn check_disk_has_room(&self) -> Result<()> {
+    pub fn check_disk_has_room(&self) -> Result<()> {
         self.folder.as_ref().map_or(Ok(()), |folder| folder.reserve.check())
     }
 

@@ -9,7 +9,8 @@ use datafusion::arrow::array::{AsArray, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use fulmar::{Encoding, Upkeep, UpkeepOptions};
 use fulmar_catalog::{
-    Change, ColumnId, DataFile, Definition, Layout, Partitioner, SortKey, TableId, Transform,
+    Age, Change, ColumnId, DataFile, Definition, HistoryChange, Layout, Partitioner, SortKey,
+    TableId, Transform,
 };
 use fulmar_exec::files::FileReader;
 use fulmar_exec::{ColumnCache, ScanExec, Storage};
@@ -118,9 +119,13 @@ impl Rig {
         Self { upkeep: Upkeep::start(store.clone(), storage.clone(), upkeep), store, storage }
     }
 
+    /// It also sets the retention to zero.
     pub async fn with_table(self, layout: Layout) -> Self {
         let definition = definition(layout);
-        self.change(Change::CreateTable { table: TABLE, name: "t".into(), definition }).await;
+        let create = Change::CreateTable { table: TABLE, name: "t".into(), definition };
+        let no_history = Age { duration: Duration::ZERO, text: "0 seconds".into() };
+        let changes = vec![create, Change::History(HistoryChange::Retain(Some(no_history)))];
+        self.store.commit(Transaction { changes, ..Transaction::default() }).await.unwrap();
         self
     }
 

@@ -7,7 +7,10 @@ use super::file::StoredFile;
 use super::materialized::StoredViewChange;
 use super::rows::StoredRowSet;
 use super::{FormatError, convert_all};
-use crate::{AccessChange, Change, ColumnId, FileId, JobChange, SourceChange, TableId, Version};
+use crate::{
+    AccessChange, Change, ColumnId, FileId, HistoryChange, JobChange, SourceChange, TableId,
+    Version,
+};
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum StoredChange {
@@ -77,6 +80,7 @@ pub(super) enum StoredChange {
     Access(AccessChange),
     Source(SourceChange),
     Job(JobChange),
+    History(HistoryChange),
     View(StoredViewChange),
     ExpectDeleted {
         table: u64,
@@ -136,6 +140,7 @@ impl StoredChange {
             Change::Abandon { through } => Self::Abandon { through: through.0 },
             Change::Access(change) => Self::Access(change.clone()),
             Change::Source(change) => Self::Source(change.clone()),
+            Change::History(change) => Self::History(change.clone()),
             Change::Job(change) => Self::Job(change.clone()),
             Change::View(change) => Self::View(StoredViewChange::new(change)?),
         })
@@ -190,6 +195,7 @@ impl StoredChange {
             Self::Abandon { through } => Change::Abandon { through: FileId(through) },
             Self::Access(change) => Change::Access(change),
             Self::Source(change) => Change::Source(change),
+            Self::History(change) => Change::History(change),
             Self::Job(change) => Change::Job(change),
             Self::View(change) => Change::View(change.load()?),
         })

@@ -10,7 +10,8 @@ use super::materialized::StoredMaterializedView;
 use super::{FormatError, convert_all};
 use crate::jobs::Jobs;
 use crate::{
-    Access, Account, Catalog, FileId, Lease, RetiredFile, Source, Table, TableId, Token, Version,
+    Access, Account, Catalog, FileId, History, Lease, RetiredFile, Source, Table, TableId, Token,
+    Version,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub(super) struct StoredCatalog {
     failures: Vec<(TableId, String)>,
     #[serde(default)]
     materialized: Vec<StoredMaterializedView>,
+    #[serde(default)]
+    history: Arc<History>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +89,7 @@ impl StoredCatalog {
             tokens: catalog.access.tokens().cloned().collect(),
             sources: catalog.sources().cloned().collect(),
             materialized: StoredMaterializedView::all_of(catalog)?,
+            history: catalog.history.clone(),
             leases: catalog.leases().cloned().collect(),
             failures: catalog
                 .jobs
@@ -106,6 +110,7 @@ impl StoredCatalog {
             abandoned_through: self.abandoned_through.map(FileId),
             access: Access::of(self.accounts, self.tokens),
             sources: self.sources.into_iter().map(|source| (source.id, source)).collect(),
+            history: self.history,
             jobs: Jobs {
                 leases: self.leases.into_iter().map(|lease| (lease.job, lease)).collect(),
                 failures: self.failures.into_iter().collect(),

@@ -66,6 +66,10 @@ impl Planner<'_> {
                 self.check_is_read_write()?;
                 self.require_superuser("run VACUUM on the whole database, or with RETAIN")
             }
+            Statement::AlterDatabase(_) => {
+                self.check_is_read_write()?;
+                self.require_superuser("alter the database")
+            }
             Statement::Checkpoint => self.require_superuser("run CHECKPOINT"),
             Statement::Users(statement) => self.authorize_for_users(statement),
             Statement::Sources(statement) => self.authorize_for_sources(statement),
@@ -140,6 +144,8 @@ impl Planner<'_> {
         is_unwatched
             || sources.iter().all(|source| match source {
                 Source::Named(name) => self.require(name, Rights::READ).is_ok(),
+                // See `revisit`.
+                Source::Past { .. } => true,
                 Source::Other => false,
             })
     }

@@ -11,7 +11,7 @@ use crate::syntax::UserListing;
 use crate::system::{Listing, batch};
 
 pub(crate) fn list(planner: &Planner, what: &UserListing) -> Result<RecordBatch> {
-    let access = planner.catalog().access();
+    let access = planner.standing.newest_if_past().unwrap_or(planner.snapshot()).catalog.access();
     let wanted = match what {
         UserListing::Users => None,
         UserListing::Grants(user) | UserListing::Tokens(user) => user.as_ref(),

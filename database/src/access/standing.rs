@@ -61,6 +61,11 @@ impl Standing {
         self.past.as_ref().map(|past| past.read.version)
     }
 
+    /// The version that has the users and their rights, if an earlier one is read.
+    pub fn newest_if_past(&self) -> Option<&Arc<Snapshot>> {
+        self.past.as_ref().map(|past| &past.latest)
+    }
+
     pub fn sees_own_writes(&self) -> bool {
         self.past.is_none() && self.view.as_ref().is_some_and(|view| !view.draft.is_empty())
     }
@@ -119,7 +124,8 @@ impl Standing {
             && has_them
             && !self.has_created(scope)
         {
-            open.note_need(scope.clone(), rights, view.draft.snapshot().version);
+            let read = self.past.is_none().then(|| view.draft.snapshot().version);
+            open.note_need(scope.clone(), rights, read);
         }
         has_them
     }

@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
-use fulmar_exec::{Binding, ChainExec, Crew, ScanAggregateExec, ScanExec, SharedSnapshot};
+use fulmar_exec::{Binding, ChainExec, Crew, ScanAggregateExec, ScanExec};
 
 use super::finish::Finish;
 use super::history::History;
@@ -135,7 +135,7 @@ impl Physical {
     ) -> Result<SendableRecordBatchStream> {
         self.slots.fill(parameters)?;
         let crew = Crew { helpers: self.helpers, eager: history.runs_long(), rows };
-        let snapshot = SharedSnapshot::of(planner.snapshot().clone());
+        let snapshot = planner.shared_snapshot();
         let wants_filters = self.may_filter && !history.passes_few_rows();
         let finish = self.finish.as_ref().filter(|_| !wants_filters);
         let kept = finish.map_or(&self.plan, |finish| &finish.source);

@@ -149,6 +149,7 @@ impl PlanCache {
         if !planner.may_read(&template.sources.reads) {
             return None;
         }
+        planner.revisit(&template.sources.reads).await.ok()?;
         let rows = template.start(planner, &shape, &lifts.each).await?;
         self.hits.fetch_add(1, Relaxed);
         Some(rows)

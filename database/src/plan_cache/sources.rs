@@ -33,8 +33,8 @@ enum Planned {
         name: String,
         query: String,
     },
-    /// Nothing in the catalog, so one of the query's own `WITH` queries.
-    Local,
+    /// Nothing that can change: an earlier version, or one of the query's own `WITH` queries.
+    Fixed,
 }
 
 impl Sources {
@@ -58,7 +58,11 @@ impl Sources {
 
 impl Planned {
     fn of(source: Source, catalog: &Catalog) -> Option<Self> {
-        let Source::Named(name) = source else { return None };
+        let name = match source {
+            Source::Named(name) => name,
+            Source::Past { .. } => return Some(Self::Fixed),
+            Source::Other => return None,
+        };
         Some(match catalog.table_named(&name) {
             Some(table) => {
                 let rows = table.files.values().map(|file| file.rows).sum::<u64>();
@@ -67,7 +71,7 @@ impl Planned {
             }
             None => match catalog.view(&name) {
                 Some(query) => Self::View { query: query.to_owned(), name },
-                None => Self::Local,
+                None => Self::Fixed,
             },
         })
     }

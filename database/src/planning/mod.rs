@@ -8,6 +8,7 @@ mod names;
 mod ordered;
 mod over_rows;
 mod past;
+mod past_table;
 mod size;
 mod transform;
 mod types;
@@ -33,8 +34,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::parser::{ExplainStatement, Statement as Parsed};
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
-use fulmar_catalog::{Catalog, Change, Rights, Scope, Table};
-use fulmar_exec::{ScanExec, SharedSnapshot};
+use fulmar_catalog::{Catalog, Change, Rights, Scope, Table, Version};
+use fulmar_exec::ScanExec;
 use fulmar_functions::supervision;
 use fulmar_provider::{Batches, Requester, Tables};
 use fulmar_realtime::{Snapshot, Transaction};
@@ -76,7 +77,10 @@ pub(crate) struct Planner<'a> {
     /// For a statement that is stopped through the rows that it reads.
     pub ticket: Option<&'a Arc<Ticket>>,
     snapshot: Arc<Snapshot>,
+    /// The versions that its `AS OF`s name.
+    earlier: Mutex<Vec<Arc<Snapshot>>>,
     parameters: Vec<ScalarValue>,
+    has_samples: bool,
     started: DateTime<Utc>,
     aliases: Arc<AliasGenerator>,
     /// Whether its providers may outlive it, and so must catch up with the log by themselves.
@@ -94,6 +98,8 @@ pub(crate) struct Planner<'a> {
 pub(crate) enum Source {
     /// A table or a view.
     Named(String),
+    /// One that is read with `AS OF`.
+    Past { name: String, version: Version },
     /// Files, a table of the system, or a function whose value was taken while planning.
     Other,
 }
@@ -115,7 +121,9 @@ impl<'a> Planner<'a> {
             standing,
             ticket: None,
             snapshot,
+            earlier: Mutex::default(),
             parameters: Vec::new(),
+            has_samples: false,
             started,
             aliases,
             is_kept: true,
@@ -137,6 +145,7 @@ impl<'a> Planner<'a> {
             context,
             standing: self.standing.clone(),
             snapshot,
+            earlier: Mutex::default(),
             parameters,
             aliases: Arc::default(),
             is_large: false.into(),
@@ -180,7 +189,7 @@ impl<'a> Planner<'a> {
     pub fn table(&self, name: &str) -> Result<&Table> {
         self.catalog().table_named(name).ok_or_else(|| match self.catalog().view(name) {
             Some(_) => Error::invalid(format!("`{name}` is a view, and this needs a table")),
-            None => no_such_table(name),
+            None => self.missing(name),
         })
     }
 
@@ -213,7 +222,9 @@ impl<'a> Planner<'a> {
     /// Whether planning the query could take much of the stack.
     pub fn is_deep(&self, query: &Query) -> bool {
         let is_view = |name: &TableReference| self.catalog().view(name.table()).is_some();
-        query.depth > SHALLOW_DEPTH || query.relations.keys().any(is_view)
+        let is_past = |relation: &Relation| matches!(relation, Relation::Past(_));
+        query.depth > SHALLOW_DEPTH
+            || query.relations.iter().any(|(name, it)| is_view(name) || is_past(it))
     }
 
     /// The parameters stay in the plan, as placeholders with types.
@@ -291,6 +302,9 @@ impl<'a> Planner<'a> {
         views: &[&str],
     ) -> Result<Arc<dyn TableProvider>> {
         let name = reference.table();
+        if let Relation::Past(as_of) = relation {
+            return Box::pin(self.resolve_past(name, as_of, views)).await;
+        }
         let is_ours = reference.catalog().is_none_or(|catalog| catalog == CATALOG)
             && reference.schema().is_none_or(|schema| schema == PUBLIC);
         let is_named = is_ours && *relation == Relation::Named;
@@ -374,7 +388,7 @@ impl<'a> Planner<'a> {
 
     /// Has every scan read the version that the plan was made for, however late it starts.
     fn pinned(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let snapshot = SharedSnapshot::of(self.snapshot.clone());
+        let snapshot = self.shared_snapshot();
         // Files that are read in place have a storage and a snapshot of their own.
         let is_ours = |scan: &&ScanExec| Arc::ptr_eq(scan.storage(), &self.database.tables.storage);
         let pinned = plan.transform_up(|node| {

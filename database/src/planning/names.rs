@@ -40,6 +40,15 @@ pub fn stored_name(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
     if is_plain && !is_taken(name) { name.to_ascii_lowercase() } else { name.to_owned() }
 }
 
+/// Whether a constant may have another value the next time, as `now()` may.
+pub(super) fn may_change(constant: &Expr) -> bool {
+    let changes = |part: &Expr| match part {
+        Expr::ScalarFunction(call) => Ok(call.func.signature().volatility != Volatility::Immutable),
+        _ => Ok(false),
+    };
+    constant.exists(changes).unwrap_or(true)
+}
+
 pub(super) struct Names<'a> {
     pub context: &'a Arc<Context>,
     pub sources: Sources,
@@ -81,14 +90,7 @@ impl ContextProvider for Names<'_> {
                 "there is no table function `{name}`; to read files, write FROM 'path'"
             );
         };
-        let changes = |part: &Expr| {
-            Ok(
-                matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
-            )
-        };
-        if let Some(reads) =
-            self.reads.filter(|_| args.iter().any(|arg| arg.exists(changes).unwrap_or(true)))
-        {
+        if let Some(reads) = self.reads.filter(|_| args.iter().any(may_change)) {
             reads.lock().push(Source::Other);
         }
         let args: Vec<_> =

@@ -57,10 +57,11 @@ impl Survey {
                 catalog.table_named(name).is_some_and(|table| table.definition.is_aggregating())
                     || catalog.materialized_view(name).is_some()
             }
-            _ => false,
+            Source::Past { .. } => true,
+            Source::Other => false,
         });
         let mut survey = Self::of(plan, adds_floats)?;
-        survey.has_same_rows &= sources.iter().all(|source| matches!(source, Source::Named(_)));
+        survey.has_same_rows &= sources.iter().all(|source| !matches!(source, Source::Other));
         Ok(survey)
     }
 

@@ -3,18 +3,24 @@
 
 use std::time::Duration;
 
+use fulmar_catalog::Version;
+
 use crate::admission::{parse_time, time_text};
 use crate::{Error, Result};
 
 const PRIORITY: &str = "fulmar.priority";
 const TIMEOUT: &str = "fulmar.statement_timeout";
+const VERSION: &str = "fulmar.version";
 const IDLE_TIMEOUT: &str = "fulmar.idle_timeout";
+const NEWEST: &str = "newest";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Conduct {
     pub priority: Priority,
     pub timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
+    /// What is read in place of the newest version.
+    pub version: Option<Version>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +59,20 @@ impl Conduct {
         }
     }
 
+    /// The version that this assignment would have the session read.
+    pub fn version_in(name: &str, value: Option<&str>) -> Result<Option<Version>> {
+        let is_number = |text: &&str| !text.eq_ignore_ascii_case(NEWEST);
+        let number = value.filter(|_| name.eq_ignore_ascii_case(VERSION)).filter(is_number);
+        let parse = |text: &str| {
+            text.parse().map(Version).map_err(|_| {
+                Error::invalid(format!(
+                    "`{VERSION}` takes a version's number or {NEWEST}, not `{text}`"
+                ))
+            })
+        };
+        number.map(parse).transpose()
+    }
+
     /// Returns whether `name` is one of these. Without a value, it takes that of `initial`.
     pub fn change(&mut self, name: &str, value: Option<&str>, initial: &Self) -> Result<bool> {
         match Self::key_of(name).as_str() {
@@ -64,14 +84,18 @@ impl Conduct {
                 self.idle_timeout =
                     value.map_or(Ok(initial.idle_timeout), |time| parse_time(name, time))?;
             }
+            VERSION if value.is_none() => self.version = initial.version,
+            VERSION => self.version = Self::version_in(name, value)?,
             _ => return Ok(false),
         }
         Ok(true)
     }
 
     /// Each one's name, value and meaning.
-    pub fn entries(self) -> [(&'static str, String, &'static str); 3] {
+    pub fn entries(self) -> [(&'static str, String, &'static str); 4] {
+        let version = self.version.map_or(NEWEST.to_owned(), |version| version.to_string());
         [
+            (VERSION, version, "The version that is read; with a number, nothing can be written"),
             (PRIORITY, self.priority.name().to_owned(), "On a server: high, low, or auto by size"),
             (TIMEOUT, time_text(self.timeout), "A statement is cancelled after this; 0 is never"),
             (IDLE_TIMEOUT, time_text(self.idle_timeout), "How long a transaction may be idle"),

@@ -81,7 +81,7 @@ impl Session {
                 let schema = Arc::new(Schema::empty());
                 return Ok(Arc::new(Description { command, parameters: Vec::new(), schema }));
             }
-            let (key, version) = self.key_of(&self.planner().await?, statement, hints);
+            let (key, version) = self.key_of(&self.planner_for(command).await?, statement, hints);
             let known = self.shared().descriptions.0.get(&key);
             if let Some((_, told)) = known.filter(|(at, _)| *at == version) {
                 return Ok(told);
@@ -89,7 +89,7 @@ impl Session {
             let text = statement.shared_text();
             let (session, statement) = (self.share(), statement.clone());
             let work = Box::pin(async move {
-                let planner = session.planner().await?;
+                let planner = session.planner_for(command).await?.with_samples();
                 let (key, version) = session.key_of(&planner, &statement, &key.hints);
                 let (told, lasts) =
                     poll_with_room(session.work_out(&planner, &statement, &key.hints)).await?;

@@ -32,7 +32,7 @@ use crate::planning::Planner;
 use crate::settings::{self, Context};
 use crate::syntax::{TRANSACTION_SETTINGS, transaction_setting};
 use crate::transaction::Transactions;
-use crate::{Canceller, Database, Result, TransactionStatus, User, Warrant};
+use crate::{Canceller, Command, Database, Result, TransactionStatus, User, Warrant};
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
@@ -194,11 +194,18 @@ impl Session {
 
     /// What the session's next statement sees.
     pub(crate) async fn planner(&self) -> Result<Planner<'_>> {
+        self.planner_for(Command::Select).await
+    }
+
+    /// `RESET` and the like work even when the session's version has expired.
+    async fn planner_for(&self, command: Command) -> Result<Planner<'_>> {
         let context = self.0.context.lock().clone();
+        let version = self.1.or_else(|| self.0.conduct.lock().version);
         let planner =
             Planner::new(self.shared(), context, self.user(), self.0.transactions.state());
         let planner = planner.await?.for_statement(Vec::new());
-        match self.1 {
+        match version.filter(|_| !matches!(command, Command::Set | Command::Reset | Command::Kill))
+        {
             Some(version) => Box::pin(planner.at(version)).await,
             None => Ok(planner),
         }

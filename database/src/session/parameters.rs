@@ -8,7 +8,7 @@
 
 use std::ops::ControlFlow;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast};
@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast::{
 use crate::planning::{Planner, column_type};
 use crate::statements::insert;
 use crate::syntax::{
-    Columns, CopyTo, CreateTable, Explain, Insert, Show, Statement, parameter, walk,
+    AsOf, Columns, CopyTo, CreateTable, Explain, Insert, Relation, Show, Statement, parameter, walk,
 };
 use crate::{Error, Result};
 
@@ -45,6 +45,13 @@ pub(super) async fn infer(
         return Ok(());
     }
     let _ = walk(&query.syntax, &mut ByText { planner, types });
+    for relation in query.relations.values() {
+        let Relation::Past(AsOf { is_time, value }) = relation else { continue };
+        let _ = walk(value.as_ref(), &mut ByText { planner, types });
+        let instant = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+        let found = if *is_time { instant } else { DataType::Int64 };
+        parameter(value).inspect(|name| decide(types, name, found));
+    }
     let samples = types.iter().map(|known| sample(known.as_ref().unwrap_or(&DataType::Null)));
     let planner = planner.again(samples.collect::<Result<_>>()?);
     // It may fail for want of the types. A real fault is reported when they have been filled in.

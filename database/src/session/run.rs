@@ -221,7 +221,7 @@ impl Session {
             {
                 return self.control(control).await;
             }
-            let mut planner = self.planner().await?.for_statement(values);
+            let mut planner = self.planner_for(command).await?.for_statement(values);
             planner.ticket = Some(ticket).filter(|_| !may_be_dropped);
             let (plans, text) = (&planner.database.plans, prepared.text());
             if let Some(rows) = plans.run(&planner, text, prepared.tokens()).await {

@@ -3,9 +3,11 @@
 use fulmar_catalog::Scope;
 
 use super::{
-    change, columns, export, insert, kill, options, show, tables, transfer, vacuum, views,
+    change, columns, export, insert, kill, options, retention, show, tables, transfer, vacuum,
+    views,
 };
 use crate::planning::Planner;
+use crate::session::Conduct;
 use crate::syntax::Statement;
 use crate::{Error, Result, Rows, Session, access, load, sources};
 
@@ -51,6 +53,7 @@ pub(crate) async fn run(
         Statement::SetOptions { table, changes } => {
             Box::pin(options::alter(planner, &table, changes)).await
         }
+        Statement::AlterDatabase(changes) => retention::alter(planner, changes).await,
         Statement::Vacuum(it) => return Box::pin(vacuum::vacuum(owned, it)).await,
         Statement::Checkpoint => Rows::number("version", database.upkeep.checkpoint().await?.0),
         Statement::Optimize(table) => {
@@ -68,6 +71,9 @@ pub(crate) async fn run(
         Statement::Sources(statement) => sources::statements::run(planner, statement).await,
         Statement::KillQuery(id) => kill::kill(planner, id),
         Statement::Set { name, value } => {
+            if let Some(version) = Conduct::version_in(&name, value.as_deref())? {
+                database.tables.store.snapshot_at(version).await?;
+            }
             session.change(&name, value.as_deref())?;
             Ok(Rows::done())
         }

@@ -94,7 +94,7 @@ fn set(definition: &mut Definition, name: &str, text: Option<&str>) -> Result<bo
     Ok(true)
 }
 
-fn age(text: &str) -> Result<Age> {
+pub(super) fn age(text: &str) -> Result<Age> {
     let lowered = text.to_ascii_lowercase();
     if lowered.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "m") {
         return Err(Error::invalid(format!("`{text}` is ambiguous; write 'minutes' or 'months'")));

@@ -36,7 +36,7 @@ pub(crate) fn listing(done: &Vacuumed) -> Result<RecordBatch> {
         ("deleted", Some(done.deleted), "removed from storage"),
     ];
     let remaining = [
-        ("retained", done.retained, "within the retention; RETAIN 0 HOURS deletes them"),
+        ("retained", done.retained, "kept for old versions; RETAIN 0 HOURS deletes them"),
         (
             "held",
             done.held,

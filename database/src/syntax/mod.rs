@@ -12,6 +12,7 @@ mod grammar;
 mod headings;
 mod nesting;
 mod numerals;
+mod past;
 mod repeats;
 mod script;
 mod sources;
@@ -37,6 +38,7 @@ pub(crate) use grammar::{
 pub use headings::Heading;
 pub(crate) use headings::Headings;
 pub(crate) use numerals::{is_long, marked};
+pub(crate) use past::AsOf;
 pub use script::{is_complete, split_statements};
 pub(crate) use sources::{SourceAction, SourceStatement};
 pub(crate) use survey::{Query, Relation};
@@ -93,6 +95,7 @@ pub(crate) enum Statement {
         table: String,
         changes: OptionChanges,
     },
+    AlterDatabase(OptionChanges),
     Transaction(Control),
     Users(UserStatement),
     Sources(SourceStatement),

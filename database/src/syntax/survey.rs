@@ -12,13 +12,13 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::NamedOptions;
 use super::calls::check_clauses;
 use super::casts::name_casts;
 use super::digits::keep_cast_digits;
 use super::expressions::{balance, call_timezone, doubled_operands, spell_out_list};
 use super::numerals;
 use super::repeats::{name_repeats, union_followers};
+use super::{AsOf, NamedOptions, past};
 use crate::limits::{
     CUBE_COLUMNS, DOUBLING_DEPTH, EXPRESSION_DEPTH, JOINED_TABLES, TABLE_REFERENCES,
 };
@@ -43,6 +43,8 @@ pub(crate) enum Relation {
     Named,
     /// A path, glob or URL in single quotes.
     Files(NamedOptions),
+    /// A table or view with `AS OF`. The schema in its name is made up.
+    Past(AsOf),
 }
 
 impl Query {
@@ -59,11 +61,13 @@ impl Query {
     }
 }
 
-pub(super) fn expression(mut expression: Expr) -> Result<Expr> {
-    match Survey::of(&mut expression)?.size {
-        0 => Ok(expression),
-        _ => Err(Error::invalid("a default or USING cannot hold a query")),
-    }
+pub(super) fn expression(expression: Expr) -> Result<Expr> {
+    constant(expression)?.ok_or_else(|| Error::invalid("a default or USING cannot hold a query"))
+}
+
+/// `None` if it holds a query.
+pub(super) fn constant(mut expression: Expr) -> Result<Option<Expr>> {
+    Ok((Survey::of(&mut expression)?.size == 0).then_some(expression))
 }
 
 #[derive(Default)]
@@ -158,15 +162,15 @@ impl Survey {
         self.grow(1)
     }
 
-    fn table(&mut self, factor: &TableFactor) -> Result<()> {
-        match factor {
+    fn table(&mut self, factor: &mut TableFactor) -> Result<()> {
+        let past = past::take(factor)?;
+        match &*factor {
             TableFactor::NestedJoin { .. } => self.grow(1),
             TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
             TableFactor::Table {
                 name,
                 args,
                 with_hints,
-                version,
                 sample,
                 with_ordinality,
                 partitions,
@@ -174,14 +178,17 @@ impl Survey {
                 ..
             } => {
                 refuse([
-                    (version.is_some(), "AS OF"),
                     (sample.is_some(), "TABLESAMPLE"),
                     (*with_ordinality, "WITH ORDINALITY"),
                     (!partitions.is_empty(), "PARTITION"),
                     (json_path.is_some(), "a path after a table's name"),
                     (!with_hints.is_empty() && !is_path(name), "WITH after a table's name"),
                 ])?;
-                if args.is_some() { self.grow(1) } else { self.relation(name, with_hints) }
+                if args.is_none() && past.is_none() {
+                    return self.relation(name, with_hints);
+                }
+                self.relations.extend(past);
+                self.grow(1)
             }
             _ => Ok(()),
         }
@@ -294,7 +301,7 @@ fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
     }
 }
 
-fn is_path(name: &ObjectName) -> bool {
+pub(super) fn is_path(name: &ObjectName) -> bool {
     matches!(&name.0[..], [part] if part.as_ident().is_some_and(|it| it.quote_style == Some('\'')))
 }
 

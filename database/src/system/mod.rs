@@ -20,10 +20,11 @@ use datafusion::common::Result;
 use crate::catalog::StoredSql;
 use crate::planning::Planner;
 
-const NAMES: [&str; 9] = [
+const NAMES: [&str; 10] = [
     "caches",
     "compactions",
     "files",
+    "history",
     "nodes",
     "queries",
     "sessions",
@@ -41,6 +42,7 @@ pub(crate) fn table(
         "caches" => storage::caches(planner.database)?,
         "compactions" => compactions::compactions(planner)?,
         "files" => storage::files(planner)?,
+        "history" => versions::history(planner)?,
         "nodes" => activity::nodes(planner)?,
         "queries" => activity::queries(planner)?,
         "sessions" => activity::sessions(planner)?,

@@ -1,4 +1,4 @@
-//! `system.versions`. It is read from the log only as its rows are asked for.
+//! `system.history`, and `system.versions`, which is read from the log only as its rows are asked for.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,6 +20,16 @@ use futures::{StreamExt, future};
 use super::{Listing, batch};
 use crate::Error;
 use crate::planning::Planner;
+
+pub(super) fn history(planner: &Planner) -> Result<RecordBatch> {
+    let newest = Listing(vec![planner.database.tables.store.current()]);
+    batch([
+        ("retention", newest.text(|it| Some(it.catalog.history().retention().text))),
+        ("oldest_version", newest.count(|it| it.catalog.history().oldest.0)),
+        ("newest_version", newest.count(|it| it.version.0)),
+        ("replaced_files", newest.count(|it| it.catalog.retired().size() as u64)),
+    ])
+}
 
 pub(super) fn table(planner: &Planner) -> Result<Arc<dyn TableProvider>> {
     let visible = planner.catalog().tables().filter(|table| planner.may_see(&table.name));

@@ -27,8 +27,8 @@ struct Notes {
     status: TransactionStatus,
     modes: Modes,
     /// The rights that its statements have needed, over what it did not itself create, and the
-    /// version at which each was first needed.
-    needs: BTreeMap<(Scope, Rights), Version>,
+    /// version at which each was first needed. There is none for `AS OF`, which no write can change.
+    needs: BTreeMap<(Scope, Rights), Option<Version>>,
     savepoints: Vec<(String, Staged)>,
     /// Lets its deletes follow the flushes and compactions that overtake them.
     moves: Option<Watch>,
@@ -70,8 +70,10 @@ impl Open {
         Ok(())
     }
 
-    pub fn note_need(&self, scope: Scope, rights: Rights, at: Version) {
-        self.notes.lock().needs.entry((scope, rights)).or_insert(at);
+    pub fn note_need(&self, scope: Scope, rights: Rights, at: Option<Version>) {
+        let needs = &mut self.notes.lock().needs;
+        let first = needs.entry((scope, rights)).or_default();
+        *first = first.or(at);
     }
 
     /// What the next statement sees.
@@ -200,7 +202,7 @@ impl Notes {
         let is_serializable = self.modes.isolation == Some(Isolation::Serializable);
         let tables = self.needs.iter().filter_map(|(need, at)| match need {
             (Scope::Table(id), Rights::READ) if is_serializable || emptied.contains(id) => {
-                Some((*id, *at))
+                Some((*id, (*at)?))
             }
             _ => None,
         });

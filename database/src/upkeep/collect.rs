@@ -28,33 +28,9 @@ pub(super) struct Collected {
 }
 
 impl Chores {
-    pub(super) async fn collect(&self) -> Result<()> {
-        self.collect_after(self.options.grace).await.map(drop)
-    }
-
-    /// Trims history, then deletes the retired files that no kept version has and no query holds.
-    pub(super) async fn collect_after(&self, grace: Duration) -> Result<Collected> {
-        let _turn = self.collecting.lock().await;
-        // A file's grace begins with the first checkpoint that does not have it.
-        let last_retired = self.store.current().catalog.retired().values().map(|f| f.since).max();
-        if last_retired > Some(self.store.last_checkpoint().await?)
-            && let Err(error) = self.store.save_checkpoint().await
-        {
-            // On a full disk, deleting is what makes room. Replaying the log reads no data file.
-            if let Some(through) = last_retired.filter(|_| grace.is_zero() || self.store.is_alone())
-            {
-                self.delete_retired(through).await?;
-            }
-            return Err(error.into());
-        }
-        self.delete_retired(self.store.trim(grace).await?).await
-    }
-
-    async fn delete_retired(&self, oldest_kept: Version) -> Result<Collected> {
+    /// Deletes the retired files that no version from `oldest_kept` on has, and no query holds.
+    pub(super) async fn delete_retired(&self, oldest_kept: Version) -> Result<Collected> {
         let catalog = self.store.current().catalog.clone();
-        if !catalog.retired().is_empty() {
-            self.storage.cache.forget(|file| catalog.retired().contains_key(&file));
-        }
         let retired = catalog.retired().iter().filter(|(_, file)| file.since <= oldest_kept);
         let mut due: BTreeMap<_, _> =
             retired.map(|(id, file)| (*id, Path::from(&*file.path))).collect();
@@ -68,6 +44,7 @@ impl Chores {
         in_use.extend(self.pinned().await?);
         let held = in_use.iter().filter(|id| due.remove(id).is_some()).count() as u64;
         if !due.is_empty() {
+            self.storage.cache.forget(|file| due.contains_key(&file));
             self.store.delete(due.values().cloned().collect()).await?;
             self.delete_indexes(|id, _| due.contains_key(&id)).await?;
             let files = due.keys().copied().collect();

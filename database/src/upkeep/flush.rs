@@ -24,7 +24,7 @@ impl Chores {
         outcome?;
         if self.store.is_checkpoint_due() {
             self.store.save_checkpoint().await?;
-            self.collect().await?;
+            self.collect_if_due().await?;
         }
         Ok(())
     }

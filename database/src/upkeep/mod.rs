@@ -12,6 +12,7 @@ mod pace;
 mod policy;
 mod priority;
 mod readers;
+mod retention;
 mod runs;
 mod rush;
 mod tiers;
@@ -59,7 +60,7 @@ pub struct UpkeepOptions {
     pub flush_age: Duration,
     /// A partition that has had no new file for this long is merged more eagerly.
     pub cold_after: Duration,
-    /// How long other processes can go on reading a version after it has been replaced.
+    /// How long the files of a version that has expired stay, for queries in other processes.
     pub grace: Duration,
     /// A file that is still uncommitted at this age is deleted, unless this handle is writing it.
     pub orphan_age: Duration,
@@ -74,7 +75,7 @@ impl Default for UpkeepOptions {
             flush_bytes: 64 << 20,
             flush_age: Duration::from_secs(600),
             cold_after: Duration::from_secs(3600),
-            grace: Duration::from_secs(3600),
+            grace: Duration::from_secs(300),
             orphan_age: Duration::from_secs(24 * 3600),
             interval: Duration::from_secs(1),
             write: WriteOptions::default(),
@@ -120,7 +121,7 @@ struct Chores {
     urgent_until: parking_lot::Mutex<Option<SystemTime>>,
     rush_until: parking_lot::Mutex<Option<SystemTime>>,
     flushing: Mutex<()>,
-    collecting: Mutex<()>,
+    collecting: Mutex<retention::Progress>,
     /// Where this process's lease as a reader is, if it has one.
     reader_lease: Mutex<Option<Path>>,
 }
@@ -219,7 +220,7 @@ impl Upkeep {
     }
 
     /// Rewrites the files that hold anything deleted, of one table or of all, and deletes what only
-    /// versions older than `retain` need. That is the grace unless it is given.
+    /// versions older than `retain` need. That is the retention unless it is given.
     #[inline(never)]
     pub fn vacuum(&self, table: Option<TableId>, retain: Option<Duration>) -> Call<'_, Vacuumed> {
         Box::pin(self.chores.vacuum(table, retain))
@@ -328,6 +329,7 @@ impl Chores {
     async fn keep_pinning(self: Arc<Self>) {
         loop {
             self.store.clock().sleep(self.pin_period()).await;
+            self.store.drop_stale_snapshots();
             // A reader need not have the right to write.
             if let Err(error) = self.pin().await {
                 tracing::debug!(%error, "long queries keep their files only for the grace");

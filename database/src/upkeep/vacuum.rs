@@ -17,6 +17,7 @@ use super::Chores;
 use super::collect::Collected;
 use super::cutoff::{BATCH_ROWS, only};
 use super::policy::{Policy, holds_what_is_gone};
+use super::retention::Keep;
 use crate::Result;
 use crate::file_names::written_at;
 
@@ -57,7 +58,7 @@ impl Chores {
         self.store.become_leader().await?;
         let (clock, grace) = (self.store.clock(), retain.unwrap_or(self.options.grace));
         // This makes room for the rest. If it fails, so will the last step, which then tells.
-        let deleted = self.collect_after(grace).await.unwrap_or_default().deleted;
+        let deleted = self.collect_keeping(Keep::Only(retain)).await.unwrap_or_default().deleted;
         let mut done = Vacuumed { deleted, ..Vacuumed::default() };
         let mut failures = Vec::new();
         for id in table.map_or_else(|| self.table_ids(), |id| vec![id]) {
@@ -67,12 +68,12 @@ impl Chores {
             }
         }
         self.store.save_checkpoint().await?;
-        let mut collected = self.collect_after(grace).await?;
+        let mut collected = self.collect_keeping(Keep::Only(retain)).await?;
         for _ in 0..PAUSES {
             if collected.held > 0 {
                 done.deleted += collected.deleted;
                 clock.sleep(PAUSE).await;
-                collected = self.collect_after(grace).await?;
+                collected = self.collect_keeping(Keep::Only(retain)).await?;
             }
         }
         done.add(collected);

@@ -64,11 +64,24 @@ const SELECTIVITY: f64 = 0.2;
 
 /// A snapshot that the first scan to run takes, and the others that share it then read too.
 #[derive(Clone, Debug, Default)]
-pub struct SharedSnapshot(Arc<OnceLock<Arc<dyn TableSnapshots>>>);
+pub struct SharedSnapshot(
+    Arc<OnceLock<Arc<dyn TableSnapshots>>>,
+    /// For the scans that name their version.
+    Vec<Arc<dyn TableSnapshots>>,
+);
 
 impl SharedSnapshot {
     pub fn of(snapshot: Arc<dyn TableSnapshots>) -> Self {
-        Self(Arc::new(snapshot.into()))
+        Self(Arc::new(snapshot.into()), Vec::new())
+    }
+
+    #[must_use]
+    pub fn with_earlier(self, earlier: Vec<Arc<dyn TableSnapshots>>) -> Self {
+        Self(self.0, earlier)
+    }
+
+    fn earlier(&self, version: Version) -> Option<Arc<dyn TableSnapshots>> {
+        self.1.iter().find(|snapshot| snapshot.version() == version).cloned()
     }
 }
 
@@ -263,6 +276,7 @@ impl DisplayAs for ScanExec {
         let columns = schema.fields().iter().map(|field| field.name()).join(", ");
         let parts = [
             Some(format!("table={}", spec.name)),
+            spec.version.map(|version| format!("version={version}")),
             spec.portion.label().map(|label| format!("rows={label}")),
             Some(format!("columns=[{columns}]")),
             spec.predicate.as_ref().map(|predicate| format!("filter={predicate}")),

@@ -44,7 +44,10 @@ impl Run {
     pub(super) async fn start(scan: &ScanExec, settings: Settings) -> Result<Self> {
         let spec = scan.spec.clone();
         let snapshot = match spec.version {
-            Some(version) => scan.storage.snapshots.at(version).await?,
+            Some(version) => match scan.snapshot.earlier(version) {
+                Some(held) => held,
+                None => scan.storage.snapshots.at(version).await?,
+            },
             None => scan.snapshot().clone(),
         };
         if snapshot.definition(spec.table).is_some_and(|now| !now.serves(&spec.definition)) {

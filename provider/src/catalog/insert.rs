@@ -58,7 +58,9 @@ impl InsertExec {
                 let mut tables = tables.clone();
                 self.input.apply(|node| {
                     let scan = node.downcast_ref::<ScanExec>();
-                    let own = scan.filter(|scan| scan.spec().table == table.id);
+                    let own = scan.filter(|scan| {
+                        scan.spec().table == table.id && scan.spec().version.is_none()
+                    });
                     tables.requester.condition.0.extend(own.map(|scan| (table.id, scan.pin())));
                     Ok(TreeNodeRecursion::Continue)
                 })?;

@@ -27,8 +27,24 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    pub fn table(&self, name: &str, inner: Arc<dyn TableProvider>) -> Arc<dyn TableProvider> {
-        Arc::new(ExportedTable { home: self.clone(), name: name.to_owned(), inner })
+    pub async fn look_up(
+        &self,
+        name: &str,
+        version: Option<u64>,
+    ) -> fulmar::Result<Arc<dyn TableProvider>> {
+        match version {
+            Some(version) => self.database.table_at(name, version).await,
+            None => self.database.table(name).await,
+        }
+    }
+
+    pub fn table(
+        &self,
+        name: &str,
+        version: Option<u64>,
+        inner: Arc<dyn TableProvider>,
+    ) -> Arc<dyn TableProvider> {
+        Arc::new(ExportedTable { home: self.clone(), name: name.to_owned(), version, inner })
     }
 
     pub fn catalog(&self) -> Arc<dyn CatalogProvider> {
@@ -49,6 +65,7 @@ impl Home {
 struct ExportedTable {
     home: Home,
     name: String,
+    version: Option<u64>,
     inner: Arc<dyn TableProvider>,
 }
 
@@ -84,7 +101,7 @@ impl TableProvider for ExportedTable {
             if self.inner.get_logical_plan().is_none() {
                 return self.inner.scan(session, projection, filters, limit).await;
             }
-            let view = self.home.database.table(&self.name).await?;
+            let view = self.home.look_up(&self.name, self.version).await?;
             if view.schema() != self.schema() {
                 return plan_err!("the columns of `{}` have changed; register it again", self.name);
             }
@@ -156,6 +173,6 @@ impl SchemaProvider for ExportedSchema {
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let table = self.home.run(self.inner.table(name)).await?;
-        Ok(table.map(|table| self.home.table(name, table)))
+        Ok(table.map(|table| self.home.table(name, None, table)))
     }
 }

@@ -26,6 +26,8 @@ use crate::root::delete_all;
 use crate::{Result, StoreError, StoreOptions};
 
 const TRIMMED_PREFIX: &str = "trimmed-";
+/// A listing stops after this many groups, since days of history may follow.
+const LISTED_MAX: usize = 1000;
 const CONCURRENT_GETS: usize = 32;
 /// On top of the client's own retries.
 const PUT_ATTEMPTS: u32 = 3;
@@ -65,9 +67,9 @@ impl Log for BucketLog {
     }
 
     async fn trim(&self, version: Version) -> Result<()> {
-        let listing = Listing::after(&self.objects, Version(0)).await?;
-        let groups = listing.groups.into_iter().filter(|(first, _)| *first <= version);
-        let mut unwanted: Vec<_> = groups.map(|(_, object)| object.location).collect();
+        let listing =
+            Listing::after(&self.objects, Version(0), |first, _| first <= version).await?;
+        let mut unwanted: Vec<_> = listing.groups.into_iter().map(|(_, it)| it.location).collect();
         if !unwanted.is_empty() {
             self.objects.put(&trimmed_path(version), PutPayload::new()).await?;
             unwanted.extend(listing.trims.into_iter().filter(|at| *at < version).map(trimmed_path));
@@ -96,15 +98,24 @@ struct Listing {
 }
 
 impl Listing {
-    async fn after(objects: &Arc<dyn ObjectStore>, version: Version) -> Result<Self> {
-        let mut listing = Self::default();
-        let mut found = objects.list_with_offset(Some(&LOG_FOLDER.into()), &group_path(version));
+    /// The groups for as long as `wants` says so, by first version and count, and then the trims.
+    async fn after(
+        objects: &Arc<dyn ObjectStore>,
+        version: Version,
+        wants: impl Fn(Version, usize) -> bool,
+    ) -> Result<Self> {
+        let (mut listing, folder) = (Self::default(), Path::from(LOG_FOLDER));
+        let mut found = objects.list_with_offset(Some(&folder), &group_path(version));
         while let Some(object) = found.try_next().await? {
             let name = object.location.filename().unwrap_or_default();
             if let Some(number) = name.strip_prefix(TRIMMED_PREFIX) {
                 listing.trims.extend(number_in_name(number, "").map(Version));
             } else if let Some(first) = number_in_name(name, LOG_SUFFIX) {
-                listing.groups.push((Version(first), object));
+                if wants(Version(first), listing.groups.len()) {
+                    listing.groups.push((Version(first), object));
+                } else {
+                    found = objects.list_with_offset(Some(&folder), &group_path(Version(u64::MAX)));
+                }
             }
         }
         listing.groups.sort_by_key(|(first, _)| *first);
@@ -124,7 +135,8 @@ struct BucketReader {
 impl LogReader for BucketReader {
     async fn read(&mut self) -> Result<Read> {
         if self.listed.is_empty() {
-            let listing = Listing::after(&self.objects, self.last).await?;
+            let listing =
+                Listing::after(&self.objects, self.last, |_, count| count < LISTED_MAX).await?;
             if listing.trims.iter().any(|trimmed| *trimmed > self.last) {
                 return Ok(Read::Gone);
             }

@@ -19,7 +19,7 @@ use fulmar_catalog::Version;
 use crate::Result;
 
 pub(crate) const LOG_FOLDER: &str = "log";
-const LOG_SUFFIX: &str = ".log";
+pub(crate) const LOG_SUFFIX: &str = ".log";
 
 /// A reader returns about this much at a time.
 const READ_BYTES: usize = 4 << 20;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fulmar_catalog::{CatalogError, Change, Receipt, ReceiptKey, Version};
 use fulmar_realtime::{Append, Result, Store, StoreError, StoreOptions, Transaction};
@@ -57,16 +56,14 @@ async fn keys_outlive_checkpoints_trimming_and_their_leader() {
         let receipts = (0..20_000).map(receipt).collect();
         store.commit(Transaction { receipts, ..Transaction::default() }).await.unwrap();
         append(&store, 1, Some(-1)).await.unwrap();
-        store.save_checkpoint().await.unwrap();
-        store.trim(Duration::ZERO).await.unwrap();
+        checkpoint_and_trim(&store).await;
         append(&store, 2, Some(-2)).await.unwrap();
         store.close().await.unwrap();
 
         // The first of these leaders checkpoints without ever reading the bundle.
         let store = place.open().await;
         append(&store, 3, None).await.unwrap();
-        store.save_checkpoint().await.unwrap();
-        store.trim(Duration::ZERO).await.unwrap();
+        checkpoint_and_trim(&store).await;
         assert!(!store.current().receipts.bundles()[0].is_loaded());
         store.close().await.unwrap();
         let store = place.open().await;

@@ -142,7 +142,7 @@ pub fn rows_in_files(snapshot: &Snapshot) -> u64 {
 
 pub async fn checkpoint_and_trim(store: &Store) {
     let version = store.save_checkpoint().await.unwrap();
-    assert_eq!(store.trim(Duration::ZERO).await.unwrap(), version);
+    store.trim(version).await.unwrap();
 }
 
 /// Waits for something that is bound to happen.

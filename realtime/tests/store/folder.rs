@@ -181,7 +181,7 @@ async fn a_leader_whose_folder_was_moved_changes_neither_place() {
     let new = place.create().await;
     new.objects().put(&path, "new".into()).await.unwrap();
     assert!(store.delete(vec![path.clone()]).await.is_err());
-    assert!(store.trim(Duration::ZERO).await.is_err());
+    assert!(store.trim(Version(2)).await.is_err());
     new.objects().head(&path).await.unwrap();
     new.close().await.unwrap();
     assert_eq!(latest(&*place.open().await).await, [0; 0]);
@@ -192,16 +192,13 @@ async fn a_leader_whose_folder_was_moved_changes_neither_place() {
 }
 
 #[tokio::test]
-async fn history_is_kept_only_while_another_handle_is_open() {
-    let (place, grace) = (Place::folder(), Duration::from_secs(3600));
+async fn a_leader_knows_whether_another_handle_is_open() {
+    let place = Place::folder();
     let leader = place.create().await;
     let follower = place.open().await;
-    leader.save_checkpoint().await.unwrap();
-    assert_eq!(leader.trim(grace).await.unwrap(), Version(0));
-    assert!(segment(&place, 1).exists());
+    assert!(!leader.is_alone());
     follower.close().await.unwrap();
-    assert_eq!(leader.trim(grace).await.unwrap(), Version(1));
-    assert!(!segment(&place, 1).exists());
+    assert!(leader.is_alone());
 }
 
 #[tokio::test]

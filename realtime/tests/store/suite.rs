@@ -225,7 +225,6 @@ async fn every_kept_version_can_be_read(place: Place) {
         }
         history.push(store.current());
     }
-    assert_eq!(store.trim(Duration::from_secs(3600)).await.unwrap(), Version(0));
     for (expected, handle) in history.iter().flat_map(|past| [(past, &follower), (past, &store)]) {
         let found = handle.snapshot_at(expected.version).await.unwrap();
         assert_eq!((found.version, &found.catalog), (expected.version, &expected.catalog));
@@ -233,9 +232,14 @@ async fn every_kept_version_can_be_read(place: Place) {
     }
     let error = store.snapshot_at(Version(1000)).await.unwrap_err();
     assert!(error.to_string().contains("there is no version 1000"), "{error}");
-    checkpoint_and_trim(&store).await;
-    let error = store.snapshot_at(Version(3)).await.unwrap_err();
-    assert!(error.to_string().contains("version 3 is no longer kept"), "{error}");
+    store.expire_before(Version(12)).await.unwrap();
+    store.trim(Version(12)).await.unwrap();
+    for handle in [follower, store, place.open().await] {
+        handle.latest().await.unwrap();
+        let error = handle.snapshot_at(Version(11)).await.unwrap_err().to_string();
+        assert!(error.contains("11 is no longer kept; the oldest version is 12"), "{error}");
+        handle.snapshot_at(Version(12)).await.unwrap();
+    }
 }
 
 async fn a_truncation_overtakes_a_flush(place: Place) {

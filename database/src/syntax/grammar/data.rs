@@ -53,6 +53,12 @@ impl Grammar<'_> {
             let query = self.query()?;
             self.expect_symbol(Token::RParen)?;
             query
+        } else if self.sees_as_of() {
+            let table = self.text_of(|grammar| {
+                grammar.table_name()?;
+                grammar.bracketed(|grammar| Ok(grammar.sql().parse_function_args()?))
+            })?;
+            parse_query(&format!("SELECT * FROM {table}"))?
         } else {
             let (table, columns) = (self.table_name()?, self.columns()?);
             if self.words("FROM") {

@@ -126,6 +126,9 @@ impl Grammar<'_> {
         if self.words("USER") {
             return self.alter_user();
         }
+        if self.words("DATABASE") {
+            return self.alter_database();
+        }
         if self.words("SOURCE") {
             return self.alter_source();
         }

@@ -14,13 +14,11 @@ mod users;
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use itertools::Itertools;
 
 use super::tokens::{Offsets, Tokens, number_parameters, tokenize};
-use super::{NamedOptions, Query, Statement, survey};
+use super::{NamedOptions, Query, Statement, past, survey};
 use crate::catalog::{CATALOG, PUBLIC};
 use crate::limits::BRACKET_DEPTH;
 use crate::stack::with_room;
@@ -67,30 +65,32 @@ impl<'a> Grammar<'a> {
         tokens: Tokens,
         rule: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        // The parser takes a few steps for each bracket.
-        let builder =
-            DFParserBuilder::new(tokens.list).with_recursion_limit(3 * BRACKET_DEPTH.most);
-        let mut grammar = Self { text, offsets: Offsets::new(text), parser: builder.build()? };
+        let is_deep = tokens.is_deep;
         let read = || {
+            let list = match past::may_look_back(&tokens.list) {
+                true => past::with_clauses_as_arguments(tokens.list)?,
+                false => tokens.list,
+            };
+            // The parser takes a few steps for each bracket.
+            let builder = DFParserBuilder::new(list).with_recursion_limit(3 * BRACKET_DEPTH.most);
+            let mut grammar = Self { text, offsets: Offsets::new(text), parser: builder.build()? };
             let parsed = rule(&mut grammar).and_then(|parsed| grammar.end().map(|()| parsed));
             parsed
-                .map_err(|error| grammar.refusal_of_time_travel().unwrap_or(error))
-                .map_err(|error| without_secrets(error, text))
+                .map_err(|error| if grammar.has_as_of() { past::with_advice(error) } else { error })
         };
-        if tokens.is_deep { with_room(read) } else { read() }
+        let parsed = if is_deep { with_room(read) } else { read() };
+        parsed.map_err(|error| without_secrets(error, text))
     }
 
-    /// To the parser, `t VERSION AS OF 12` is an alias and then a syntax error.
-    fn refusal_of_time_travel(&self) -> Option<Error> {
+    fn has_as_of(&self) -> bool {
         let tokens = (0..).map(|index| &self.parser.parser.token_at(index).token);
-        let keywords =
-            tokens.take_while(|token| **token != Token::EOF).filter_map(|token| match token {
-                Token::Word(word) => Some(word.keyword),
-                _ => None,
-            });
-        let is_asked =
-            keywords.tuple_windows::<(_, _)>().any(|pair| pair == (Keyword::AS, Keyword::OF));
-        is_asked.then(|| Error::unsupported("AS OF", "queries read the newest version"))
+        tokens.take_while(|token| **token != Token::EOF).any(past::is_clause)
+    }
+
+    /// Whether a table's name comes next, with `AS OF`.
+    fn sees_as_of(&self) -> bool {
+        let token = |ahead| &self.parser.parser.peek_nth_token_ref(ahead).token;
+        [2, 4, 6].into_iter().map(token).any(past::is_clause)
     }
 
     fn end(&mut self) -> Result<()> {

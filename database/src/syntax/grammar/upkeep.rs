@@ -1,11 +1,12 @@
-//! `VACUUM`, and `ALTER TABLE … SET` and `RESET`.
+//! `VACUUM`, and the `SET` and `RESET` of `ALTER TABLE` and `ALTER DATABASE`.
 
 use std::time::Duration;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Grammar;
-use crate::syntax::{Statement, Vacuum};
+use crate::catalog::CATALOG;
+use crate::syntax::{OptionChanges, Statement, Vacuum};
 use crate::{Error, Result};
 
 impl Grammar<'_> {
@@ -31,15 +32,27 @@ impl Grammar<'_> {
         }
     }
 
-    /// What follows `SET`, or without values `RESET`.
+    pub(super) fn alter_database(&mut self) -> Result<Statement> {
+        self.words(CATALOG);
+        let has_values = self.words("SET");
+        if !has_values && !self.words("RESET") {
+            return self.expected("SET or RESET");
+        }
+        Ok(Statement::AlterDatabase(self.option_changes(has_values)?))
+    }
+
     pub(super) fn set_options(&mut self, table: String, has_values: bool) -> Result<Statement> {
+        Ok(Statement::SetOptions { table, changes: self.option_changes(has_values)? })
+    }
+
+    /// What follows `SET`, or without values `RESET`.
+    fn option_changes(&mut self, has_values: bool) -> Result<OptionChanges> {
         if *self.peek() != Token::LParen {
             return self.expected("options in brackets");
         }
-        let changes = match has_values {
+        Ok(match has_values {
             true => self.options()?.into_iter().map(|(name, text)| (name, Some(text))).collect(),
             false => self.bracketed(|grammar| Ok((grammar.value()?.to_ascii_lowercase(), None)))?,
-        };
-        Ok(Statement::SetOptions { table, changes })
+        })
     }
 }
