@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use fulmar_catalog::{CatalogError, Change, FileId, RoaringBitmap, RowSet};
+use fulmar_catalog::{CatalogError, Change, ColumnId, Definition, FileId, RoaringBitmap, RowSet};
 use fulmar_realtime::{Keeping, Landing, StoreError, Trace, Transaction};
 use futures::poll;
 
@@ -12,6 +12,7 @@ use super::rig::*;
 in_every_place!(
     rows_deleted_during_a_compaction_stay_deleted,
     rows_deleted_during_a_flush_stay_deleted,
+    keys_deleted_while_their_deltas_are_combined_stay_deleted,
     a_delete_follows_its_rows_through_a_flush_and_a_compaction,
     a_compaction_that_missed_a_delete_is_refused,
     a_scan_keeps_a_file_whose_rows_are_deleted_meanwhile,
@@ -84,6 +85,23 @@ async fn rows_deleted_during_a_flush_stay_deleted(place: Place) {
     assert_eq!((rig.files().len(), rig.store.current().memtable_bytes()), (2, 0));
     assert_eq!(rig.numbers().await, [0, 1, 3]);
     assert_eq!(Rig::open(&place, by_hand()).await.numbers().await, [0, 1, 3]);
+}
+
+async fn keys_deleted_while_their_deltas_are_combined_stay_deleted(place: Place) {
+    let rig = Rig::open(&place, by_hand()).await;
+    let key = vec![ColumnId(1)];
+    let definition = Arc::new(Definition { key, ..Definition::clone(&definition(sorted())) });
+    rig.change(Change::CreateTable { table: TABLE, name: "t".into(), definition }).await;
+    rig.insert_and_flush([1, 2, 3, 4]).await;
+    rig.insert([3, 2, 1, 2, 3, 4]).await;
+    let flush = async { rig.upkeep.checkpoint().await.map(drop).unwrap() };
+    during(&rig, delete(&rig, &[&[1], &[1, 3]]), flush).await;
+    assert_eq!(rig.numbers().await, [1, 3, 4]);
+    let optimize = async { rig.upkeep.optimize(TABLE).await.unwrap() };
+    during(&rig, delete(&rig, &[&[2], &[2]]), optimize).await;
+    assert_eq!(rig.numbers().await, [1, 4]);
+    assert_eq!(rig.files().iter().map(|file| file.rows).collect::<Vec<_>>(), [2]);
+    assert_eq!(Rig::open(&place, by_hand()).await.numbers().await, [1, 4]);
 }
 
 async fn a_delete_follows_its_rows_through_a_flush_and_a_compaction(place: Place) {

@@ -76,7 +76,7 @@ pub fn partitioned() -> Layout {
     Layout { partition_by: vec![by_parity], ..sorted() }
 }
 
-fn definition(layout: Layout) -> Arc<Definition> {
+pub fn definition(layout: Layout) -> Arc<Definition> {
     let fields = ["n", "parity"].map(|name| Arc::new(Field::new(name, DataType::Int64, false)));
     Arc::new(Definition { layout, ..Definition::new(fields) })
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod admission;
+mod aggregating;
 mod alterations;
 mod cancelling;
 mod corrections;

@@ -20,6 +20,16 @@ async fn every_partition_lands_whatever_its_compression() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_partition_reaches_an_aggregating_table_in_order() {
+    let (kafka, fixture) = (Kafka::new(1), Fixture::new().await);
+    kafka.send(0, (0..1000).map(|n| format!(r#"{{"k": {}, "n": {n}}}"#, n % 2)));
+    let table = "CREATE TABLE t (k INT, n INT, seen INT DEFAULT 1 MERGE sum) WITH (key = 'k')";
+    fixture.run(table).await;
+    fixture.run(&kafka.source("")).await;
+    fixture.until("SELECT * FROM t ORDER BY k", "0 998 500; 1 999 500").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn bad_messages_become_dead_letters_and_leave_their_neighbours_alone() {
     let (kafka, fixture) = (Kafka::new(1), Fixture::new().await);
     let payloads: [&[u8]; 15] = [

@@ -26,14 +26,14 @@ fn by_hand() -> Options {
 }
 
 impl Fixture {
-    async fn start_again(self, options: Options) -> Self {
+    pub(crate) async fn start_again(self, options: Options) -> Self {
         self.database.close().await.unwrap();
         let database = Database::open_with(self.folder.path().join("db"), options).await.unwrap();
         database.become_writer().await.unwrap();
         Self { folder: self.folder, session: database.session(), database }
     }
 
-    async fn run_each(&self, script: &str) {
+    pub(crate) async fn run_each(&self, script: &str) {
         for statement in script.split(';') {
             self.run(statement).await;
         }
