@@ -112,7 +112,10 @@ impl Tables {
         let mut staging = staging.lock().await;
         let mut staged = staging.clone().ok_or_else(ended)?;
         staged.uploads.extend(uploads);
-        let overtakes = |change: &Change| matches!(change, Change::AddFiles { table, .. } if staged.draft.has_deltas_of(*table));
+        let overtakes = |change: &Change| match change {
+            Change::AddFiles { table, .. } => staged.draft.has_deltas_of(*table),
+            _ => false,
+        };
         // A record's files come before its rows, so the earlier rows must become files first.
         if let Some(position) = transaction.changes.iter().position(overtakes) {
             let changes = transaction.changes.drain(..position).collect();
