@@ -205,6 +205,8 @@ impl Store {
             return Err(error);
         }
         self.leader.is_caught_up.store(true, SeqCst);
+        // Only a leader flushes, so a failure from an earlier turn may be long past.
+        self.report_flush_failure(None);
         self.attention.notify_one();
         Ok(writer.insert(log))
     }

@@ -92,7 +92,7 @@ impl Statistics {
         };
         let runs = || tables().flat_map(|table: &Table| snapshot.memtable(table.id));
         let rows = runs().map(|run| run.live_rows() as u64).sum();
-        let bytes = runs().map(|run| run.memory_bytes() as u64).sum();
+        let bytes = snapshot.memtable_bytes() as u64;
         self.one(Gauge, "version", "The newest version of the database", snapshot.version.0);
         self.one(Gauge, "tables", "Tables", tables().count() as u64);
         self.one(Gauge, "files", "Files that hold the tables' rows", in_files(|_| 1));

@@ -281,6 +281,9 @@ async fn full_memtables_report_a_failing_flush(place: Place) {
     store.report_flush_failure(Some("the disk is full".into()));
     let error = insert(&store, 2).await.unwrap_err().to_string();
     assert!(error.contains("flushing them fails: the disk is full"), "{error}");
+    store.resign().await.unwrap();
+    let error = insert(&store, 2).await.unwrap_err().to_string();
+    assert!(error.contains("flushing has not kept up"), "{error}");
     assert_eq!(latest(&store).await, [1]);
 }
 
