@@ -55,6 +55,8 @@ struct ScanMessage {
     prune: bool,
     #[prost(bool, tag = "13")]
     use_indexes: bool,
+    #[prost(bool, tag = "14")]
+    allows_deltas: bool,
     /// With `view`, a [`Portion`].
     #[prost(bool, tag = "20")]
     is_absorbed: bool,
@@ -97,6 +99,7 @@ impl ScanCodec {
             version: scan.pin().0,
             prune: spec.prune,
             use_indexes: spec.use_indexes,
+            allows_deltas: spec.allows_deltas,
         })
     }
 
@@ -129,6 +132,7 @@ impl ScanCodec {
             version: Some(Version(scan.version)),
             prune: scan.prune,
             use_indexes: scan.use_indexes,
+            allows_deltas: scan.allows_deltas,
         };
         Ok(ScanExec::new(self.storage.clone(), spec))
     }

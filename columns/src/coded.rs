@@ -164,7 +164,7 @@ impl Coded {
         format!("{meaning}, {}", self.codes.name())
     }
 
-    fn first_at_least(&self, value: &Value) -> u64 {
+    pub(crate) fn first_at_least(&self, value: &Value) -> u64 {
         match (&self.meaning, value) {
             (Meaning::Dictionary(dictionary), _) => dictionary.first_at_least(value),
             (Meaning::Frame(frame), Value::Ordinal(ordinal)) => frame.first_at_least(*ordinal),

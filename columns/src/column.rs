@@ -11,8 +11,8 @@ use crate::encodings::dictionary::{Dictionary, take};
 use crate::encodings::frame::Frame;
 use crate::encodings::fsst::Fsst;
 use crate::encodings::list::List;
-use crate::lanes::bits_for;
-use crate::{Coded, Rows};
+use crate::lanes::{Lanes, bits_for};
+use crate::{Coded, Rows, Zone};
 
 /// A way to hold a column in memory. One that cannot hold the values gives way to one that can.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +128,19 @@ impl Column {
 
     pub fn coded(&self) -> Option<&Arc<Coded>> {
         if let Self::Coded(coded) = self { Some(coded) } else { None }
+    }
+
+    /// What it may hold, as far as that can be told without decoding it.
+    pub fn zone(&self) -> Zone {
+        match self {
+            Self::Plain(array) => Zone::of(array),
+            Self::Coded(coded) => {
+                // The lowest value comes after the null, if there is one.
+                let last = coded.code_count - 1;
+                Zone::of(&coded.values(&Lanes::U64(vec![0, last.min(1), last].into())))
+            }
+            Self::Fsst(_) | Self::List(_) => Zone::UNKNOWN,
+        }
     }
 
     /// The values of these rows.

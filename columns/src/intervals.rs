@@ -53,7 +53,12 @@ impl<T: Ord + Clone> Intervals<T> {
     }
 
     pub fn contains(&self, item: &T) -> bool {
-        self.inside_after(self.edges.partition_point(|edge| edge <= item))
+        self.contains_by(|edge| edge <= item)
+    }
+
+    /// Whether it has an item, given whether that is at or above each edge.
+    pub(crate) fn contains_by(&self, is_reached: impl FnMut(&T) -> bool) -> bool {
+        self.inside_after(self.edges.partition_point(is_reached))
     }
 
     /// Judges items between two inclusive bounds. `None` is no bound.

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use arrow::array::Array;
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 
 use crate::ordinal::{Ordinal, natives, with_native};
+use crate::strings::with_bytes;
 use crate::{Intervals, Value, Verdict, Zone};
 
 /// The values for which a condition is true, and what it gives for a null. For any other value it
@@ -57,15 +59,52 @@ impl ValueSet {
             Value::Ordinal(ordinal) => {
                 Value::Ordinal(ordinal)..Value::Ordinal(ordinal.checked_add(1)?)
             }
-            Value::Bytes(bytes) => {
-                let next = [&bytes[..], &[0]].concat();
-                Value::Bytes(bytes)..Value::Bytes(next.into())
+            bytes => {
+                let next = bytes.next();
+                bytes..next
             }
         })
     }
 
     pub fn holds_null(&self) -> bool {
         self.for_null == Some(true)
+    }
+
+    /// Which of an array's values are in the set.
+    pub fn holds(&self, array: &dyn Array) -> BooleanBuffer {
+        let (rows, set) = (array.len(), &self.values);
+        let held = with_native!(
+            array.data_type(),
+            N => self.holds_numbers::<N>(&natives::<N>(array)),
+            _ => with_bytes!(
+                array,
+                at => BooleanBuffer::collect_bool(rows, |row| {
+                    set.contains_by(|edge| matches!(edge, Value::Bytes(it) if &it[..] <= at(row)))
+                }),
+                _ => BooleanBuffer::collect_bool(rows, |row| {
+                    set.contains_by(|edge| Some(edge) <= Value::at(array, row).as_ref())
+                })
+            )
+        );
+        match array.logical_nulls() {
+            Some(nulls) if self.holds_null() => &held | &!nulls.inner(),
+            Some(nulls) => &held & nulls.inner(),
+            None => held,
+        }
+    }
+
+    fn holds_numbers<N: Ordinal>(&self, values: &[N]) -> BooleanBuffer {
+        let (ordinal, mut bounds) = (|row: usize| values[row].ordinal(), self.values.bounds());
+        match (bounds.next(), bounds.next()) {
+            (Some((Some(&Value::Ordinal(start)), Some(&Value::Ordinal(end)))), None) => {
+                BooleanBuffer::collect_bool(values.len(), |row| {
+                    (start..end).contains(&ordinal(row))
+                })
+            }
+            _ => BooleanBuffer::collect_bool(values.len(), |row| {
+                self.values.contains(&Value::Ordinal(ordinal(row)))
+            }),
+        }
     }
 
     /// SQL's `NOT`.

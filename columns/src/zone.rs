@@ -24,6 +24,23 @@ pub enum Value {
 }
 
 impl Value {
+    /// Whether the values of this type can be held.
+    pub fn covers(data_type: &DataType) -> bool {
+        use DataType::*;
+        let is_binary = matches!(data_type, Binary | LargeBinary | BinaryView | FixedSizeBinary(_));
+        let is_number = with_native!(data_type, _N => true, _ => false);
+        is_number || is_binary || data_type.is_string() || *data_type == Boolean
+    }
+
+    /// The least value that is above this one.
+    #[must_use]
+    pub fn next(&self) -> Self {
+        match self {
+            Self::Ordinal(ordinal) => Self::Ordinal(ordinal.saturating_add(1)),
+            Self::Bytes(bytes) => Self::Bytes([&bytes[..], &[0]].concat().into()),
+        }
+    }
+
     /// The value in `row`; `None` for a null, and for types that zone maps do not cover.
     pub fn at(array: &dyn Array, row: usize) -> Option<Self> {
         if array.is_null(row) {

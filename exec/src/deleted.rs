@@ -31,6 +31,16 @@ impl Deleted {
         Self { source: Arc::downgrade(source), rows, mask }
     }
 
+    /// For one scan of a part of so many rows: those that are `known`, and `more`.
+    pub(crate) fn with(known: Option<&Self>, more: impl Iterator<Item = u32>, part: usize) -> Self {
+        let mut rows: RoaringBitmap = more.collect();
+        if let Some(known) = known {
+            rows |= &known.rows;
+        }
+        let mask = Mask::new(part, rows.iter().map(|row| row as usize));
+        Self { source: Weak::new(), rows, mask }
+    }
+
     /// `None` if no row of the part is deleted.
     pub(crate) fn of_file(
         file: &DataFile,

@@ -9,10 +9,10 @@ use fulmar_columns::{Coded, Column, Mask, Rows, Selection};
 use roaring::RoaringBitmap;
 
 use crate::deleted::Deleted;
-use crate::filter::Filter;
+use crate::filter::{Connective, Filter};
 
 /// Part of a memtable, of a cached file, or of a file that is being streamed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Piece {
     /// By position in the table. Only those that the scan uses are here.
     columns: Vec<Option<Arc<Column>>>,
@@ -44,6 +44,23 @@ impl Piece {
         }
         let (allowed, deleted, origin, addresses) = Default::default();
         Self { columns: placed, rows, allowed, deleted, filter, origin, addresses }
+    }
+
+    /// All of some arrays, of this many rows.
+    pub(crate) fn plain(
+        positions: &[usize],
+        arrays: Vec<ArrayRef>,
+        rows: usize,
+        filter: Arc<Filter>,
+    ) -> Self {
+        let columns = arrays.into_iter().map(|array| Arc::new(Column::Plain(array)));
+        Self::new(positions, columns, 0..rows, filter)
+    }
+
+    /// Leaves out the rows that `filter` does not keep, too.
+    pub(crate) fn restrict(&mut self, filter: &Filter) {
+        let both = [Filter::clone(&self.filter), filter.clone()];
+        self.filter = Arc::new(Filter::join(Connective::And, both));
     }
 
     pub(crate) fn column(&self, position: usize) -> &Arc<Column> {

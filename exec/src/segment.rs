@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::FieldRef;
 use arrow::error::ArrowError;
 use bytes::Bytes;
-use fulmar_catalog::{ColumnDefinition, ColumnId, Definition};
+use fulmar_catalog::{ColumnDefinition, ColumnId, Definition, SortKey};
 use fulmar_columns::{Column, Encoding, inverted};
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
@@ -27,6 +27,8 @@ pub struct MemorySegment {
     /// The same rows, once a scan has asked for them.
     mask: OnceLock<Arc<Deleted>>,
     columns: Vec<Held>,
+    /// Empty unless the rows are known to be in an order.
+    sort_by: Vec<SortKey>,
     /// The inverted index of each column that can have one, once a query has asked for it.
     indexes: Vec<(ColumnId, Arc<OnceLock<Bytes>>)>,
 }
@@ -83,8 +85,18 @@ impl MemorySegment {
             batch.num_rows() >= INDEXED_ROWS_MIN && inverted::covers(column.field.data_type())
         });
         let indexes = indexed.map(|column| (column.id, Arc::default())).collect();
-        let (deleted, mask) = Default::default();
-        Self { rows: batch.num_rows(), deleted, mask, columns: columns.collect(), indexes }
+        let (deleted, mask, sort_by) = Default::default();
+        Self { rows: batch.num_rows(), deleted, mask, columns: columns.collect(), sort_by, indexes }
+    }
+
+    /// Declares that the rows are in `definition`'s sort order, so that keys can be sought in them.
+    #[must_use]
+    pub fn in_order_of(self, definition: &Definition) -> Self {
+        Self { sort_by: definition.layout.sort_by.clone(), ..self }
+    }
+
+    pub(crate) fn sort_by(&self) -> &[SortKey] {
+        &self.sort_by
     }
 
     /// The same columns, with these rows deleted too.

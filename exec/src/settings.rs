@@ -33,6 +33,16 @@ extensions_options! {
         pub dynamic_filters: bool, default = true
         /// Look the keys of a join's small side up in the table on the other.
         pub lookup_joins: bool, default = true
+        /// Find a few keys of an aggregating table by binary search in each of its segments.
+        pub key_seeks: bool, default = true
+        /// Scan an aggregating table's file as a plain one, if no other segment can share its keys.
+        pub lone_files: bool, default = true
+        /// Merge only the rows of large files that a delta touches, and scan the others in place.
+        pub base_masks: bool, default = true
+        /// Aggregate the deltas of an aggregating table unmerged, where the answer is the same.
+        pub delta_aggregation: bool, default = true
+        /// About how many deltas a thread merges at once.
+        pub merge_rows: usize, default = 131_072
         /// Plan a query once for all the values that it is run with.
         pub plan_cache: bool, default = true
         /// Keep the columns that queries use in memory, encoded.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::Result;
-use fulmar_catalog::{DataFile, Definition, TableId, Version};
+use fulmar_catalog::{DataFile, Definition, SortKey, TableId, Version};
 
 use crate::files::FileReader;
 use crate::{ColumnCache, MemorySegment, Portion};
@@ -22,6 +22,14 @@ impl Segment {
         match self {
             Self::File(file) => file.live_rows(),
             Self::Memory(segment) => segment.live_rows() as u64,
+        }
+    }
+
+    /// Empty unless its rows are known to be in an order.
+    pub(crate) fn sort_by(&self) -> &[SortKey] {
+        match self {
+            Self::File(file) => &file.layout.sort_by,
+            Self::Memory(segment) => segment.sort_by(),
         }
     }
 

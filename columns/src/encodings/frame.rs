@@ -83,8 +83,8 @@ impl Frame {
     /// The lowest code that stands for `ordinal` or more; `code_count` if none does.
     pub(crate) fn first_at_least(&self, ordinal: i128) -> u64 {
         let distance = ordinal.saturating_sub(self.origin).max(0) as u128;
-        distance.div_ceil(self.step.into()).clamp(self.has_nulls.into(), self.code_count.into())
-            as u64
+        let steps = if self.step == 1 { distance } else { distance.div_ceil(self.step.into()) };
+        steps.clamp(self.has_nulls.into(), self.code_count.into()) as u64
     }
 
     pub(crate) fn values(&self, lanes: &Lanes) -> ArrayRef {

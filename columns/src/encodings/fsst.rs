@@ -79,6 +79,15 @@ impl Fsst {
         &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize]
     }
 
+    /// `None` for a null.
+    pub(crate) fn text(&self, row: usize) -> Option<Vec<u8>> {
+        let is_valid = self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        is_valid.then(|| match self.symbols_of(row) {
+            [] => Vec::new(),
+            symbols => self.compressor.decompressor().decompress(symbols),
+        })
+    }
+
     pub(crate) fn take(&self, rows: &Rows) -> ArrayRef {
         let decompressor = self.compressor.decompressor();
         let mut text: Vec<u8> = Vec::new();

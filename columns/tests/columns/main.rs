@@ -1,6 +1,7 @@
 //! Every encoding and kernel against the plain path, on seeded awkward input.
 
 mod masks;
+mod ordered;
 mod samples;
 mod shortcuts;
 

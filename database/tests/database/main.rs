@@ -14,6 +14,7 @@ mod integrity;
 mod limits;
 mod lost_history;
 mod memory;
+mod merging;
 mod parameters;
 mod plan_cache;
 mod resuming;

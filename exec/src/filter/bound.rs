@@ -124,8 +124,7 @@ impl Bound {
                     selection.keep(&verdicts);
                 } else {
                     run.metrics.rows_evaluated.add(selected);
-                    let verdicts = test.formula.on_rows(piece, &selection.rows())?;
-                    selection.keep(as_boolean_array(&verdicts[0])?);
+                    selection.keep(&test.on_rows(piece, &selection.rows())?);
                 }
             }
         }

@@ -17,10 +17,13 @@ mod values;
 
 use std::sync::Arc;
 
+use arrow::array::BooleanArray;
 use arrow::datatypes::Schema;
+use datafusion::common::Result;
+use datafusion::common::cast::as_boolean_array;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{Column, is_not_null};
-use fulmar_columns::ValueSet;
+use fulmar_columns::{Rows, ValueSet};
 use roaring::RoaringBitmap;
 
 pub(crate) use self::branch::Branch;
@@ -35,6 +38,7 @@ pub(crate) use self::tree::{Connective, Tree};
 pub(crate) use self::values::{column_under, is_wider_integer, literal};
 use crate::ScanSpec;
 use crate::formula::Formulas;
+use crate::piece::Piece;
 
 pub(crate) type Filter = Tree<Leaf>;
 
@@ -56,11 +60,22 @@ pub(crate) struct Test {
     /// The same test, where it compares arithmetic.
     comparison: Option<Comparison>,
     needle: Option<Needle>,
+    /// Set if `values` must decide, because `expr` keeps more.
+    is_by_values: bool,
 }
 
 impl Test {
     fn plain(expr: PhysicalExprRef, formula: Formulas, values: Option<(usize, ValueSet)>) -> Self {
-        Self { expr, formula, values, membership: None, comparison: None, needle: None }
+        let (membership, comparison, needle) = (None, None, None);
+        Self { expr, formula, values, membership, comparison, needle, is_by_values: false }
+    }
+
+    /// Whether each row passes.
+    fn on_rows(&self, piece: &Piece, rows: &Rows) -> Result<BooleanArray> {
+        match self.values.as_ref().filter(|_| self.is_by_values) {
+            Some((position, set)) => Ok(set.holds(&piece.take(*position, rows)).into()),
+            None => Ok(as_boolean_array(&self.formula.on_rows(piece, rows)?[0])?.clone()),
+        }
     }
 }
 
@@ -86,7 +101,8 @@ impl Leaf {
 
 impl Filter {
     /// Keeps the rows whose column has one of the values. Where that column is not held as codes,
-    /// it keeps others too.
+    /// it keeps others too, but never in an aggregating table, where a key must keep all its deltas
+    /// or none.
     pub(crate) fn at_least_keeping(
         spec: &ScanSpec,
         position: usize,
@@ -96,7 +112,8 @@ impl Filter {
         let expr = is_not_null(Arc::new(Column::new(field.name(), 0))).ok()?;
         let schema = Schema::new([field.clone()]);
         let formula = Formulas::new(std::slice::from_ref(&expr), &schema, |_| position).ok()?;
-        Some(Test::plain(expr, formula, Some((position, set))).into())
+        let test = Test::plain(expr, formula, Some((position, set)));
+        Some(Test { is_by_values: spec.definition.is_aggregating(), ..test }.into())
     }
 
     /// Where its columns stand in the table, with repeats.

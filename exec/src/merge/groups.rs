@@ -58,6 +58,10 @@ impl Groups {
         &self.of_rows
     }
 
+    pub(crate) fn into_numbers(self) -> Vec<u32> {
+        self.of_rows
+    }
+
     /// Each group's first row.
     pub(crate) fn firsts(&self) -> Vec<u32> {
         self.last_met((0..self.of_rows.len()).rev())

@@ -73,22 +73,24 @@ impl Run {
         ))
     }
 
-    /// The task's rows, a batch at a time, without entering the cache.
+    /// The task's rows, a batch at a time, without entering the cache. Pages in which no row is
+    /// `wanted` may be left out.
     pub(super) async fn stream(
         self: &Arc<Self>,
         file: &Arc<DataFile>,
         task: &Task,
         filter: Filter,
         allowed: Option<Arc<RoaringBitmap>>,
+        wanted: Filter,
     ) -> Result<Pieces> {
         let (start, needed) = (task.part.start, self.positions(&filter));
         let keys = needed.iter().map(|&position| key(file, &task.part, self.column(position)));
         let notice =
             Arc::new(Notice { run: self.clone(), keys: keys.collect(), given: Once::new() });
         let dynamic = self.dynamic.as_ref().map(|dynamic| dynamic.current()).transpose()?;
-        let both = [Some(filter.clone()), dynamic.map(|(_, dynamic)| Filter::clone(&dynamic))];
-        let both = Tree::join(Connective::And, both.into_iter().flatten());
-        let pruning = Pruning::new(both, self.spec.definition.clone()).filter(|_| self.zone_maps);
+        let dynamic = dynamic.map(|(_, dynamic)| Filter::clone(&dynamic));
+        let all = Tree::join(Connective::And, [filter.clone(), wanted].into_iter().chain(dynamic));
+        let pruning = Pruning::new(all, self.spec.definition.clone()).filter(|_| self.zone_maps);
 
         // The reader filters first if that spares it decoding other columns for the rows that fail.
         let tested: Vec<_> = filter.positions().sorted_unstable().dedup().collect();

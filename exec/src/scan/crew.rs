@@ -52,7 +52,7 @@ pub(super) fn work_through(
     schema: SchemaRef,
     work: impl Fn(Cursors) -> Batches + Send + Sync + 'static,
 ) -> Batches {
-    let count = run.tasks[partition].len();
+    let count = run.tasks_of(partition);
     let helpers = run.crew.helpers.min(count.saturating_sub(1));
     if helpers == 0 || run.spec.limit.is_some() {
         return work(run.cursors(partition, 0..count));

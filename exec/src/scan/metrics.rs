@@ -14,7 +14,7 @@ impl Counter {
         self.0.fetch_add(amount, Relaxed);
     }
 
-    fn report(&self, name: &'static str, set: &mut MetricsSet) {
+    pub(super) fn report(&self, name: &'static str, set: &mut MetricsSet) {
         let count = Count::new();
         count.add(self.0.load(Relaxed));
         if count.value() > 0 {
@@ -72,4 +72,13 @@ counters! {
     /// Those of them that went into one set of arrays for the whole scan.
     rows_aggregated_wide,
     blocks_summarised,
+    /// One if an aggregating table's keys were found by binary search in each segment.
+    key_seeks,
+    /// An aggregating table's files that needed no merge.
+    lone_files,
+    /// Ranges of keys whose deltas were merged together.
+    key_ranges_merged,
+    deltas_merged,
+    /// Those of them that were rows of a base, which was otherwise scanned in place.
+    base_rows_masked,
 }

@@ -2,6 +2,7 @@
 //!
 //! When it runs, it takes a snapshot and prunes its files (`run`), shares the rest among its
 //! partitions (`tasks`), brings their columns into memory (`open`), and filters them (`cursor`).
+//! An aggregating table's deltas are merged on the way (`keyed`).
 
 mod batches;
 mod candidates;
@@ -10,6 +11,7 @@ mod cracking;
 mod crew;
 mod cursor;
 mod indexes;
+mod keyed;
 mod metrics;
 mod open;
 mod portion;
@@ -50,6 +52,7 @@ use self::batches::Output;
 pub use self::crew::Crew;
 pub(crate) use self::crew::{Batches, Cursors};
 pub(crate) use self::cursor::{Cursor, WINDOW_ROWS};
+use self::keyed::Reading;
 pub(crate) use self::open::Held;
 pub use self::portion::Portion;
 pub(crate) use self::run::Run;
@@ -148,6 +151,7 @@ impl ScanExec {
             version: None,
             prune: false,
             use_indexes: false,
+            allows_deltas: false,
         };
         Ok(Arc::new(Self::new(storage, spec)))
     }
@@ -278,6 +282,7 @@ impl DisplayAs for ScanExec {
             Some(format!("table={}", spec.name)),
             spec.version.map(|version| format!("version={version}")),
             spec.portion.label().map(|label| format!("rows={label}")),
+            Reading::of(spec).label().map(|label| format!("deltas={label}")),
             Some(format!("columns=[{columns}]")),
             spec.predicate.as_ref().map(|predicate| format!("filter={predicate}")),
             (spec.prune && spec.predicate.is_some()).then(|| "pruning=zone maps".into()),
@@ -374,7 +379,7 @@ impl ExecutionPlan for ScanExec {
 
     fn metrics(&self) -> Option<MetricsSet> {
         let mut metrics = self.metrics.clone_inner();
-        self.run.get().inspect(|run| run.metrics.report(&mut metrics));
+        self.run.get().inspect(|run| run.report(&mut metrics));
         Some(metrics)
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnDefinition, DataFile};
 use fulmar_columns::Column;
+use futures::future::Either;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
@@ -28,6 +29,9 @@ const OPEN_AHEAD: usize = 4;
 const HELD_PART_BYTES_MAX: u64 = 1 << 30;
 
 pub(super) type Pieces = BoxStream<'static, Result<Piece>>;
+
+/// Rows that are in memory need no box.
+type TaskPieces = Either<stream::Iter<std::option::IntoIter<Result<Piece>>>, Pieces>;
 
 /// From this many tasks on, encoding one to see what it holds adds little to a scan.
 const TASKS_TO_SAMPLE_MIN: usize = 8;
@@ -66,14 +70,9 @@ impl Run {
                 // Cached pieces never wait, and a query must still be cancellable.
                 tokio::task::coop::consume_budget().await;
                 let at = TaskId { partition, index };
-                let pieces = match run.open(at, false).await? {
-                    Opened::Nothing => stream::iter(None).left_stream(),
-                    Opened::InMemory(piece) => stream::iter(Some(Ok(piece))).left_stream(),
-                    Opened::InParquet(file, filter, allowed) => {
-                        Box::pin(run.stream(&file, run.task(at), filter, allowed))
-                            .await?
-                            .right_stream()
-                    }
+                let pieces = match run.merged_pieces(at) {
+                    Some(merged) => merged.right_stream(),
+                    None => run.pieces(at, Tree::EVERYTHING).await?,
                 };
                 Result::<_>::Ok(pieces.map_ok(move |piece| Cursor::new(run.clone(), piece)))
             }
@@ -87,13 +86,25 @@ impl Run {
         }
     }
 
+    /// A task's rows. Some that are not `wanted` may be left out.
+    pub(super) async fn pieces(self: &Arc<Self>, at: TaskId, wanted: Filter) -> Result<TaskPieces> {
+        Ok(match self.open(at, false).await? {
+            Opened::Nothing => stream::iter(None).left_stream(),
+            Opened::InMemory(piece) => stream::iter(Some(Ok(piece))).left_stream(),
+            Opened::InParquet(file, filter, allowed) => {
+                let task = self.task(at);
+                Box::pin(self.stream(&file, task, filter, allowed, wanted)).await?.right_stream()
+            }
+        })
+    }
+
     /// Opens one of all the partitions' tasks without streaming it. A large scan's columns enter the
     /// cache even on their first use, if they fit in its free room.
     pub(crate) async fn hold(self: &Arc<Self>, number: usize) -> Result<Held> {
-        let mut all = self.tasks.iter().enumerate().flat_map(|(partition, tasks)| {
-            (0..tasks.len()).map(move |index| TaskId { partition, index })
-        });
-        let Some(at) = all.nth(number) else { return Ok(Held::Nothing) };
+        if self.keyed.task_count() > 0 {
+            return Ok(Held::NotInMemory);
+        }
+        let Some(at) = self.task_numbered(number) else { return Ok(Held::Nothing) };
         Ok(match self.open(at, self.task_count() >= TASKS_TO_SAMPLE_MIN).await? {
             Opened::Nothing => Held::Nothing,
             Opened::InMemory(piece) => Held::Piece(Box::new(Cursor::new(self.clone(), piece))),

@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::physical_plan::metrics::MetricsSet;
 use fulmar_catalog::{DataFile, TableId};
 
 use super::cold::EarlyFilters;
+use super::keyed::{Keyed, Reading, Split};
 use super::metrics::ScanMetrics;
 use super::tasks::{self, Task, TaskId};
 use super::{Crew, ScanExec, ScanSpec, Shard, portion};
 use crate::cache::RunId;
 use crate::filter::{Connective, DynamicFilter, Filter, parse};
-use crate::row_address::ADDRESS_ID;
 use crate::{Segment, Settings, Storage, TableSnapshots, pruning};
 
 #[derive(Debug)]
@@ -30,7 +31,9 @@ pub(crate) struct Run {
     pub(super) address_position: Option<usize>,
     /// For each partition.
     pub(super) tasks: Vec<Vec<Task>>,
-    /// For each partition, up to which task posting lists have been asked for.
+    /// More tasks, for an aggregating table. In each partition they follow the others.
+    pub(super) keyed: Keyed,
+    /// For each partition, up to which task posting lists have been asked for, if it uses indexes.
     pub(super) postings_expected: Vec<AtomicUsize>,
     /// In all the files that it reads.
     pub(super) file_rows: u64,
@@ -60,32 +63,33 @@ impl Run {
             Some(keys) => Filter::join(Connective::And, [keys.clone(), filter]),
             None => filter,
         };
-        let zone_maps = spec.prune && settings.zone_maps;
-        let metrics = ScanMetrics::default();
-        metrics.lookups.add(scan.keys.get().is_some().into());
+        let mut run = Self::new(scan.storage.clone(), spec, settings, scan.crew.clone(), filter);
+        run.dynamic = scan.dynamic.clone().map(|expr| DynamicFilter::new(expr, schema));
+        run.metrics.lookups.add(scan.keys.get().is_some().into());
 
-        let (mut file_rows, mut trusts_zones) = (0, false);
-        let is_wanted = |(_, segment): &(usize, Segment)| {
-            let Segment::File(file) = segment else { return true };
-            let wanted = (!zone_maps || pruning::may_match(&filter, &spec.definition, file))
-                && file.live_rows() > 0;
-            if wanted { &metrics.files_scanned } else { &metrics.files_pruned }.add(1);
-            file_rows += if wanted { file.rows } else { 0 };
-            trusts_zones |= !wanted && !file.is_owned();
-            wanted
-        };
-        let segments: Vec<_> = snapshot
-            .portion(spec.table, spec.portion)
-            .ok_or_else(|| {
-                exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)
-            })?
+        let (spec, reading) = (&scan.spec, Reading::of(&scan.spec));
+        if reading != Reading::Stored
+            && let Some(found) = run.look_up(segments_of(snapshot.as_ref(), spec)?, reading)?
+        {
+            run.keyed = found;
+            return Ok(run);
+        }
+        let split = (reading == Reading::Merged).then(|| Split::of(&run.filter, &spec.definition));
+        let filter = split.as_ref().map_or(&run.filter, |split| &split.on_keys);
+        let mut trusts_zones = false;
+        let mut segments: Vec<_> = segments_of(snapshot.as_ref(), spec)?
             .enumerate()
-            .filter(|(_, segment)| in_shard(segment, spec.shard))
-            .filter(is_wanted)
+            .filter(|(_, segment)| split.is_some() || in_shard(segment, spec.shard))
+            .filter(|(_, segment)| {
+                let is_wanted = run.wants(segment, filter);
+                trusts_zones |=
+                    !is_wanted && matches!(segment, Segment::File(it) if !it.is_owned());
+                is_wanted
+            })
             .collect();
-        let unread = portion::answered_by_parts(snapshot.as_ref(), &spec);
+        let unread = portion::answered_by_parts(snapshot.as_ref(), spec);
         if !unread.is_empty() {
-            let check = portion::check_unchanged(&scan.storage, &spec, &filter, unread);
+            let check = portion::check_unchanged(&scan.storage, spec, filter, unread);
             trusts_zones |= Box::pin(check).await?;
         }
         // Files that are queried without a table have no id for it, and have just been listed.
@@ -93,44 +97,114 @@ impl Run {
             let files = || registered_files(snapshot.as_ref(), spec.table);
             scan.storage.files.check_now_and_then(spec.table, files)?;
         }
-        let address_position = spec.definition.columns.len().checked_sub(1);
-        let address_position =
-            address_position.filter(|&last| spec.definition.columns[last].id == ADDRESS_ID);
-        if address_position.is_some() {
+        if run.address_position.is_some() {
             segments.iter().try_for_each(|(_, segment)| check_addressable(segment))?;
         }
-        // Each slice of a file is opened anew, which a query that is likely to be short would notice.
-        let helpers = if scan.crew.eager { scan.crew.helpers } else { 0 };
-        let tasks = tasks::divide(segments, spec.partitions, helpers);
-        Ok(Self {
+        if let Some(split) = split {
+            (segments, run.keyed) = run.plan_merge(segments, split);
+        }
+        run.assign(segments);
+        Ok(run)
+    }
+
+    /// A run that has no tasks yet.
+    pub(super) fn new(
+        storage: Arc<Storage>,
+        spec: Arc<ScanSpec>,
+        settings: Settings,
+        crew: Crew,
+        filter: Filter,
+    ) -> Self {
+        Self {
             id: RunId::next(),
-            early_filters: EarlyFilters::default(),
-            crew: scan.crew.clone(),
-            storage: scan.storage.clone(),
-            dynamic: scan.dynamic.clone().map(|expr| DynamicFilter::new(expr, schema)),
+            zone_maps: spec.prune && settings.zone_maps,
             // Files that are queried without a table have no cache, and no place for an index.
-            use_indexes: spec.use_indexes && scan.storage.cache.capacity_bytes() > 0,
-            cracks_left: (file_rows / settings.rows_per_crack.max(1)).into(),
-            postings_expected: tasks.iter().map(|_| AtomicUsize::new(0)).collect(),
+            use_indexes: spec.use_indexes && storage.cache.capacity_bytes() > 0,
+            address_position: spec.address_position(),
+            storage,
             spec,
             settings,
+            crew,
             filter,
-            zone_maps,
-            address_position,
-            tasks,
-            file_rows,
-            metrics,
-        })
+            dynamic: None,
+            tasks: Vec::new(),
+            keyed: Keyed::Nothing,
+            postings_expected: Vec::new(),
+            file_rows: 0,
+            cracks_left: AtomicU64::new(0),
+            early_filters: EarlyFilters::default(),
+            metrics: ScanMetrics::default(),
+        }
+    }
+
+    /// Whether a segment could have a row that `filter` keeps.
+    pub(super) fn wants(&self, segment: &Segment, filter: &Filter) -> bool {
+        let Segment::File(file) = segment else { return true };
+        let is_wanted = file.live_rows() > 0
+            && (!self.zone_maps || pruning::may_match(filter, &self.spec.definition, file));
+        if !is_wanted {
+            self.metrics.files_pruned.add(1);
+        }
+        is_wanted
+    }
+
+    /// Shares segments among the partitions. Each comes with its position in the table.
+    pub(super) fn assign(&mut self, segments: Vec<(usize, Segment)>) {
+        let files = segments.iter().filter(|(_, segment)| matches!(segment, Segment::File(_)));
+        self.metrics.files_scanned.add(files.clone().count());
+        self.file_rows = files.map(|(_, file)| file.rows()).sum();
+        self.cracks_left = (self.file_rows / self.settings.rows_per_crack.max(1)).into();
+        // Each slice of a file is opened anew, which a query that is likely to be short would notice.
+        let helpers = if self.crew.eager { self.crew.helpers } else { 0 };
+        self.tasks = tasks::divide(segments, self.spec.partitions, helpers);
+        if self.use_indexes {
+            self.postings_expected.resize_with(self.tasks.len(), AtomicUsize::default);
+        }
     }
 
     pub(super) fn task(&self, at: TaskId) -> &Task {
         &self.tasks[at.partition][at.index]
     }
 
+    /// The task with this number among those of all the partitions.
+    pub(super) fn task_numbered(&self, mut index: usize) -> Option<TaskId> {
+        for (partition, tasks) in self.tasks.iter().enumerate() {
+            if index < tasks.len() {
+                return Some(TaskId { partition, index });
+            }
+            index -= tasks.len();
+        }
+        None
+    }
+
+    /// How many tasks a partition has.
+    pub(super) fn tasks_of(&self, partition: usize) -> usize {
+        let keyed = (partition..self.keyed.task_count()).step_by(self.spec.partitions).len();
+        self.tasks.get(partition).map_or(0, Vec::len) + keyed
+    }
+
     /// Of all the partitions.
     pub(crate) fn task_count(&self) -> usize {
-        self.tasks.iter().map(Vec::len).sum()
+        self.tasks.iter().map(Vec::len).sum::<usize>() + self.keyed.task_count()
     }
+
+    pub(super) fn report(&self, metrics: &mut MetricsSet) {
+        self.metrics.report(metrics);
+        self.keyed.report(metrics);
+    }
+}
+
+fn segments_of<'a>(
+    snapshot: &'a dyn TableSnapshots,
+    spec: &ScanSpec,
+) -> Result<Box<dyn Iterator<Item = Segment> + 'a>> {
+    let segments = match Reading::of(spec) {
+        Reading::Stored => snapshot.portion(spec.table, spec.portion),
+        Reading::Deltas | Reading::Merged => snapshot.combined_segments(spec.table),
+    };
+    segments.ok_or_else(|| {
+        exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)
+    })
 }
 
 fn in_shard(segment: &Segment, shard: Shard) -> bool {

@@ -6,6 +6,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use fulmar_catalog::{Definition, TableId, Version};
 
 use super::Portion;
+use crate::row_address::ADDRESS_ID;
 
 /// All that a scan node holds. It names no file, so it stays right as the table changes, and any
 /// process that has the database open can run it.
@@ -31,9 +32,20 @@ pub struct ScanSpec {
     pub prune: bool,
     /// Whether inverted indexes answer the tests that they can.
     pub use_indexes: bool,
+    /// Whether an aggregating table's deltas may be given without being merged.
+    pub allows_deltas: bool,
 }
 
-/// One of several shares of a table. Each file belongs to one, and the memtable to the first.
+impl ScanSpec {
+    /// Where the column of rows' addresses stands, if the table has been given one.
+    pub(super) fn address_position(&self) -> Option<usize> {
+        let columns = &self.definition.columns;
+        columns.len().checked_sub(1).filter(|&last| columns[last].id == ADDRESS_ID)
+    }
+}
+
+/// One of several shares of a table. Each file belongs to one, and the memtable to the first. Where
+/// deltas are merged, each share is a range of keys instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
     pub index: usize,

@@ -2,6 +2,7 @@
 
 mod aggregation;
 mod chain;
+mod deltas;
 mod lookup;
 mod one_snapshot;
 mod skipping;
@@ -27,6 +28,7 @@ pub fn plan_rules() -> Vec<Rule> {
     vec![
         Arc::new(one_snapshot::OneSnapshot),
         Arc::new(aggregation::AggregateInScan),
+        Arc::new(deltas::AggregateDeltas),
         Arc::new(wide::AggregateWide),
         Arc::new(lookup::LookUpJoinKeys),
     ]

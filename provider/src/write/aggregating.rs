@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
-use fulmar_catalog::{ColumnDefinition, Definition, Merge};
+use fulmar_catalog::{ColumnDefinition, Definition, Merge, Value};
 use itertools::Itertools;
 
 /// Refuses a key or a merge function that does not fit the columns or the other options.
@@ -54,9 +54,10 @@ fn check_key_column(column: &ColumnDefinition) -> Result<()> {
              it a DECIMAL or an integer"
         );
     }
-    if !is_plain(data_type) {
+    if !Value::covers(data_type) {
         return plan_err!(
-            "`{name}` is {data_type}, and cannot be part of the key; use a plain column"
+            "`{name}` is {data_type}, and cannot be part of the key; use a plain column: an integer, \
+             a decimal of up to 38 digits, a date, a time, a boolean, a string or bytes"
         );
     }
     Ok(())

@@ -35,7 +35,8 @@ impl Combined {
         }
         let batch = rows::compact(&combined.batch)?;
         let bounds = combined.starts.iter().copied().chain([sorted.num_rows() as u32]).collect();
-        let segment = Arc::new(MemorySegment::new(definition, &batch, encoding));
+        let segment =
+            Arc::new(MemorySegment::new(definition, &batch, encoding).in_order_of(definition));
         Ok(Some(Self { segment, bounds }))
     }
 

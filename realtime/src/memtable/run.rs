@@ -79,8 +79,13 @@ impl Run {
             true => Combined::of(definition, &batch, encoding)?,
             false => None,
         };
+        let segment = MemorySegment::new(definition, &batch, encoding);
         Ok(Self {
-            segment: Arc::new(MemorySegment::new(definition, &batch, encoding)),
+            segment: Arc::new(if sealing.is_some() {
+                segment.in_order_of(definition)
+            } else {
+                segment
+            }),
             combined,
             versions: Version(first)..=Version(last),
             names: Arc::new(Names::Listed { versions, ordinals }),

@@ -1,0 +1,270 @@
+//! Finds a few keys by binary search in each segment, on the thread that starts the scan.
+//!
+//! A segment that lacks them costs a search, and no piece, cursor or filter is made for it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use fulmar_catalog::{ColumnDefinition, DataFile};
+use fulmar_columns::{Column, Encoding, Rows, ValueSet, Verdict};
+use itertools::Itertools;
+
+use super::deltas::{Deltas, Keys};
+use super::{Keyed, Reading};
+use crate::Segment;
+use crate::cache::Item;
+use crate::deleted::Deleted;
+use crate::filter::{Connective, Filter, Tree};
+use crate::merge::Groups;
+use crate::piece::Piece;
+use crate::scan::open::key;
+use crate::scan::{Run, Shard, parts};
+
+/// More values or ranges than this are better left to the filter's kernels, on all cores.
+const INTERVALS_MAX: usize = 256;
+
+/// So are more rows than one in this many of those that a thread merges at once.
+const FOUND_SHARE: usize = 8;
+
+/// The values of one of the key's columns that the filter keeps.
+struct Test<'a> {
+    position: usize,
+    column: &'a ColumnDefinition,
+    set: &'a ValueSet,
+    /// How many they are, unless some are ranges.
+    points: Option<usize>,
+}
+
+impl<'a> Test<'a> {
+    fn of(run: &'a Run, position: usize) -> Option<Self> {
+        let set = run.filter.values_of(position)?;
+        let bounds = || set.values.bounds();
+        let intervals = bounds().take(INTERVALS_MAX + 1).count();
+        let are_points = || {
+            bounds().all(|(start, end)| start.zip(end).is_some_and(|(it, end)| it.next() == *end))
+        };
+        (intervals <= INTERVALS_MAX).then(|| Self {
+            position,
+            column: run.column(position),
+            set,
+            points: are_points().then(|| intervals + usize::from(set.holds_null())),
+        })
+    }
+
+    fn is(&self, conjunct: &Filter) -> bool {
+        let Tree::Leaf(leaf) = conjunct else { return false };
+        leaf.values().is_some_and(|(_, set)| std::ptr::eq(set, self.set))
+    }
+
+    fn judge(&self, file: &DataFile) -> Verdict {
+        self.set.judge(file.zone_of(self.column), self.column.field.data_type())
+    }
+
+    /// Adds those of some ascending rows that pass.
+    fn seek(&self, column: &Column, mut rows: Range<usize>, found: &mut Vec<Range<usize>>) {
+        if self.set.holds_null() {
+            found.push(column.null_rows(rows.clone()));
+        }
+        for (start, end) in self.set.values.bounds() {
+            let passing = column.rows_between(rows.clone(), start, end);
+            rows.start = passing.end;
+            found.push(passing);
+        }
+    }
+}
+
+struct Search<'a> {
+    run: &'a Run,
+    tests: Vec<Test<'a>>,
+    /// What is left to test of the rows that are found.
+    rest: Arc<Filter>,
+    /// Of the columns that those rows need.
+    positions: Vec<usize>,
+    /// Kept from one segment to the next, for their room.
+    ranges: [Vec<Range<usize>>; 2],
+}
+
+impl Run {
+    /// All the scan's rows, if they are few and can be sought in memory.
+    pub(in crate::scan) fn look_up(
+        &self,
+        segments: impl Iterator<Item = Segment>,
+        reading: Reading,
+    ) -> Result<Option<Keyed>> {
+        let Some(mut search) = Search::new(self, reading) else { return Ok(None) };
+        let (mut all, mut rows, mut are_rows) = (Vec::new(), 0, true);
+        let (mut files_scanned, mut files_pruned) = (0, 0);
+        for segment in segments {
+            if let Segment::File(file) = &segment {
+                // Nothing here would notice that a registered file has changed.
+                if !file.is_owned() {
+                    return Ok(None);
+                }
+                if self.zone_maps && search.tests.iter().any(|it| it.judge(file) == Verdict::None) {
+                    files_pruned += 1;
+                    continue;
+                }
+                files_scanned += 1;
+            }
+            let part_rows = matches!(segment, Segment::File(_)).then(|| parts(segment.rows()));
+            let whole = part_rows.is_none().then(|| 0..segment.rows());
+            for part in part_rows.into_iter().flatten().chain(whole) {
+                let Some(found) = search.rows_of(&segment, &part) else { return Ok(None) };
+                if found.is_empty() {
+                    continue;
+                }
+                rows += found.len();
+                let piece = (rows <= self.settings.merge_rows.div_ceil(FOUND_SHARE))
+                    .then(|| search.piece(&segment, &part));
+                let Some(piece) = piece.flatten() else { return Ok(None) };
+                are_rows = found.len() == 1
+                    || matches!(&segment, Segment::File(file) if file.has_unique_keys);
+                all.push(Deltas { piece, rows: found });
+            }
+        }
+        self.metrics.key_seeks.add(1);
+        self.metrics.files_scanned.add(files_scanned);
+        self.metrics.files_pruned.add(files_pruned);
+        let piece = match all.len() {
+            0 => return Ok(Some(Keyed::Nothing)),
+            1 if are_rows || reading == Reading::Deltas => in_place(all.remove(0)),
+            _ if reading == Reading::Deltas => search.joined(&all)?,
+            _ => search.merged(&all)?,
+        };
+        Ok(Some(Keyed::Found(piece)))
+    }
+}
+
+impl<'a> Search<'a> {
+    /// `None` unless the filter limits the first column of the table's order.
+    fn new(run: &'a Run, reading: Reading) -> Option<Self> {
+        let (definition, settings) = (&run.spec.definition, &run.settings);
+        // Shards must agree on how they read, whatever each has in its cache.
+        if !(settings.key_seeks && settings.seeks) || run.spec.shard != Shard::WHOLE {
+            return None;
+        }
+        let tests = definition.key_positions().filter_map(|at| Test::of(run, at)).collect_vec();
+        let leading = definition.layout.sort_by.first()?.column;
+        tests.iter().find(|test| test.column.id == leading)?;
+        let conjuncts = run.filter.conjuncts().iter();
+        let rest = conjuncts.filter(|conjunct| !tests.iter().any(|test| test.is(conjunct)));
+        let rest = Arc::new(Tree::join(Connective::And, rest.cloned()));
+        let mut positions = run.positions(&rest);
+        if reading == Reading::Merged {
+            positions.extend(definition.key_positions());
+            positions.sort_unstable();
+            positions.dedup();
+        }
+        Some(Self { run, tests, rest, positions, ranges: Default::default() })
+    }
+
+    /// The live rows of a part that pass the tests. `None` if it is not in memory, or too many of
+    /// its rows would have to be read.
+    fn rows_of(&mut self, segment: &Segment, part: &Range<u64>) -> Option<Rows> {
+        let (run, [ranges, narrowed]) = (self.run, &mut self.ranges);
+        let column = |test: &Test| column_of(run, segment, part, test.column);
+        // A scan leaves a column out of the cache if the file's zone settles its test.
+        let is_settled = |test: &Test| {
+            matches!(segment, Segment::File(file)
+                if test.points == Some(1) && test.judge(file) == Verdict::All)
+        };
+        ranges.clear();
+        ranges.push(0..(part.end - part.start) as usize);
+        let (order, mut sought) = (segment.sort_by(), 0);
+        for key in order {
+            let Some(test) = self.tests.iter().find(|it| it.column.id == key.column) else { break };
+            if !is_settled(test) {
+                let column = column(test)?;
+                ranges.drain(..).for_each(|rows| test.seek(&column, rows, narrowed));
+                ranges.extend(narrowed.drain(..).filter(|rows| !rows.is_empty()));
+            }
+            sought += 1;
+            // The next column ascends only within one value of this.
+            if test.points.is_none() || !(1..=INTERVALS_MAX).contains(&ranges.len()) {
+                break;
+            }
+        }
+        if ranges.iter().map(Range::len).sum::<usize>() > run.settings.merge_rows {
+            return None;
+        }
+        let mut rows = match &ranges[..] {
+            [only] => Rows::Range(only.clone()),
+            all => Rows::Listed(all.iter().cloned().flatten().map(|row| row as u32).collect()),
+        };
+        let is_sought = |test: &Test| order[..sought].iter().any(|it| it.column == test.column.id);
+        for test in &self.tests {
+            if !rows.is_empty() && !is_sought(test) && !is_settled(test) {
+                rows = rows.pick(test.set.holds(&column(test)?.take(&rows)).set_indices());
+            }
+        }
+        let deleted = match segment {
+            _ if rows.is_empty() => None,
+            Segment::Memory(segment) => segment.mask(),
+            Segment::File(file) => Deleted::of_file(file, part, &run.storage.cache),
+        };
+        let Some(deleted) = deleted else { return Some(rows) };
+        let mut selection = rows.to_selection();
+        deleted.mask.apply(&mut selection);
+        Some(selection.rows())
+    }
+
+    /// `None` if a column is not in memory.
+    fn piece(&self, segment: &Segment, part: &Range<u64>) -> Option<Piece> {
+        let column =
+            |&position: &usize| column_of(self.run, segment, part, self.run.column(position));
+        let columns: Vec<_> = self.positions.iter().map(column).collect::<Option<_>>()?;
+        let rows = 0..(part.end - part.start) as usize;
+        Some(Piece::new(&self.positions, columns, rows, self.rest.clone()))
+    }
+
+    /// Deltas are wanted unmerged only by an aggregate, which groups by the codes of key columns.
+    fn joined(self, all: &[Deltas]) -> Result<Piece> {
+        let (run, positions) = (self.run, &self.positions);
+        let columns =
+            positions.iter().zip(run.gather_each(all, positions)?).map(|(&at, values)| {
+                let is_key = run.spec.definition.is_key(run.column(at).id);
+                let encoding = if is_key { Encoding::Adaptive } else { Encoding::Plain };
+                Arc::new(Column::encode(&values, encoding))
+            });
+        Ok(Piece::new(positions, columns, 0..Deltas::count(all), self.rest))
+    }
+
+    fn merged(self, all: &[Deltas]) -> Result<Piece> {
+        let definition = &self.run.spec.definition;
+        let order = definition.layout.sort_by.iter();
+        let order = order.filter_map(|key| definition.position(key.column)).collect_vec();
+        let pinned = self.tests.iter().filter(|test| test.points == Some(1)).count();
+        let (keys, groups) = match pinned == order.len() {
+            true => (Keys::first_of(&all[0], &order), Groups::new(vec![0; Deltas::count(all)], 1)),
+            false => self.run.group(all, &order)?,
+        };
+        self.run.merge(all, &keys, &groups, self.rest)
+    }
+}
+
+fn column_of(
+    run: &Run,
+    segment: &Segment,
+    part: &Range<u64>,
+    column: &ColumnDefinition,
+) -> Option<Arc<Column>> {
+    match segment {
+        Segment::Memory(segment) => Some(segment.column(column)),
+        Segment::File(_) if !run.settings.column_cache => None,
+        Segment::File(file) => run.storage.cache.get(key(file, part, column), Item::Column),
+    }
+}
+
+/// The rows, in the segment's own columns.
+fn in_place(Deltas { mut piece, rows }: Deltas) -> Piece {
+    match rows {
+        Rows::Listed(rows) if rows.len() > 1 => {
+            piece.allowed = Some(Arc::new(rows.into_iter().collect()));
+        }
+        Rows::Listed(rows) => piece.rows = rows[0] as usize..rows[0] as usize + 1,
+        Rows::Range(rows) => piece.rows = rows,
+        Rows::Marked(selection, _) => return in_place(Deltas { piece, rows: selection.rows() }),
+    }
+    piece
+}
