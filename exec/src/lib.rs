@@ -34,7 +34,9 @@ pub use join::{LookupJoinExec, interruptible};
 pub use pace::paced;
 pub use replay::ReplayExec;
 pub use row_address::{ROW_ADDRESS, address_column};
-pub use scan::{Binding, Crew, Portion, ScanExec, ScanSpec, Shard, SharedSnapshot};
+pub use scan::{
+    Binding, Crew, Portion, ScanExec, ScanSpec, Shard, SharedSnapshot, UntakenSnapshots,
+};
 pub use segment::MemorySegment;
 pub use settings::Settings;
 pub use source::{Segment, SnapshotSource, Storage, TableSnapshots};

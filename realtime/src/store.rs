@@ -11,7 +11,7 @@ use std::{fs, io};
 
 use async_trait::async_trait;
 use fulmar_catalog::Version;
-use fulmar_exec::{SnapshotSource, TableSnapshots};
+use fulmar_exec::{SnapshotSource, TableSnapshots, UntakenSnapshots};
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -48,6 +48,8 @@ pub struct Store {
     pub(crate) published: Arc<Published>,
     pub(crate) leader: Leader,
     pub(crate) follower: Follower,
+    /// For the queries of sessions that are not the database's own.
+    pub untaken_snapshots: UntakenSnapshots,
     pub(crate) past: Past,
     pub(crate) timeline: Timeline,
     pub(crate) moves: Moves,
@@ -115,6 +117,7 @@ impl Store {
             log,
             leader: Leader::default(),
             follower: Follower::default(),
+            untaken_snapshots: UntakenSnapshots::default(),
             past: Past::default(),
             timeline: Timeline::default(),
             moves: Moves::default(),

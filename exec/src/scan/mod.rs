@@ -18,6 +18,7 @@ mod portion;
 mod run;
 mod spec;
 mod tasks;
+mod together;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -58,6 +59,7 @@ pub use self::portion::Portion;
 pub(crate) use self::run::Run;
 pub use self::spec::{ScanSpec, Shard};
 pub(crate) use self::tasks::parts;
+pub use self::together::UntakenSnapshots;
 use crate::filter::{Filter, has_subquery, simplify};
 use crate::formula::renumber;
 use crate::{Segment, Settings, Storage, TableSnapshots, paced};

@@ -7,12 +7,13 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, Statistics, not_impl_err, plan_datafusion_err};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use fulmar_catalog::{Definition, MaterializedView, Table, TableId};
-use fulmar_exec::{Portion, ScanExec, TableSnapshots};
+use fulmar_exec::{Portion, ScanExec, SharedSnapshot, TableSnapshots};
 use fulmar_realtime::Snapshot;
 
 use super::insert::InsertExec;
@@ -86,6 +87,18 @@ impl StoredTable {
     }
 }
 
+/// Another session has no rule that gives all the scans of a query one snapshot.
+fn sharing(
+    plan: Arc<dyn ExecutionPlan>,
+    snapshot: &SharedSnapshot,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let shared = plan.transform_up(|node| match node.downcast_ref::<ScanExec>() {
+        Some(scan) => Ok(Transformed::yes(Arc::new(scan.sharing(snapshot.clone())) as _)),
+        None => Ok(Transformed::no(node)),
+    });
+    Ok(shared?.data)
+}
+
 #[async_trait]
 impl TableProvider for StoredTable {
     fn schema(&self) -> SchemaRef {
@@ -125,6 +138,10 @@ impl TableProvider for StoredTable {
         let snapshot = if self.catches_up { store.latest().await? } else { store.current() };
         let table = self.within(&snapshot).or_else(|gone| self.outline.as_ref().ok_or(gone))?;
         let plan = plan_scan(&self.tables, table, session, projection, filters, limit)?;
+        let plan = match self.outline {
+            Some(_) => plan,
+            None => sharing(plan, &store.untaken_snapshots.of_session(session.session_id()))?,
+        };
         match plan.downcast_ref::<ScanExec>().filter(|_| self.portion != Portion::Whole) {
             Some(scan) => Ok(Arc::new(scan.of_portion(self.portion))),
             None => Ok(plan),
