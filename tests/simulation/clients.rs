@@ -18,9 +18,9 @@ use super::table::{
 use super::world::World;
 
 pub const WRITERS: usize = 4;
-const ERASE: &str = "VACUUM RETAIN 0 HOURS";
+pub const ERASE: &str = "VACUUM RETAIN 0 HOURS";
 /// More than the processes' clocks differ.
-const CLOCK_MARGIN: Duration = Duration::from_secs(2);
+pub const CLOCK_MARGIN: Duration = Duration::from_secs(2);
 
 pub struct Clients<'a> {
     pub cluster: &'a Cluster,
@@ -32,7 +32,8 @@ pub struct Clients<'a> {
     /// How many times a statement that ignores the grace has begun or ended.
     erasures: Cell<u32>,
     /// Short pauses make statements overlap, and long ones let leases and graces run out.
-    pause_max: Duration,
+    pub pause_max: Duration,
+    retention: Duration,
 }
 
 impl<'a> Clients<'a> {
@@ -41,7 +42,25 @@ impl<'a> Clients<'a> {
         let (leader, erasures) = Default::default();
         let world = &cluster.site.world;
         let pause_max = Duration::from_secs(world.pick(&[1, 8, 30]));
-        Self { cluster, world, table, history, leader, erasures, pause_max }
+        let retention = Duration::from_secs(world.pick(&[0, 15, 3600]));
+        Self { cluster, world, table, history, leader, erasures, pause_max, retention }
+    }
+
+    pub async fn set_retention(&self) {
+        let seconds = self.retention.as_secs();
+        self.insist(&format!("ALTER DATABASE SET (retention = '{seconds} seconds')")).await;
+    }
+
+    /// Whether a version that was still the newest at `elapsed` may be gone.
+    pub fn may_have_expired(&self, elapsed: Duration) -> bool {
+        self.erasures.get() > 0 || elapsed + self.retention < self.world.elapsed() + CLOCK_MARGIN
+    }
+
+    /// Runs a statement until it succeeds.
+    pub async fn insist(&self, sql: &str) {
+        while !matches!(self.execute(sql).await, Some(Ok(_))) {
+            self.pause().await;
+        }
     }
 
     pub async fn pause(&self) {
@@ -116,7 +135,7 @@ impl<'a> Clients<'a> {
     }
 
     /// As a load balancer would, turns to another process, which leads once the lease has run out.
-    async fn replace_a_frozen_leader(&self) {
+    pub async fn replace_a_frozen_leader(&self) {
         let slot = self.leader.get();
         if self.cluster.process(slot).is_some_and(|leader| leader.is_frozen()) {
             self.world.sleep(self.cluster.options.store.lease).await;
@@ -176,7 +195,7 @@ impl<'a> Clients<'a> {
         best
     }
 
-    async fn transact(&self, statements: Vec<String>) -> Option<Verdict> {
+    pub async fn transact(&self, statements: Vec<String>) -> Option<Verdict> {
         let (what, world) =
             (format!("transaction {statements:?}"), self.cluster.site.world.clone());
         let pause_max = self.pause_max;
@@ -221,11 +240,10 @@ impl<'a> Clients<'a> {
         }
     }
 
-    pub async fn operate(&self, statements: usize) {
+    pub async fn operate(&self, choices: &[&str], statements: usize) {
         for _ in 0..statements {
             self.pause().await;
-            let sql =
-                self.world.pick(&["CHECKPOINT", "CHECKPOINT", "OPTIMIZE TABLE t", "VACUUM", ERASE]);
+            let sql = self.world.pick(choices);
             self.erasures.update(|count| count + u32::from(sql == ERASE));
             self.execute(sql).await;
             if sql == ERASE {

@@ -100,6 +100,22 @@ fn deleting_rows_makes_room() {
 }
 
 #[test]
+fn giving_up_old_versions_makes_room() {
+    with_a_table(0..1, async |user| {
+        two_files_on_a_full_disk(&user).await;
+        let refusal = user.insert(MANY..MANY + MANY / 2).await.unwrap_err().to_string();
+        assert!(
+            refusal.contains("VACUUM RETAIN 0 HOURS, which gives up old versions"),
+            "{refusal}"
+        );
+        // No row is deleted: what goes is the log that the retention has kept.
+        user.sql("VACUUM RETAIN 0 HOURS").await.unwrap();
+        user.insert(MANY..MANY + 1000).await.unwrap();
+        user.has_exactly(0..MANY + 1000).await;
+    });
+}
+
+#[test]
 fn dropping_a_table_makes_room_even_if_no_checkpoint_fits() {
     with_a_table(0..1, async |user| {
         let large = "CREATE TABLE large AS SELECT random() AS x FROM generate_series(1, 700000)";

@@ -8,8 +8,9 @@ use fulmar::{Database, Options, Thoroughness};
 use futures::FutureExt;
 use futures::future::{join, join_all, join3};
 
-use super::clients::{Clients, WRITERS};
+use super::clients::{Clients, ERASE, WRITERS};
 use super::cluster::Cluster;
+use super::ledger::Ledger;
 use super::medium::{Defect, Medium};
 use super::model::{Edit, Verdict};
 use super::process::Hazards;
@@ -43,7 +44,7 @@ pub fn is_in_a_folder(seed: u64) -> bool {
     seed.is_multiple_of(2)
 }
 
-pub fn simulate(seed: u64, world: &Arc<World>, defect: Option<Defect>) {
+fn prepare(seed: u64, world: &Arc<World>, defect: Option<Defect>) -> (Cluster, Table) {
     let medium = Medium::new(is_in_a_folder(seed), defect);
     let cluster =
         Cluster::new(world.clone(), medium, world.pick(&[1, 2, 2, 2]), small_options(world));
@@ -59,22 +60,25 @@ pub fn simulate(seed: u64, world: &Arc<World>, defect: Option<Defect>) {
     let (is_folder, processes) = (cluster.site.medium.is_folder, cluster.size());
     world.note(format_args!("folder: {is_folder}, processes: {processes}, {table:?}, {hazards:?}"));
     *cluster.site.hazards.lock() = hazards;
+    (cluster, table)
+}
 
+/// Writers that each have rows of their own in one table.
+pub fn write_rows(seed: u64, world: &Arc<World>, defect: Option<Defect>) {
+    let (cluster, table) = prepare(seed, world, defect);
     let clients = Clients::new(&cluster, table);
     let run = async {
-        let create = table.create();
-        while !matches!(clients.execute(&create).await, Some(Ok(_))) {
-            clients.pause().await;
-        }
-        let is_over = Cell::new(false);
+        clients.insist(&table.create()).await;
+        clients.set_retention().await;
         let writers = join_all((0..WRITERS).map(|writer| clients.write(writer, 5)));
         let work = join3(
             writers,
             join(clients.keep_reading(4), clients.keep_reading(4)),
-            clients.operate(4),
+            clients.operate(&["CHECKPOINT", "CHECKPOINT", "OPTIMIZE TABLE t", "VACUUM", ERASE], 4),
         );
-        join(work.map(|_| is_over.set(true)), make_trouble(&clients, &is_over)).await;
-        recover(&clients).await;
+        amid_trouble(&clients, work).await;
+        read_rows_again(&clients).await;
+        verify(&clients).await;
     };
     cluster.run(run.boxed_local());
 
@@ -83,6 +87,32 @@ pub fn simulate(seed: u64, world: &Arc<World>, defect: Option<Defect>) {
     // too, and the power is cut before the next leader writes it again.
     history.reads.retain(|read| read.ticks.start > cluster.last_relapse.get());
     history.check();
+}
+
+/// Transactions that move amounts between two tables.
+pub fn move_amounts(seed: u64, world: &Arc<World>, defect: Option<Defect>) {
+    let (cluster, table) = prepare(seed, world, defect);
+    let clients = Clients::new(&cluster, table);
+    let ledger = Ledger::new(&clients);
+    let run = async {
+        ledger.create().await;
+        clients.set_retention().await;
+        amid_trouble(&clients, ledger.work()).await;
+        ledger.read_all().await;
+        for sql in ["OPTIMIZE TABLE accounts", "OPTIMIZE TABLE totals", ERASE] {
+            clients.execute(sql).await.unwrap().unwrap();
+        }
+        verify(&clients).await;
+    };
+    cluster.run(run.boxed_local());
+    ledger.check(cluster.last_relapse.get());
+}
+
+/// Does the work, and then lets the faults stop.
+async fn amid_trouble(clients: &Clients<'_>, work: impl Future) {
+    let is_over = Cell::new(false);
+    join(work.map(|_| is_over.set(true)), make_trouble(clients, &is_over)).await;
+    recover(clients).await;
 }
 
 async fn make_trouble(clients: &Clients<'_>, is_over: &Cell<bool>) {
@@ -116,9 +146,9 @@ async fn make_trouble(clients: &Clients<'_>, is_over: &Cell<bool>) {
     }
 }
 
-/// Once the faults stop, everything works again, and storage holds just what the catalog names.
+/// Once the faults stop, some process can lead.
 async fn recover(clients: &Clients<'_>) {
-    let (cluster, world, table) = (clients.cluster, clients.world, clients.table);
+    let (cluster, world) = (clients.cluster, clients.world);
     world.note("the faults stop");
     *cluster.site.hazards.lock() = Hazards::default();
     if cluster.site.medium.is_folder && world.chance(0.5) {
@@ -133,6 +163,10 @@ async fn recover(clients: &Clients<'_>) {
         }
     }
     clients.leader.set(leader.expect("no process can lead"));
+}
+
+async fn read_rows_again(clients: &Clients<'_>) {
+    let (cluster, table) = (clients.cluster, clients.table);
     let last = clients.record(1, vec![Edit::Insert(1000..1001)], None).await;
     assert_eq!(last, Some(Verdict::Acknowledged(1)), "writing does not recover");
     for sql in ["OPTIMIZE TABLE t", "VACUUM RETAIN 0 HOURS"] {
@@ -147,6 +181,10 @@ async fn recover(clients: &Clients<'_>) {
     for slot in 0..cluster.size() {
         assert!(clients.read(slot, passes..passes + 1).await, "reading does not recover");
     }
+}
+
+/// Storage holds just what the catalog names.
+async fn verify(clients: &Clients<'_>) {
     let verify = |db: Database| async move { db.verify(Thoroughness::Contents).await }.boxed();
     let report = clients.call(clients.leader.get(), "verify", verify).await.unwrap().unwrap();
     assert!(report.is_sound() && report.orphaned == 0, "{report}");

@@ -8,5 +8,6 @@ mod faults;
 mod folder;
 mod memtable;
 mod offsets;
+mod past;
 mod s3;
 mod suite;
