@@ -43,6 +43,8 @@ extensions_options! {
         pub delta_aggregation: bool, default = true
         /// About how many deltas a thread merges at once.
         pub merge_rows: usize, default = 131_072
+        /// Answer queries from materialized views.
+        pub view_rewriting: bool, default = true
         /// Plan a query once for all the values that it is run with.
         pub plan_cache: bool, default = true
         /// Keep the columns that queries use in memory, encoded.

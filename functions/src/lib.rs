@@ -7,6 +7,7 @@ mod bounded;
 mod identities;
 mod numerals;
 mod one_nan;
+mod rollup;
 mod size;
 mod sliding;
 mod spelling;
@@ -28,6 +29,7 @@ pub use bounded::{
 pub use identities::Identity;
 pub use numerals::{NUMERAL, Nearest, exact_decimal, numeral_text, survives_as_float};
 pub use one_nan::{one_nan, with_one_nan};
+pub use rollup::{Resumed, Yield, as_result};
 pub use size::{array_bytes, batch_bytes};
 pub use sliding::sliding_avg;
 pub use spelling::{
@@ -38,7 +40,7 @@ pub use sum::{ExactSum, exact_sum, exact_sum_state};
 /// Every scalar function. A session that decodes our plans must have them too.
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let checked = Checked::ALL.map(Checked::function).into_iter();
-    let ours = checked.chain([as_written(), one_nan()]).chain(spelling::functions());
+    let ours = checked.chain([as_written(), as_result(), one_nan()]).chain(spelling::functions());
     let ours = ours.chain(times::functions()).chain(numerals::functions());
     let ours = ours.chain(Identity::ALL.map(Identity::function));
     ours.chain(to_timestamp::functions()).chain(bounded_functions()).collect()
@@ -46,5 +48,6 @@ pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
 
 /// Every aggregate function. Each replaces any of DataFusion's that has its name.
 pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
-    vec![exact_sum(), sliding_avg(), bounded_string_agg()]
+    let ours = [exact_sum(), sliding_avg(), bounded_string_agg()];
+    [ours.as_slice(), Resumed::all()].concat()
 }

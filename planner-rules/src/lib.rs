@@ -3,6 +3,7 @@
 mod corrections;
 mod numbers;
 mod scan;
+pub mod views;
 
 use std::sync::Arc;
 
@@ -48,4 +49,6 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
         .with_analyzer_rule(Arc::new(Corrections))
         // After the simplifier, which makes lists out of equalities.
         .with_optimizer_rule(Arc::new(BothZeros))
+        // Last, when filters have reached the scans and unused columns are gone.
+        .with_optimizer_rule(Arc::new(views::UseViews::default()))
 }

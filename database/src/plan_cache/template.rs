@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use fulmar_planner_rules::views::Journal;
 use fulmar_planner_rules::{makes_decimals_of_floats, rewrite_expressions};
 use fulmar_provider::parameter_index;
 
@@ -69,11 +70,15 @@ impl Template {
         places::lift(&mut query, shape, &lifts.each, own);
         let mut values = shape.values(&lifts.each, planner);
         let (planner, mut clock) = (planner.again(values.clone()), Clock::default());
+        let journal = Journal::default();
         let logical = poll_with_room(async {
             let plan = bind_unlifted(planner.plan_unbound(query).await?, shape, &lifts.each)?;
-            planner.optimize(clock.lift(plan, values.len(), &planner)?)
+            planner.optimize_noting(clock.lift(plan, values.len(), &planner)?, &journal)
         });
         let logical = logical.await.map_err(|_| fewer())?;
+        if journal.depends_on_values() {
+            return Err(without_deciding(&journal, shape, lifts, own));
+        }
         if let Some(lifts) = without_strays(&logical, shape, &lifts.each, own) {
             return Err(Refusal::Lifts(lifts));
         }
@@ -149,6 +154,18 @@ fn without_exact_floats(
         bound.and_then(|plan| makes_decimals_of_floats(&plan)).unwrap_or(true)
     };
     (fewer != lifts.each && matters()).then_some(fewer)
+}
+
+/// A literal that decides whether a materialized view can be used is part of the key. A reading of
+/// the clock cannot be.
+fn without_deciding(journal: &Journal, shape: &Shape, lifts: &Lifts, own: usize) -> Refusal {
+    let lifted = Vec::from_iter(shape.lifted(&lifts.each));
+    let fewer = lifts.without(|index, lift| {
+        let added = || Some(own + lifted.iter().position(|&one| one == index)?);
+        let parameter = shape.literals[index].parameter.or_else(added);
+        lift.is_lifted() && parameter.is_some_and(|at| journal.depends_on(&format!("${}", at + 1)))
+    });
+    if fewer == lifts.each { Refusal::Unfit } else { Refusal::Lifts(fewer) }
 }
 
 /// `None` if each literal that was lifted for a scan's sake has ended up only in scans.

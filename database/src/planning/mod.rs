@@ -12,6 +12,7 @@ mod past_table;
 mod size;
 mod transform;
 mod types;
+mod views;
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -412,15 +413,15 @@ impl<'a> Planner<'a> {
             LogicalPlan::Explain(explain) => {
                 explain.stringified_plans =
                     vec![query.to_stringified(PlanType::InitialLogicalPlan)];
-                explain.plan = query;
+                explain.plan = query.clone();
             }
-            LogicalPlan::Analyze(analyze) => analyze.input = query,
+            LogicalPlan::Analyze(analyze) => analyze.input = query.clone(),
             _ => unreachable!("EXPLAIN plans to one of those"),
         }
         let mut state = self.context.state.clone();
         state.mark_start_execution();
         let plan = self.pinned(self.computed(state.create_physical_plan(&plan)).await?)?;
-        Ok(execute_stream(plan, self.context.task.clone())?)
+        self.with_view_notes(&query, execute_stream(plan, self.context.task.clone())?)
     }
 }
 

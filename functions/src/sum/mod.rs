@@ -24,6 +24,7 @@ use datafusion::logical_expr::{
 use crate::sliding::FloatWindow;
 use accumulators::{DistinctSum, RunningSum};
 use groups::GroupSums;
+pub(crate) use summand::overflow;
 use summand::{state_type, with_summand};
 
 /// `sum`, with DataFusion's argument and result types. Floats are left to DataFusion's own

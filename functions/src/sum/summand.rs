@@ -119,7 +119,7 @@ pub(super) fn state_type(result: &DataType) -> DataType {
     }
 }
 
-pub(super) fn overflow(result: &DataType) -> DataFusionError {
+pub(crate) fn overflow(result: &DataType) -> DataFusionError {
     exec_datafusion_err!(
         "arithmetic overflow: the sum does not fit in {result}; cast its argument to a wider \
          type, such as DECIMAL(38, 0) or DOUBLE"
