@@ -138,7 +138,7 @@ impl Catalog {
                 self.hold_view(view.clone(), Vec::new(), coverage);
             }
             ViewChange::AddPart { view, part, sources, files } => {
-                if !self.are_current(*view, sources) {
+                if !self.takes_part(*view, sources) {
                     files.iter().for_each(|file| self.retire(file, version));
                     return Ok(());
                 }
@@ -156,7 +156,7 @@ impl Catalog {
                 self.edit_coverage(*view, version, |coverage| coverage.remove(*part));
             }
             ViewChange::NoteFailure { view, source, error } => {
-                if self.are_current(*view, &[*source]) {
+                if self.takes_part(*view, &[*source]) {
                     self.edit_coverage(*view, version, |coverage| {
                         coverage.note_failure(source.id, error);
                         Vec::new()
@@ -168,7 +168,7 @@ impl Catalog {
     }
 
     /// Whether the view takes parts, and its table still has these files just so.
-    fn are_current(&self, view: TableId, sources: &[FileState]) -> bool {
+    pub fn takes_part(&self, view: TableId, sources: &[FileState]) -> bool {
         let view = self.coverage(view).and(self.table(view));
         let view = view.and_then(|hidden| self.materialized_view(&hidden.name));
         view.filter(|view| view.stamp.is_some()).is_some_and(|view| {
@@ -209,7 +209,7 @@ impl Catalog {
     }
 
     /// Refuses to drop a table that has views.
-    pub(crate) fn check_has_no_views(&self, table: TableId) -> Result<(), CatalogError> {
+    pub fn check_has_no_views(&self, table: TableId) -> Result<(), CatalogError> {
         let Some(table) = self.table(table) else { return Ok(()) };
         table.views.first().map_or(Ok(()), |view| Err(needs(view, &table.name)))
     }

@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use fulmar_provider::{SqlPlanner, Tables};
+use fulmar_catalog::{Definition, MaterializedView};
+use fulmar_provider::{PlannedView, SqlPlanner, Tables};
 use fulmar_realtime::StoreError;
 
 use crate::database::Shared;
@@ -59,8 +60,16 @@ impl StoredSql {
 
 #[async_trait]
 impl SqlPlanner for StoredSql {
-    async fn plan_view(&self, query: &str) -> datafusion::common::Result<LogicalPlan> {
-        Ok(poll_with_room(self.database()?.planner().await?.plan_view(query, &[])).await?)
+    async fn plan_view(&self, name: &str) -> datafusion::common::Result<LogicalPlan> {
+        Ok(poll_with_room(self.database()?.planner().await?.plan_named_view(name, &[name])).await?)
+    }
+
+    fn plan_materialized(
+        &self,
+        view: &MaterializedView,
+        definition: &Arc<Definition>,
+    ) -> datafusion::common::Result<Arc<PlannedView>> {
+        Ok(self.database()?.0.current_plan(view, definition)?)
     }
 
     fn plan_default(&self, expression: &str) -> datafusion::common::Result<Expr> {

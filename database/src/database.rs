@@ -22,6 +22,7 @@ use crate::activity::Activity;
 use crate::admission::{Admission, Pool};
 use crate::catalog::{CATALOG, Catalog, StoredSql};
 use crate::large_writes::LargeWrites;
+use crate::materialized::ViewPlans;
 use crate::memory::{self, QueryMemory};
 use crate::plan_cache::PlanCache;
 use crate::planning::{Planner, with_checkpoints};
@@ -48,6 +49,7 @@ pub(crate) struct Shared {
     pub upkeep: Upkeep,
     pub sources: Sources,
     pub plans: Arc<PlanCache>,
+    pub view_plans: ViewPlans,
     /// What a new session starts with.
     pub context: Arc<Context>,
     pub conduct: Conduct,
@@ -60,6 +62,12 @@ pub(crate) struct Shared {
     serving: Once,
     pub passwords: Passwords,
     pub fence: Arc<Fence>,
+}
+
+impl Shared {
+    pub fn is_serving(&self) -> bool {
+        self.serving.is_completed()
+    }
 }
 
 impl Database {
@@ -124,7 +132,7 @@ impl Database {
                 .with_runtime_env(runtime);
             let catalog = Catalog::new(&tables, shared.clone(), None);
             let context = Context::new(with_checkpoints(install(builder, catalog)).build());
-            upkeep.attach(context.clone(), tables.clone());
+            upkeep.attach(context.clone(), tables.clone(), shared.clone());
             let activity =
                 Activity::new(options.admission.slow_query, options.process_memory_limit_bytes);
             Shared {
@@ -134,6 +142,7 @@ impl Database {
                 admission: Admission::new(&options.admission, &activity),
                 large_writes: LargeWrites::new(options.write.logged_bytes_max),
                 plans: Arc::new(PlanCache::new()),
+                view_plans: ViewPlans::new(),
                 passwords: Passwords::new(),
                 sources: Sources::start(shared.clone(), &tables.store),
                 fence,

@@ -19,6 +19,7 @@ mod large_writes;
 mod limits;
 mod load;
 mod lost_history;
+mod materialized;
 mod memory;
 mod options;
 mod plan_cache;

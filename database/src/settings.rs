@@ -14,7 +14,7 @@ use quick_cache::sync::Cache;
 use crate::catalog::CATALOG;
 use crate::{Cause, Error, Options, Result};
 
-const TIME_ZONE: &str = "datafusion.execution.time_zone";
+pub(crate) const TIME_ZONE: &str = "datafusion.execution.time_zone";
 
 /// Each takes about a hundred kilobytes.
 const CONTEXTS_MAX: usize = 128;
@@ -176,6 +176,13 @@ pub(crate) fn find(options: &ConfigOptions, name: &str) -> Result<ConfigEntry> {
         Error::invalid(format!("there is no setting `{name}`; SHOW ALL lists the settings"))
             .because(Cause::NoSuchSetting)
     })
+}
+
+/// The settings with these prefixes that a session can change, with their values.
+pub(crate) fn chosen(options: &ConfigOptions, prefixes: &[&str]) -> Vec<(String, String)> {
+    let has = |prefixes: &[&str], key: &str| prefixes.iter().any(|it| key.starts_with(it));
+    let chosen = entries(options).filter(|it| has(prefixes, &it.key) && !has(&FIXED, &it.key));
+    chosen.filter_map(|entry| Some((entry.key, entry.value?))).collect()
 }
 
 /// Every setting of a session, ours first.

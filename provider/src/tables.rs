@@ -17,13 +17,12 @@ use crate::{Conversions, Fence, PlannedView, Staging, WriteOptions};
 #[async_trait]
 pub trait SqlPlanner: Debug + Send + Sync {
     /// The plan of a view's query.
-    async fn plan_view(&self, query: &str) -> Result<LogicalPlan>;
+    async fn plan_view(&self, name: &str) -> Result<LogicalPlan>;
 
     /// The plan of a materialized view's query, if its parts are what that plan would make.
     fn plan_materialized(
         &self,
         view: &MaterializedView,
-        _table: &str,
         _definition: &Arc<Definition>,
     ) -> Result<Arc<PlannedView>> {
         not_impl_err!("only a database can plan `{}`", view.name)

@@ -1,6 +1,7 @@
 //! Changes, and their stored form.
 
 mod receipts;
+mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;

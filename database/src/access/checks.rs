@@ -35,12 +35,12 @@ impl Planner<'_> {
             Statement::CreateTable(create) => {
                 self.check_may_create(&create.name, create.if_taken == IfTaken::Replace)
             }
-            Statement::CreateView(create) => {
+            Statement::CreateView(create) | Statement::CreateMaterializedView(create, _) => {
                 self.check_may_create(&create.name, create.if_taken == IfTaken::Replace)
             }
-            Statement::DropTables(drop) | Statement::DropViews(drop) => {
-                self.administer(&drop.names)
-            }
+            Statement::DropTables { drop, .. }
+            | Statement::DropViews(drop)
+            | Statement::DropMaterializedViews(drop) => self.administer(&drop.names),
             Statement::AlterColumns { table, .. } => self.administer([table]),
             Statement::RenameTable { table, name } => {
                 self.administer([table]).and_then(|()| self.check_may_create(name, false))
@@ -56,7 +56,7 @@ impl Planner<'_> {
             Statement::AddFiles { table, .. } | Statement::DropFiles { table, .. } => {
                 self.administer([table]).and_then(|()| self.check_may_use_files())
             }
-            Statement::Optimize(table) => self.administer([table]),
+            Statement::Optimize(name) | Statement::Refresh(name) => self.administer([name]),
             Statement::SetOptions { table, .. } => self.administer([table]),
             Statement::Vacuum(Vacuum { table: Some(table), retain: None }) => {
                 self.administer([table])

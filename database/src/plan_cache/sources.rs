@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use fulmar_catalog::{Catalog, Definition, TableId, Version};
+use fulmar_catalog::{Catalog, Definition, MaterializedView, TableId, Version};
+use fulmar_provider::ViewSize;
 use parking_lot::Mutex;
 
 use crate::planning::{Planner, Source};
@@ -12,6 +13,9 @@ const SIZE_DRIFT_MAX: u64 = 4;
 
 /// Below this many rows, a table's size makes no difference to a plan.
 const SMALL_TABLE_ROWS: u64 = 1 << 16;
+
+/// Below this many rows, one view is as cheap to read as another.
+const SMALL_VIEW_ROWS: u64 = 1 << 12;
 
 pub(super) struct Sources {
     /// What its user must be allowed to read.
@@ -28,6 +32,7 @@ enum Planned {
         id: TableId,
         definition: Arc<Definition>,
         rows: u64,
+        views: Vec<Materialized>,
     },
     View {
         name: String,
@@ -35,6 +40,30 @@ enum Planned {
     },
     /// Nothing that can change: an earlier version, or one of the query's own `WITH` queries.
     Fixed,
+}
+
+/// What the choice of a materialized view rested on.
+struct Materialized {
+    id: TableId,
+    /// `None` while it is far from filled. The plan then expects to read the table.
+    rows: Option<u64>,
+}
+
+impl Materialized {
+    fn of(catalog: &Catalog, view: &MaterializedView) -> Self {
+        let size = ViewSize::of(catalog, view);
+        let rows = size.rows.filter(|_| size.covered_rows >= size.uncovered_rows);
+        Self { id: view.id, rows: rows.map(|rows| rows.max(SMALL_VIEW_ROWS)) }
+    }
+
+    fn is_like(&self, later: &Self) -> bool {
+        let sizes = self.rows.zip(later.rows);
+        self.id == later.id && sizes.map_or(self.rows == later.rows, |(a, b)| is_near(a, b))
+    }
+}
+
+fn is_near(rows: u64, others: u64) -> bool {
+    rows.max(others) <= SIZE_DRIFT_MAX * rows.min(others)
 }
 
 impl Sources {
@@ -67,7 +96,9 @@ impl Planned {
             Some(table) => {
                 let rows = table.files.values().map(|file| file.rows).sum::<u64>();
                 let (id, definition) = (table.id, table.definition.clone());
-                Self::Table { name, id, definition, rows: rows.max(SMALL_TABLE_ROWS) }
+                let views =
+                    table.views.iter().map(|view| Materialized::of(catalog, view)).collect();
+                Self::Table { name, id, definition, rows: rows.max(SMALL_TABLE_ROWS), views }
             }
             None => match catalog.view(&name) {
                 Some(query) => Self::View { query: query.to_owned(), name },
@@ -81,12 +112,14 @@ impl Planned {
         match (self, Self::of(Source::Named(name.clone()), catalog)) {
             (Self::View { query, .. }, Some(Self::View { query: now, .. })) => *query == now,
             (
-                Self::Table { id, definition, rows, .. },
-                Some(Self::Table { id: same, definition: now, rows: grown, .. }),
+                Self::Table { id, definition, rows, views, .. },
+                Some(Self::Table { id: same, definition: now, rows: grown, views: later, .. }),
             ) => {
                 *id == same
                     && *definition == now
-                    && grown.max(*rows) <= SIZE_DRIFT_MAX * grown.min(*rows)
+                    && is_near(grown, *rows)
+                    && views.len() == later.len()
+                    && views.iter().zip(&later).all(|(view, later)| view.is_like(later))
             }
             _ => false,
         }

@@ -38,7 +38,7 @@ impl Planner<'_> {
                 schema: Arc::new(datafusion::common::DFSchema::empty()),
             });
             if needs_columns {
-                plan = self.plan_view(query, &[LISTING, view]).await.unwrap_or(plan);
+                plan = self.plan_named_view(view, &[LISTING, view]).await.unwrap_or(plan);
             }
             let provider = ViewTable::new(plan, Some(query.to_owned()));
             public.register_table(view.to_owned(), Arc::new(provider))?;

@@ -10,6 +10,7 @@ mod over_rows;
 mod past;
 mod past_table;
 mod size;
+mod stored;
 mod transform;
 mod types;
 mod views;
@@ -63,6 +64,7 @@ pub use names::stored_name;
 use names::{Names, Sources};
 pub(crate) use over_rows::OverRows;
 pub use size::check_types;
+pub(crate) use stored::plan_over;
 pub(crate) use transform::Transform;
 pub(crate) use types::{column_type, type_text};
 
@@ -306,8 +308,7 @@ impl<'a> Planner<'a> {
         if let Relation::Past(as_of) = relation {
             return Box::pin(self.resolve_past(name, as_of, views)).await;
         }
-        let is_ours = reference.catalog().is_none_or(|catalog| catalog == CATALOG)
-            && reference.schema().is_none_or(|schema| schema == PUBLIC);
+        let is_ours = is_public(reference);
         let is_named = is_ours && *relation == Relation::Named;
         self.sources.lock().push(if is_named {
             Source::Named(name.to_owned())
@@ -332,19 +333,19 @@ impl<'a> Planner<'a> {
             return table.ok_or_else(|| no_such_table(&reference.to_string()));
         }
         self.require(name, Rights::READ)?;
-        let Some(query) = self.catalog().view(name) else {
+        if self.catalog().view(name).is_none() {
             let (tables, table) = (&self.database.tables, self.table(name)?);
             return Ok(if self.is_kept {
                 tables.table_provider(table)?
             } else {
                 tables.scan_provider(table)
             });
-        };
+        }
         if views.contains(&name) {
             return Err(Error::invalid(format!("the view `{name}` would read itself")));
         }
         let plan = self
-            .plan_view(query, &[views, &[name]].concat())
+            .plan_named_view(name, &[views, &[name]].concat())
             .await
             .map_err(|cause| cause.within(format_args!("the view `{name}`")))?;
         Ok(Arc::new(ViewTable::new(plan, None)))
@@ -443,6 +444,11 @@ impl OptimizerConfig for Planner<'_> {
     fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
         Some(&self.context.state)
     }
+}
+
+pub(crate) fn is_public(reference: &TableReference) -> bool {
+    reference.catalog().is_none_or(|catalog| catalog == CATALOG)
+        && reference.schema().is_none_or(|schema| schema == PUBLIC)
 }
 
 pub(crate) fn is_taken(catalog: &Catalog, name: &str) -> bool {

@@ -6,15 +6,11 @@ use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, Fields};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::sql::planner::SqlToRel;
-use datafusion::sql::sqlparser::ast;
 use fulmar_catalog::Definition;
 use itertools::Itertools;
 
-use super::names::Names;
-use super::{check_lists, size, type_text};
+use super::{plan_over, type_text};
 use crate::settings::Context;
 use crate::syntax::{Relation, parse_query};
 use crate::{Error, Result};
@@ -34,26 +30,14 @@ impl Transform {
         rows: Arc<dyn TableProvider>,
     ) -> Result<Self> {
         let query = parse_query(definition.options.compact_with.as_deref().unwrap_or_default())?;
-        check_lists(&query.syntax)?;
         let own = TableReference::bare(ROWS);
         if query.relations.get(&own) != Some(&Relation::Named) {
             return Err(Error::invalid(format!("the query must read FROM {ROWS}")));
         }
-        // Another name may be that of a WITH query, so its error waits for its use.
-        let sources = query.relations.into_keys().map(|name| {
-            let source = match name == own {
-                true => Ok(provider_as_source(rows.clone())),
-                false => Err(Error::invalid(format!("it may read only `{ROWS}`, not `{name}`"))),
-            };
-            (name, source)
-        });
-        let plan = {
-            let names = Names { sources: sources.collect(), ..Names::without_tables(context) };
-            let statement = ast::Statement::Query(query.syntax);
-            SqlToRel::new(&names)
-                .sql_statement_to_plan_with_context(statement, &mut names.scope())?
-        };
-        size::check(&plan, &[])?;
+        let plan = plan_over(context, query, |name, _| match *name == own {
+            true => Ok(rows.clone()),
+            false => Err(Error::invalid(format!("it may read only `{ROWS}`, not `{name}`"))),
+        })?;
         let mut state = context.state.clone();
         state.mark_start_execution();
         let plan = state.create_physical_plan(&plan).await?;

@@ -211,7 +211,10 @@ impl Session {
         let command = prepared.command();
         // A write is stopped through its input, so that it is never dropped while it commits.
         let may_be_dropped = prepared.weight() == Weight::Query
-            || matches!(command, Command::Optimize | Command::Checkpoint | Command::Vacuum);
+            || matches!(
+                command,
+                Command::Optimize | Command::Refresh | Command::Checkpoint | Command::Vacuum
+            );
         let run = pin!(async {
             if let Some(from) = prepared.resume() {
                 return resume::run(self, &prepared, values, from).await;

@@ -4,6 +4,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::Session;
 use crate::database::Call;
+use crate::materialized::present_query;
 use crate::planning::Planner;
 use crate::stack::poll_with_room;
 use crate::{Result, Rows};
@@ -16,6 +17,7 @@ pub struct TableInfo {
     pub schema: SchemaRef,
     /// A view's query.
     pub view: Option<String>,
+    pub is_materialized: bool,
     /// For each column, the SQL of its default.
     pub defaults: Vec<Option<String>>,
     /// Zero for a view.
@@ -35,6 +37,7 @@ impl Session {
                     name: table.name.clone(),
                     schema: table.definition.schema(),
                     view: None,
+                    is_materialized: false,
                     defaults: columns.map(|column| column.default.clone()).collect(),
                     rows: planner.snapshot().live_rows(table.id),
                 });
@@ -42,9 +45,13 @@ impl Session {
             for (name, query) in planner.catalog().views().filter(|(name, _)| planner.may_see(name))
             {
                 let schema = schema_of(&planner, name).await.unwrap_or(Rows::done().schema());
-                let (name, view) = (name.to_owned(), Some(query.to_owned()));
+                let stored = planner.catalog().materialized_view(name);
+                let query =
+                    stored.map_or(query.to_owned(), |it| present_query(planner.catalog(), it));
+                let (name, view, is_materialized) =
+                    (name.to_owned(), Some(query), stored.is_some());
                 let defaults = vec![None; schema.fields().len()];
-                all.push(TableInfo { name, schema, view, defaults, rows: 0 });
+                all.push(TableInfo { name, schema, view, is_materialized, defaults, rows: 0 });
             }
             all.sort_unstable_by(|one, other| one.name.cmp(&other.name));
             Ok(all)

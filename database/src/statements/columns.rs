@@ -16,6 +16,8 @@ use super::insert::no_such_column;
 use super::retype::Retyping;
 use super::tables::checked_default;
 use super::values;
+use crate::materialized::check_fit;
+use crate::materialized::statements::removal;
 use crate::planning::{Planner, column_type, plan_constant};
 use crate::syntax::{Column, ColumnChange, parse_expression};
 use crate::upkeep::Copying;
@@ -73,8 +75,20 @@ async fn attempt<'a>(
     }
     crate::sources::columns::check_are_kept(planner.catalog(), table.id, base, &definition)?;
     super::options::check(planner, &definition).await?;
+    let cascading = changes.iter().filter_map(|change| match change {
+        ColumnChange::Drop { name, cascades: true, .. } => Some(base.column_named(name)?.id),
+        _ => None,
+    });
+    let cascading: Vec<_> = cascading.filter(|_| conversion.is_none()).collect();
+    let (dropped, kept): (Vec<_>, Vec<_>) = table
+        .views
+        .iter()
+        .partition(|view| view.query.used_columns().any(|id| cascading.contains(&id)));
+    check_fit(planner.database, kept, &definition)?;
     let Some(conversion) = conversion.map(Arc::new) else {
-        return planner.commit(vec![Change::AlterTable { table: table.id, definition }]).await;
+        let mut changes: Vec<_> = dropped.into_iter().map(|view| removal(view)).collect();
+        changes.push(Change::AlterTable { table: table.id, definition });
+        return planner.commit(changes).await;
     };
     if planner.standing.transaction().is_some() {
         return Err(Error::invalid(
@@ -128,7 +142,7 @@ fn apply<'a>(
             Ok(_) => return Err(taken(&column.name)),
             Err(_) => add(planner, &mut definition, column)?,
         },
-        ColumnChange::Drop { name, if_exists } => match position(name) {
+        ColumnChange::Drop { name, if_exists, .. } => match position(name) {
             Ok(position) => {
                 check_is_unused(&definition, &definition.columns[position])?;
                 definition.columns.remove(position);

@@ -6,6 +6,7 @@ use super::{
     change, columns, export, insert, kill, options, retention, show, tables, transfer, vacuum,
     views,
 };
+use crate::materialized::statements as materialized;
 use crate::planning::Planner;
 use crate::session::Conduct;
 use crate::syntax::Statement;
@@ -26,10 +27,15 @@ pub(crate) async fn run(
         Statement::Explain(explain) => Ok(Rows::new(planner.explain(explain).await?)),
         Statement::Show(what) => show::show(session, planner, what).await,
         Statement::CreateTable(create) => tables::create(planner, create).await,
-        Statement::DropTables(drop) => tables::drop(planner, drop).await,
+        Statement::DropTables { drop, cascades } => tables::drop(planner, drop, cascades).await,
         Statement::Truncate(names) => tables::truncate(planner, &names).await,
         Statement::CreateView(create) => views::create(planner, create).await,
         Statement::DropViews(drop) => views::drop(planner, drop).await,
+        Statement::CreateMaterializedView(create, options) => {
+            Box::pin(materialized::create(planner, create, options)).await
+        }
+        Statement::DropMaterializedViews(drop) => materialized::drop(planner, drop).await,
+        Statement::Refresh(name) => materialized::refresh(planner, &name).await,
         Statement::Change(it) => {
             Rows::counted(Box::pin(change::change(session, planner, it)).await?)
         }

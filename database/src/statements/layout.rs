@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 const PARTITIONERS: &str = "write a column, hour(t), day(t), month(t) or bucket(16, column)";
 
-pub(super) fn sort_by(definition: &Definition, text: &str) -> Result<Vec<SortKey>> {
+pub(crate) fn sort_by(definition: &Definition, text: &str) -> Result<Vec<SortKey>> {
     read(text, |item| sort_key(definition, item))
 }
 
@@ -145,7 +145,7 @@ pub(super) fn join(items: impl Iterator<Item = String>) -> Option<String> {
 }
 
 /// The column's name, in quotes only if it would not be read back without.
-pub(super) fn name(definition: &Definition, id: ColumnId) -> String {
+pub(crate) fn name(definition: &Definition, id: ColumnId) -> String {
     let name = definition.position(id).map_or("", |at| definition.columns[at].field.name());
     let is_plain = name == name.to_lowercase()
         && parse_list(name).is_ok_and(

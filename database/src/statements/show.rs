@@ -16,7 +16,10 @@ pub(crate) async fn show(session: &Session, planner: &Planner<'_>, what: Show) -
         Show::Columns(query) => columns(planner, query).await?,
         Show::Create(name) => {
             let statement = Listing(vec![match planner.catalog().view(&name) {
-                Some(query) => format!("CREATE VIEW {} AS {query}", quote(&name)),
+                Some(query) => match planner.catalog().materialized_view(&name) {
+                    Some(view) => crate::materialized::create_text(planner, view),
+                    None => format!("CREATE VIEW {} AS {query}", quote(&name)),
+                },
                 None => create_table_text(planner.table(&name)?),
             }]);
             batch([("statement", statement.text(Some))])?
@@ -47,7 +50,9 @@ pub(crate) async fn show(session: &Session, planner: &Planner<'_>, what: Show) -
 
 fn tables(planner: &Planner) -> Result<RecordBatch> {
     let tables = planner.catalog().tables().map(|table| (table.name.as_str(), "table"));
-    let views = planner.catalog().views().map(|(name, _)| (name, "view"));
+    let kind =
+        |name| planner.catalog().materialized_view(name).map_or("view", |_| "materialized view");
+    let views = planner.catalog().views().map(|(name, _)| (name, kind(name)));
     let mut names =
         Listing(tables.chain(views).filter(|(name, _)| planner.may_see(name)).collect());
     names.0.sort_unstable();

@@ -10,6 +10,7 @@ use fulmar_exec::files::map_leaves;
 use futures::StreamExt;
 
 use super::{create_unless_taken, insert, values};
+use crate::materialized::statements::removal;
 use crate::planning::{Planner, Source, column_type};
 use crate::syntax::{
     Column, CreateTable, Drop, IfTaken, NamedOptions, keep_digits, parse_expression,
@@ -21,6 +22,7 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateTable) -> Result
     create_unless_taken(planner, &name, if_taken, async {
         let is_replaced = if_taken == IfTaken::Replace && planner.is_taken(&name);
         let replaced = is_replaced.then(|| planner.table(&name)).transpose()?.map(|old| old.id);
+        replaced.map_or(Ok(()), |old| planner.catalog().check_has_no_views(old))?;
         let (definition, rows) = match query {
             None => (declare(planner, columns, &options)?, None),
             Some(query) if columns.is_empty() => {
@@ -110,11 +112,16 @@ fn define(fields: Vec<FieldRef>, options: &NamedOptions) -> Result<Definition> {
     Ok(definition)
 }
 
-pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
+pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop, cascades: bool) -> Result<Rows> {
     let names: BTreeSet<_> = drop.names.iter().collect();
     let names = names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
-    let changes = names.map(|name| Ok(Change::DropTable { table: planner.table(name)?.id }));
-    planner.commit(changes.collect::<Result<_>>()?).await?;
+    let mut changes = Vec::new();
+    for name in names {
+        let table = planner.table(name)?;
+        changes.extend(table.views.iter().filter(|_| cascades).map(|view| removal(view)));
+        changes.push(Change::DropTable { table: table.id });
+    }
+    planner.commit(changes).await?;
     Ok(Rows::done())
 }
 

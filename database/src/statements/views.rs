@@ -37,6 +37,9 @@ pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
 fn removal(planner: &Planner, name: &str) -> Result<Change> {
     match planner.catalog().table_named(name) {
         Some(_) => Err(Error::invalid(format!("`{name}` is a table, and this needs a view"))),
+        None if planner.catalog().materialized_view(name).is_some() => {
+            Err(Error::invalid(format!("`{name}` is a materialized view; write MATERIALIZED VIEW")))
+        }
         None => Ok(Change::DropView { name: name.to_owned() }),
     }
 }

@@ -57,10 +57,16 @@ pub(crate) enum Statement {
     Explain(Explain),
     Show(Show),
     CreateTable(CreateTable),
-    DropTables(Drop),
+    DropTables {
+        drop: Drop,
+        cascades: bool,
+    },
     Truncate(Vec<String>),
     CreateView(CreateView),
     DropViews(Drop),
+    CreateMaterializedView(CreateView, NamedOptions),
+    DropMaterializedViews(Drop),
+    Refresh(String),
     Insert(Insert),
     /// `UPDATE`: the query reads the table first, and gives the new values of the listed columns.
     /// `DELETE` lists none.
@@ -157,7 +163,7 @@ pub(crate) struct Column {
 
 pub(crate) enum ColumnChange {
     Add { column: Column, if_missing: bool },
-    Drop { name: String, if_exists: bool },
+    Drop { name: String, if_exists: bool, cascades: bool },
     Rename { from: String, to: String },
     Alter { name: String, action: ColumnAction },
 }

@@ -4,6 +4,7 @@ mod activity;
 mod compactions;
 mod storage;
 mod versions;
+mod views;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -31,6 +32,7 @@ const NAMES: [&str; 10] = [
     "sources",
     "tables",
     "versions",
+    "views",
 ];
 
 /// One of the tables, with the rows that the planner's user may see.
@@ -49,6 +51,7 @@ pub(crate) fn table(
         "sources" => crate::sources::listing::sources(planner)?,
         "tables" => storage::tables(planner)?,
         "versions" => return Ok(Some(versions::table(planner)?)),
+        "views" => views::views(planner)?,
         _ => return Ok(None),
     };
     Ok(Some(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?)))

@@ -12,7 +12,7 @@ use super::journal::{Amount, Occasion, Report, State};
 use crate::{Cause, Error, Result};
 
 /// An error may quote a row, which can be of any size.
-const ERROR_BYTES_MAX: usize = 2000;
+pub(super) const ERROR_BYTES_MAX: usize = 2000;
 
 /// Dropping it abandons the job. Its lease is then ended by [`Chores::end_stale_leases`].
 pub(super) struct Job<'a> {

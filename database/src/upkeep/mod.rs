@@ -9,6 +9,7 @@ mod flush;
 mod job;
 mod journal;
 mod pace;
+mod parts;
 mod policy;
 mod priority;
 mod readers;
@@ -20,7 +21,7 @@ mod transform;
 mod vacuum;
 
 use std::fmt::Display;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
 use fulmar_catalog::{CatalogError, DataFile, JobKind, Table, TableId, Version};
@@ -33,7 +34,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::database::Call;
+use crate::database::{Call, Shared};
 use crate::settings::Context;
 use crate::{Cause, Error, ErrorKind, Result};
 use aging::Passes;
@@ -122,6 +123,8 @@ struct Chores {
     rush_until: parking_lot::Mutex<Option<SystemTime>>,
     flushing: Mutex<()>,
     collecting: Mutex<retention::Progress>,
+    filling: Mutex<()>,
+    pacing: parking_lot::Mutex<parts::Pacing>,
     /// Where this process's lease as a reader is, if it has one.
     reader_lease: Mutex<Option<Path>>,
 }
@@ -151,6 +154,8 @@ impl Upkeep {
             rush_until: Default::default(),
             flushing: Mutex::default(),
             collecting: Mutex::default(),
+            filling: Mutex::default(),
+            pacing: Default::default(),
             reader_lease: Mutex::default(),
         });
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
@@ -161,13 +166,14 @@ impl Upkeep {
         }
         tasks.spawn(stop.clone().run_until_cancelled_owned(chores.clone().keep_collecting()));
         tasks.spawn(stop.clone().run_until_cancelled_owned(chores.clone().keep_pinning()));
+        tasks.spawn(stop.clone().run_until_cancelled_owned(chores.clone().keep_filling()));
         tasks.close();
         Self { chores, tasks, stop: stop.drop_guard() }
     }
 
-    /// Lets it run transforms.
-    pub(crate) fn attach(&self, context: Arc<Context>, tables: Tables) {
-        self.chores.engine.get_or_init(|| Engine { context, tables });
+    /// Lets it run transforms and fill views.
+    pub(crate) fn attach(&self, context: Arc<Context>, tables: Tables, database: Weak<Shared>) {
+        self.chores.engine.get_or_init(|| Engine { context, tables, database });
     }
 
     pub(crate) fn journal(&self) -> &Journal {
@@ -197,7 +203,7 @@ impl Upkeep {
     }
 
     /// Flushes the table, applies its `ttl` and `compact_with`, and compacts it into large, sorted
-    /// files. If either fails, that is reported after the rest has been done.
+    /// files, and fills its views. A failure of any of those is reported after the rest is done.
     #[inline(never)]
     pub fn optimize(&self, table: TableId) -> Call<'_, ()> {
         Box::pin(async move {
@@ -213,9 +219,11 @@ impl Upkeep {
             let expired = apply(JobKind::Expire).await;
             let transformed = apply(JobKind::Transform).await;
             chores.optimize_files(table).await?;
+            let filled = chores.fill_fully(table, None).await;
             chores.save_and_tidy().await?;
             expired.map_err(|error| error.within("ttl"))?;
-            transformed.map_err(|error| error.within("compact_with"))
+            transformed.map_err(|error| error.within("compact_with"))?;
+            filled
         })
     }
 
@@ -242,6 +250,7 @@ impl Upkeep {
                 report("expiring rows", expiry.await);
                 let merge = chores.merge_small_files(CLOSING_BYTES_MAX, chores.background());
                 report("merging files", merge.await);
+                chores.fill_before_closing().await;
                 report("deleting replaced files", chores.collect().await);
             }
             report("ending a reader's lease", chores.unpin().await);

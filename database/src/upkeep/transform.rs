@@ -1,6 +1,6 @@
 //! Runs a table's `compact_with` over some of its rows.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
@@ -17,6 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Chores;
 use super::aging::{OldRows, Rule};
 use super::cutoff::{BATCH_ROWS, only};
+use crate::database::Shared;
 use crate::planning::Transform;
 use crate::settings::Context;
 use crate::stack::poll_with_room;
@@ -30,6 +31,7 @@ const TRANSFORMED: u32 = 1;
 pub(super) struct Engine {
     pub context: Arc<Context>,
     pub tables: Tables,
+    pub database: Weak<Shared>,
 }
 
 /// Files whose live rows are read one after another, as often as a plan asks.
@@ -75,7 +77,7 @@ impl Chores {
         rule: &Rule,
         old: &OldRows,
     ) -> crate::Result<impl Future<Output = Result<NewFiles>> + Send + use<>> {
-        let Some(Engine { context, tables }) = self.engine.get() else {
+        let Some(Engine { context, tables, .. }) = self.engine.get() else {
             return Err(Error::invalid("compact_with runs only in a database"));
         };
         let (context, tables) = (context.clone(), tables.clone());

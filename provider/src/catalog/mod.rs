@@ -47,7 +47,8 @@ impl Tables {
 
     /// Like [`Self::scan_provider`], with [`address_column`] after the table's own.
     pub fn address_provider(&self, table: &Table) -> Arc<dyn TableProvider> {
-        let mut addressed = table.clone();
+        // A view's rows have no addresses.
+        let mut addressed = Table { views: Arc::default(), ..table.clone() };
         Arc::make_mut(&mut addressed.definition).columns.push(address_column());
         self.scan_provider(&addressed)
     }
@@ -91,7 +92,7 @@ impl SchemaProvider for Schema {
             return Ok(Some(Arc::new(StoredTable::new(&self.0, table, false).with_defaults()?)));
         }
         let Some(query) = snapshot.catalog.view(name) else { return Ok(None) };
-        let plan = self.0.planner.plan_view(query).await?;
+        let plan = self.0.planner.plan_view(name).await?;
         Ok(Some(Arc::new(ViewTable::new(plan, Some(query.to_owned())))))
     }
 

@@ -78,7 +78,7 @@ impl TableView<'_> {
 
     /// An error says why its parts cannot be used just now.
     pub fn planned(&self) -> Result<Arc<PlannedView>> {
-        self.table.tables.planner.plan_materialized(self.view, &self.table.name, self.base())
+        self.table.tables.planner.plan_materialized(self.view, self.base())
     }
 
     pub fn size(&self) -> ViewSize {

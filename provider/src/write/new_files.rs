@@ -108,6 +108,17 @@ impl NewFiles {
         let transaction = Transaction { changes: changes(self.files), ..Transaction::default() };
         commit_with_uploads(&self.store, transaction, Unchanged::default(), &[self.uploads]).await
     }
+
+    /// Commits changes that bring the files of several writes.
+    pub async fn commit_all(
+        store: &Store,
+        writes: Vec<Self>,
+        changes: Vec<Change>,
+    ) -> fulmar_realtime::Result<Version> {
+        let uploads: Vec<_> = writes.into_iter().map(|write| write.uploads).collect();
+        let transaction = Transaction { changes, ..Transaction::default() };
+        commit_with_uploads(store, transaction, Unchanged::default(), &uploads).await
+    }
 }
 
 /// Commits a transaction that brings these files. A refusal removes them, unless it is for an altered

@@ -23,8 +23,7 @@ impl Grammar<'_> {
             self.refuse(&["CONSTRAINT", "PRIMARY KEY"], "tables have none")?;
             self.words("COLUMN");
             let (if_exists, name) = (self.words("IF EXISTS"), self.name()?);
-            self.refuse(&["CASCADE", "RESTRICT"], "drop the views that use it by name")?;
-            return Ok(ColumnChange::Drop { name, if_exists });
+            return Ok(ColumnChange::Drop { name, if_exists, cascades: self.cascades() });
         }
         if self.words("ALTER") {
             self.words("COLUMN");

@@ -21,7 +21,10 @@ impl Grammar<'_> {
             return self.create_table(or_replace);
         }
         if self.words("VIEW") {
-            return self.create_view(or_replace);
+            return self.create_view(or_replace, false);
+        }
+        if self.words("MATERIALIZED VIEW") {
+            return self.create_view(or_replace, true);
         }
         if !or_replace && self.words("SOURCE") {
             return self.create_source();
@@ -33,7 +36,6 @@ impl Grammar<'_> {
             return self.create_token();
         }
         self.refuse(&["ROLE"], ROLE_REMEDY)?;
-        self.refuse(&["MATERIALIZED VIEW"], "use CREATE VIEW, or CREATE TABLE … AS SELECT")?;
         self.refuse(&["EXTERNAL TABLE"], "use ALTER TABLE … ADD FILES, or SELECT … FROM 'path'")?;
         self.refuse(&["INDEX", "UNIQUE INDEX"], "none is needed, though `sort_by` helps look-ups")?;
         self.refuse_next("CREATE", "only tables, views, sources, users and tokens can be created")
@@ -91,20 +93,46 @@ impl Grammar<'_> {
         self.refuse(&CONSTRAINTS, CONSTRAINT_REMEDY)
     }
 
-    fn create_view(&mut self, or_replace: bool) -> Result<Statement> {
+    fn create_view(&mut self, or_replace: bool, is_materialized: bool) -> Result<Statement> {
         let (if_taken, name) = (self.if_taken(or_replace)?, self.table_name()?);
         let columns = self.bracketed(|grammar| Ok(quote(&grammar.name()?)))?;
+        let options =
+            if is_materialized && self.words("WITH") { self.options()? } else { Vec::new() };
         self.expect_words("AS")?;
         let mut query = self.text_of(Self::query)?.to_owned();
         if !columns.is_empty() {
             query = format!("SELECT * FROM ({query}) AS {} ({})", quote(&name), columns.join(", "));
         }
-        Ok(Statement::CreateView(CreateView { name, if_taken, query }))
+        let create = CreateView { name, if_taken, query };
+        if !is_materialized {
+            return Ok(Statement::CreateView(create));
+        }
+        self.refuse(&["WITH NO DATA"], "leave it out, as the view fills in the background")?;
+        self.words("WITH DATA");
+        Ok(Statement::CreateMaterializedView(create, options))
+    }
+
+    pub(super) fn refresh(&mut self) -> Result<Statement> {
+        self.expect_words("MATERIALIZED VIEW")?;
+        // It never holds up a reader.
+        self.words("CONCURRENTLY");
+        Ok(Statement::Refresh(self.table_name()?))
+    }
+
+    /// Takes `CASCADE` or `RESTRICT`, if either comes next.
+    pub(super) fn cascades(&mut self) -> bool {
+        !self.words("RESTRICT") && self.words("CASCADE")
+    }
+
+    fn dropped(&mut self) -> Result<Drop> {
+        Ok(Drop { if_exists: self.words("IF EXISTS"), names: self.list(Self::table_name)? })
     }
 
     pub(super) fn drop(&mut self) -> Result<Statement> {
         let statement = if self.words("TABLE") {
-            Statement::DropTables
+            return Ok(Statement::DropTables { drop: self.dropped()?, cascades: self.cascades() });
+        } else if self.words("MATERIALIZED VIEW") {
+            Statement::DropMaterializedViews
         } else if self.words("VIEW") {
             Statement::DropViews
         } else if self.words("SOURCE") {
@@ -117,9 +145,9 @@ impl Grammar<'_> {
             return self
                 .refuse_next("DROP", "there are only tables, views, sources, users and tokens");
         };
-        let (if_exists, names) = (self.words("IF EXISTS"), self.list(Self::table_name)?);
+        let drop = self.dropped()?;
         self.refuse(&["CASCADE", "RESTRICT"], "drop the views that use it by name")?;
-        Ok(statement(Drop { names, if_exists }))
+        Ok(statement(drop))
     }
 
     pub(super) fn alter(&mut self) -> Result<Statement> {

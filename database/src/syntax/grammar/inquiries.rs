@@ -29,7 +29,10 @@ impl Grammar<'_> {
             Show::Functions
         } else if self.words("COLUMNS FROM") || self.words("COLUMNS IN") {
             Show::Columns(self.whole_relation()?)
-        } else if self.words("CREATE TABLE") || self.words("CREATE VIEW") {
+        } else if self.words("CREATE TABLE")
+            || self.words("CREATE VIEW")
+            || self.words("CREATE MATERIALIZED VIEW")
+        {
             Show::Create(self.table_name()?)
         } else if self.words("ALL") {
             Show::Settings

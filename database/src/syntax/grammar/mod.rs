@@ -126,6 +126,7 @@ impl<'a> Grammar<'a> {
             "COPY" => Self::copy,
             "TRUNCATE" => Self::truncate,
             "OPTIMIZE" => Self::optimize,
+            "REFRESH" => Self::refresh,
             "VACUUM" => Self::vacuum,
             "KILL" => Self::kill,
             "BEGIN" | "START" => Self::begin,

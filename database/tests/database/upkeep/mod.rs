@@ -4,6 +4,7 @@ mod aging;
 mod background;
 mod model;
 mod registered;
+mod views;
 
 use std::time::Duration;
 

@@ -16,7 +16,8 @@ SELECT oid, name AS relname, 2200::INT AS relnamespace, 0::INT AS reltype, 0::IN
   10::INT AS relowner, 0::INT AS relam, oid AS relfilenode, 0::INT AS reltablespace,
   0::INT AS relpages, row_count::REAL AS reltuples, 0::INT AS relallvisible,
   0::INT AS reltoastrelid, false AS relhasindex, false AS relisshared, 'p' AS relpersistence,
-  CASE WHEN definition IS NULL THEN 'r' ELSE 'v' END AS relkind, column_count::INT2 AS relnatts,
+  CASE WHEN definition IS NULL THEN 'r' WHEN is_materialized THEN 'm' ELSE 'v' END AS relkind,
+  column_count::INT2 AS relnatts,
   0::INT2 AS relchecks, false AS relhasrules, false AS relhastriggers, false AS relhassubclass,
   false AS relrowsecurity, false AS relforcerowsecurity, true AS relispopulated,
   'd' AS relreplident, false AS relispartition, 0::INT AS relrewrite, NULL::TEXT[] AS relacl,
@@ -77,7 +78,12 @@ FROM fulmar_relations WHERE definition IS NULL;
 
 CREATE VIEW pg_views AS
 SELECT 'public' AS schemaname, name AS viewname, 'admin' AS viewowner, definition
-FROM fulmar_relations WHERE definition IS NOT NULL;
+FROM fulmar_relations WHERE definition IS NOT NULL AND NOT is_materialized;
+
+CREATE VIEW pg_matviews AS
+SELECT 'public' AS schemaname, name AS matviewname, 'admin' AS matviewowner,
+  NULL::TEXT AS tablespace, false AS hasindexes, true AS ispopulated, definition
+FROM fulmar_relations WHERE is_materialized;
 
 CREATE VIEW pg_stat_user_tables AS
 SELECT oid AS relid, 'public' AS schemaname, name AS relname, row_count AS n_live_tup,

@@ -122,6 +122,7 @@ impl Snapshot {
             ("oid", numbers(self.tables.iter().map(|(oid, _)| *oid))),
             ("name", texts(tables().map(|table| Some(&table.name)))),
             ("definition", texts(tables().map(|table| table.view.as_ref()))),
+            ("is_materialized", flags(tables().map(|table| table.is_materialized))),
             ("column_count", numbers(tables().map(|table| table.schema.fields().len() as i32))),
             ("row_count", Arc::new(Int64Array::from_iter_values(tables().map(|t| t.rows as i64)))),
         ]

@@ -1,0 +1,68 @@
+//! `CREATE`, `DROP` and `REFRESH MATERIALIZED VIEW`.
+
+use std::collections::BTreeSet;
+
+use fulmar_catalog::{Change, MaterializedView, Rights, Scope};
+
+use super::definition::materialize;
+use crate::planning::{Planner, no_such_table};
+use crate::statements::create_unless_taken;
+use crate::syntax::{CreateView, Drop, NamedOptions};
+use crate::{Error, Result, Rows};
+
+/// It builds nothing: the view is right at once, and upkeep fills it.
+pub(crate) async fn create(
+    planner: &Planner<'_>,
+    create: CreateView,
+    options: NamedOptions,
+) -> Result<Rows> {
+    let CreateView { name, if_taken, query } = create;
+    create_unless_taken(planner, &name, if_taken, async {
+        let mut changes = Vec::new();
+        if planner.is_taken(&name) {
+            changes.push(removal(named(planner, &name)?));
+        }
+        changes.push(Change::CreateView { name: name.clone(), query: query.clone() });
+        changes.push(materialize(planner, &name, query, options).await?);
+        changes.extend(planner.requester().claim(Scope::View(name.clone())));
+        planner.commit(changes).await?;
+        Ok(Rows::done())
+    })
+    .await
+}
+
+pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
+    let names: BTreeSet<_> = drop.names.iter().collect();
+    let names = names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
+    let changes = names.map(|name| named(planner, name).map(removal));
+    planner.commit(changes.collect::<Result<_>>()?).await?;
+    Ok(Rows::done())
+}
+
+pub(crate) async fn refresh(planner: &Planner<'_>, name: &str) -> Result<Rows> {
+    let view = named(planner, name)?;
+    if planner.standing.has_created(&Scope::View(name.to_owned())) {
+        return Err(Error::invalid(format!("`{name}` is not committed yet; COMMIT first")));
+    }
+    // An error may quote a row.
+    if let Some(base) = planner.catalog().table(view.base) {
+        planner.require(&base.name, Rights::READ)?;
+    }
+    planner.database.upkeep.refresh(view.base, name).await?;
+    Ok(Rows::done())
+}
+
+pub(crate) fn removal(view: &MaterializedView) -> Change {
+    Change::DropView { name: view.name.clone() }
+}
+
+fn named<'a>(planner: &'a Planner, name: &str) -> Result<&'a MaterializedView> {
+    let catalog = planner.catalog();
+    let kind = match catalog.materialized_view(name) {
+        Some(view) => return Ok(view.as_ref()),
+        None if catalog.view(name).is_some() => "an ordinary view",
+        None if planner.is_taken(name) => "a table",
+        None => return Err(no_such_table(name)),
+    };
+    Err(Error::invalid(format!("`{name}` is {kind}, and this needs a materialized view")))
+}
