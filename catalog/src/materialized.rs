@@ -261,7 +261,10 @@ impl Table {
                 let at = definition.position(before.id);
                 let after =
                     &definition.columns[at.ok_or_else(|| needs(view, before.field.name()))?];
-                if before.field.data_type() != after.field.data_type() {
+                // What a query simplifies to depends on which columns can be null.
+                if before.field.data_type() != after.field.data_type()
+                    || before.field.is_nullable() != after.field.is_nullable()
+                {
                     Arc::make_mut(view).stamp = None;
                 }
             }

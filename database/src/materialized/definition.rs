@@ -163,10 +163,7 @@ fn stored_definition(query: &ViewQuery, planned: &PlannedView) -> Result<Definit
     let mut stored = Definition::new(fields);
     let order = match &query.sort_by {
         Some(text) => sort_order(planned, text).map_err(|cause| cause.within("sort_by"))?,
-        None => {
-            let is_plain = |at: &usize| !wanted.field(*at).data_type().is_nested();
-            shape.default_order().into_iter().filter(is_plain).map(|at| (at, false)).collect()
-        }
+        None => shape.default_order().into_iter().map(|at| (at, false)).collect(),
     };
     let key =
         |(at, descending): (usize, bool)| SortKey { column: stored.columns[at].id, descending };
