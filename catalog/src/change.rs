@@ -343,7 +343,8 @@ impl Catalog {
 
     pub(crate) fn retire(&mut self, file: &DataFile, since: Version) {
         if let Location::Owned(path) = &file.location {
-            self.retired.insert_mut(file.id, RetiredFile { path: path.clone(), since });
+            self.retired
+                .insert_mut(file.id, RetiredFile { path: path.clone(), since, bytes: file.bytes });
         }
     }
 

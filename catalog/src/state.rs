@@ -35,6 +35,8 @@ pub struct RetiredFile {
     pub path: String,
     /// The first version without it.
     pub since: Version,
+    /// Zero if it was retired before format 4.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

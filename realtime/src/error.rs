@@ -20,7 +20,7 @@ pub enum StoreError {
     /// Read a later version.
     #[error(
         "{what} is no longer kept; the oldest version is {oldest}, so use that or a later one. The \
-         retention is {retention}, which ALTER DATABASE SET (retention = '…') changes"
+         retention is {retention}; ALTER DATABASE SET (retention = '…') sets it"
     )]
     Expired { what: String, oldest: Version, retention: String },
     /// Write through the holder, or wait until it has closed. Nothing was written.

@@ -14,12 +14,11 @@ use arrow::error::ArrowError;
 use bytes::Bytes;
 use fulmar_catalog::stored::{FormatError, decode_catalog, encode_catalog, seal, unseal};
 use fulmar_catalog::{Change, HistoryChange, StoredReceipts, TableId, Version};
-use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-use crate::log::{LOG_FOLDER, LOG_SUFFIX, number_in_name, numbered_name};
+use crate::log::numbered_name;
 use crate::memtable::{Run, with_columns};
 use crate::record::StoredTime;
 use crate::root::{delete_all, list_numbered};
@@ -144,8 +143,9 @@ impl Store {
     }
 
     /// Has every process refuse the versions before `oldest`.
-    pub async fn expire_before(&self, oldest: Version) -> Result<()> {
-        let expiry = HistoryChange::Expire { oldest, at: self.clock().now() };
+    pub async fn expire_before(&self, oldest: Version, starts_grace: bool) -> Result<()> {
+        let grace_from = starts_grace.then(|| self.clock().now());
+        let expiry = HistoryChange::Expire { oldest, grace_from };
         self.commit(Transaction::change(Change::History(expiry))).await.map(drop)
     }
 
@@ -173,16 +173,9 @@ impl Store {
         if apart >= spacing || version <= self.current().catalog.history().oldest.0 {
             return Ok(());
         }
-        let folder = Path::from(LOG_FOLDER);
-        let offset = folder.clone().join(numbered_name(start, LOG_SUFFIX));
-        let log: Vec<_> =
-            self.objects().list_with_offset(Some(&folder), &offset).try_collect().await?;
-        let between = log.iter().filter(|object| {
-            let first = object.location.filename().and_then(|it| number_in_name(it, LOG_SUFFIX));
-            first.is_some_and(|first| first <= version)
-        });
-        let overhead = self.log.group_overhead_bytes() as u64;
-        let log_bytes: u64 = between.map(|object| object.size + overhead).sum();
+        let (log, overhead) =
+            (self.log_objects(start, version).await?, self.log.group_overhead_bytes());
+        let log_bytes: u64 = log.iter().map(|(_, bytes)| bytes + overhead as u64).sum();
         if log_bytes < middle.size.max(LOG_BYTES_MIN as u64) {
             self.delete(vec![middle.location.clone()]).await?;
         }

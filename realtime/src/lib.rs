@@ -9,6 +9,7 @@ mod disk;
 mod draft;
 mod durable;
 mod error;
+mod footprint;
 mod group;
 mod history;
 #[cfg(feature = "kafka")]

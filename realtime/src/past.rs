@@ -134,7 +134,11 @@ impl Store {
     }
 
     pub(crate) async fn expired(&self, what: String) -> Result<StoreError> {
-        let retention = self.latest().await?.catalog.history().retention().text;
+        let history = self.latest().await?.catalog.history().clone();
+        let mut retention = history.retention().text;
+        if !history.is_retention_set() {
+            retention.push_str(" by default, and less when history grows large");
+        }
         Ok(StoreError::Expired { what, oldest: self.oldest_version().await?, retention })
     }
 

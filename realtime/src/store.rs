@@ -19,6 +19,7 @@ use tokio::sync::Notify;
 
 use crate::commit::Leader;
 use crate::durable::DurableFolder;
+use crate::footprint::LogSizes;
 use crate::log::{BucketLog, FolderLog, Log};
 use crate::moves::Moves;
 use crate::past::Past;
@@ -52,6 +53,7 @@ pub struct Store {
     pub untaken_snapshots: UntakenSnapshots,
     pub(crate) past: Past,
     pub(crate) timeline: Timeline,
+    pub(crate) log_sizes: LogSizes,
     pub(crate) moves: Moves,
     pub(crate) pauses: Pauses,
     pub(crate) writes: Writes,
@@ -120,6 +122,7 @@ impl Store {
             untaken_snapshots: UntakenSnapshots::default(),
             past: Past::default(),
             timeline: Timeline::default(),
+            log_sizes: LogSizes::default(),
             moves: Moves::default(),
             pauses: Pauses::default(),
             writes: Writes::default(),
@@ -176,6 +179,10 @@ impl Store {
 
     pub(crate) fn shared(&self) -> Arc<Self> {
         self.this.upgrade().expect("a store is only ever reached through its Arc")
+    }
+
+    pub(crate) fn folder_path(&self) -> Option<&Path> {
+        self.folder.as_ref().map(|_| Path::new(&self.place))
     }
 
     /// How messages name one of the database's files.

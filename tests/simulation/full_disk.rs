@@ -102,6 +102,7 @@ fn deleting_rows_makes_room() {
 #[test]
 fn giving_up_old_versions_makes_room() {
     with_a_table(0..1, async |user| {
+        user.sql("ALTER DATABASE SET (retention = '1 day')").await.unwrap();
         two_files_on_a_full_disk(&user).await;
         let refusal = user.insert(MANY..MANY + MANY / 2).await.unwrap_err().to_string();
         assert!(
@@ -112,6 +113,19 @@ fn giving_up_old_versions_makes_room() {
         user.sql("VACUUM RETAIN 0 HOURS").await.unwrap();
         user.insert(MANY..MANY + 1000).await.unwrap();
         user.has_exactly(0..MANY + 1000).await;
+    });
+}
+
+#[test]
+fn history_that_nobody_asked_for_gives_way() {
+    with_a_table(0..1, async |user| {
+        two_files_on_a_full_disk(&user).await;
+        // Its collection is what the background would do within a minute.
+        user.sql("CHECKPOINT").await.unwrap();
+        user.insert(MANY..MANY + 1000).await.unwrap();
+        user.has_exactly(0..MANY + 1000).await;
+        let refusal = user.sql("FROM t VERSION AS OF 2").await.unwrap_err().to_string();
+        assert!(refusal.contains("less when history grows large"), "{refusal}");
     });
 }
 

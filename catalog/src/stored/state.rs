@@ -58,6 +58,8 @@ struct StoredRetiredFile {
     id: u128,
     path: String,
     since: u64,
+    #[serde(default)]
+    bytes: u64,
 }
 
 impl StoredCatalog {
@@ -79,6 +81,7 @@ impl StoredCatalog {
             id: id.0,
             path: file.path.clone(),
             since: file.since.0,
+            bytes: file.bytes,
         });
         Ok(Self {
             tables: tables.collect::<Result<_, FormatError>>()?,
@@ -101,9 +104,10 @@ impl StoredCatalog {
     }
 
     pub fn load(self) -> Result<Catalog, FormatError> {
-        let retired = self.retired.into_iter().map(|StoredRetiredFile { id, path, since }| {
-            (FileId(id), RetiredFile { path, since: Version(since) })
-        });
+        let retired =
+            self.retired.into_iter().map(|StoredRetiredFile { id, path, since, bytes }| {
+                (FileId(id), RetiredFile { path, since: Version(since), bytes })
+            });
         let mut catalog = Catalog {
             views: self.views.into_iter().map(|view| (view.name, view.query)).collect(),
             retired: retired.collect(),

@@ -25,6 +25,7 @@ pub(super) fn history(planner: &Planner) -> Result<RecordBatch> {
     let newest = Listing(vec![planner.database.tables.store.current()]);
     batch([
         ("retention", newest.text(|it| Some(it.catalog.history().retention().text))),
+        ("retention_is_set", newest.flag(|it| it.catalog.history().is_retention_set())),
         ("oldest_version", newest.count(|it| it.catalog.history().oldest.0)),
         ("newest_version", newest.count(|it| it.version.0)),
         ("replaced_files", newest.count(|it| it.catalog.retired().size() as u64)),

@@ -63,6 +63,8 @@ pub struct UpkeepOptions {
     pub cold_after: Duration,
     /// How long the files of a version that has expired stay, for queries in other processes.
     pub grace: Duration,
+    /// While no retention is set, old versions expire early if they would take more than this.
+    pub history_bytes_max: u64,
     /// A file that is still uncommitted at this age is deleted, unless this handle is writing it.
     pub orphan_age: Duration,
     /// How often the background tasks look for work.
@@ -77,6 +79,7 @@ impl Default for UpkeepOptions {
             flush_age: Duration::from_secs(600),
             cold_after: Duration::from_secs(3600),
             grace: Duration::from_secs(300),
+            history_bytes_max: 4 << 30,
             orphan_age: Duration::from_secs(24 * 3600),
             interval: Duration::from_secs(1),
             write: WriteOptions::default(),

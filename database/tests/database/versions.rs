@@ -213,3 +213,35 @@ async fn the_retention_holds_for_every_handle() {
     run(&session, "CHECKPOINT").await.unwrap();
     assert_eq!(run(&session, "SELECT replaced_files FROM system.history").await.unwrap(), "0");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn history_is_limited_in_size_unless_a_retention_is_set() {
+    for is_set in [false, true] {
+        let mut options = Options::default();
+        options.upkeep.history_bytes_max = 1 << 20;
+        let fixture = Fixture::with(options).await;
+        if is_set {
+            fixture.run("ALTER DATABASE SET (retention = '1 hour')").await;
+        }
+        // Each round leaves 160 kB of log and, in the next, about as much in a replaced file.
+        let mut versions = Vec::new();
+        for _ in 0..8 {
+            fixture.run("CREATE OR REPLACE TABLE t (x DOUBLE)").await;
+            fixture.run("INSERT INTO t SELECT random() FROM range(20000)").await;
+            versions.push(fixture.run("CHECKPOINT").await);
+        }
+        let count = async |at: usize| {
+            fixture.try_run(&format!("SELECT count(x) FROM t VERSION AS OF {}", versions[at])).await
+        };
+        assert_eq!(count(6).await.unwrap(), "20000");
+        assert_eq!(
+            count(0).await.err().map(|error| error.cause()),
+            (!is_set).then_some(Cause::VersionExpired)
+        );
+        let files = walkdir::WalkDir::new(fixture.folder.path().join("db")).into_iter().flatten();
+        let files =
+            files.filter(|file| file.file_type().is_file() && file.file_name() != "reserve");
+        let bytes: u64 = files.map(|file| file.metadata().unwrap().len()).sum();
+        assert_eq!(bytes > 2 << 20, is_set, "{bytes}");
+    }
+}

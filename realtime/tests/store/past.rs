@@ -77,7 +77,7 @@ async fn a_time_keeps_its_version_when_the_clock_goes_back() {
             }
         }
 
-        store.expire_before(Version(4)).await.unwrap();
+        store.expire_before(Version(4), false).await.unwrap();
         store.trim(Version(4)).await.unwrap();
         for handle in [store.clone(), open(&place, &clock).await] {
             assert_eq!(version_at(&handle, 121).await.unwrap(), 4);

@@ -232,7 +232,7 @@ async fn every_kept_version_can_be_read(place: Place) {
     }
     let error = store.snapshot_at(Version(1000)).await.unwrap_err();
     assert!(error.to_string().contains("there is no version 1000"), "{error}");
-    store.expire_before(Version(12)).await.unwrap();
+    store.expire_before(Version(12), false).await.unwrap();
     store.trim(Version(12)).await.unwrap();
     for handle in [follower, store, place.open().await] {
         handle.latest().await.unwrap();
