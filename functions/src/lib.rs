@@ -4,6 +4,7 @@
 mod arithmetic;
 mod as_written;
 mod bounded;
+mod extremes;
 mod identities;
 mod numerals;
 mod one_nan;
@@ -26,6 +27,7 @@ pub use bounded::{
     TYPE_DEPTH_MAX, bound, bounded_by_arguments, bounded_functions, bounded_string_agg,
     check_type_depth, check_type_width,
 };
+pub use extremes::float_extremes;
 pub use identities::Identity;
 pub use numerals::{NUMERAL, Nearest, exact_decimal, numeral_text, survives_as_float};
 pub use one_nan::{one_nan, with_one_nan};
@@ -49,5 +51,5 @@ pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
 /// Every aggregate function. Each replaces any of DataFusion's that has its name.
 pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
     let ours = [exact_sum(), sliding_avg(), bounded_string_agg()];
-    [ours.as_slice(), Resumed::all()].concat()
+    [ours.as_slice(), float_extremes(), Resumed::all()].concat()
 }

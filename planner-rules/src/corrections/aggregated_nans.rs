@@ -8,7 +8,17 @@ use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
 use fulmar_functions::one_nan;
 
 /// These give one of their arguments' values as it is.
-const CHOOSERS: [&str; 7] = ["min", "max", "first_value", "last_value", "nth_value", "lag", "lead"];
+const CHOOSERS: [&str; 9] = [
+    "min",
+    "max",
+    "float_min",
+    "float_max",
+    "first_value",
+    "last_value",
+    "nth_value",
+    "lag",
+    "lead",
+];
 
 pub(super) fn unify(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let columns = match &node {

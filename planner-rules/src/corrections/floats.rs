@@ -9,7 +9,7 @@ use datafusion::functions_nested::expr_fn::array_distinct;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFunctionDefinition, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use fulmar_functions::{one_nan, sliding_avg};
+use fulmar_functions::{float_extremes, one_nan, sliding_avg};
 
 use super::{is_constant, rewrite_expressions};
 
@@ -141,6 +141,19 @@ pub(super) fn keep_window_exact(mut expr: Expr, schema: &DFSchema) -> Result<Tra
         call.fun = WindowFunctionDefinition::AggregateUDF(sliding_avg());
     }
     Ok(Transformed::new_transformed(expr, is_at_risk))
+}
+
+/// Gives `min` and `max` of floats the accumulators that are right for infinities and NaN.
+pub(super) fn order_extremes(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if let Expr::AggregateFunction(call) = &mut expr
+        && let Some(at) = ["min", "max"].iter().position(|name| *name == call.func.name())
+        && call.params.args[0].get_type(schema)?.is_floating()
+    {
+        call.func = float_extremes()[at].clone();
+        call.params.distinct = false;
+        return Ok(Transformed::yes(expr));
+    }
+    Ok(Transformed::no(expr))
 }
 
 /// Adds `-0.0` to a list that holds `0.0`, because a long list is a set of bit patterns.

@@ -33,7 +33,7 @@ pub(crate) use top_n::WholeTopN;
 type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// One that wraps an expression hides it from those that follow.
-const CORRECTIONS: [Correction; 11] = [
+const CORRECTIONS: [Correction; 12] = [
     fulmar_functions::bound,
     arithmetic::check,
     fulmar_functions::respell_cast,
@@ -42,6 +42,7 @@ const CORRECTIONS: [Correction; 11] = [
     floats::equate_zeros_in_arrays,
     lists::keep,
     floats::keep_window_exact,
+    floats::order_extremes,
     floats::unify_nans,
     guards::keep,
     subqueries::keep_apart,

@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{
-    DFSchema, DFSchemaRef, DataFusionError, Result, ScalarValue, TableReference,
-};
+use datafusion::common::{DFSchema, DFSchemaRef, DataFusionError, Result, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::{disjunction, grouping_set_to_exprlist};
 use datafusion::logical_expr::{
@@ -15,7 +13,6 @@ use datafusion::logical_expr::{
     TableScanBuilder, Union, lit,
 };
 use datafusion::prelude::ident;
-use fulmar_functions::as_result;
 use fulmar_provider::TableView;
 
 use super::Shape;
@@ -24,7 +21,7 @@ use super::calls::Calls;
 use super::implication::Test;
 use super::path::{Joining, Path, Step};
 use super::ranges::{Bound, Split};
-use super::terms::{folded, is_null, null_of};
+use super::terms::{as_field, folded, is_null};
 use super::translate::{Place, Role, Slot, Translator, has_parameter, lacking, slot_name};
 
 /// Why a view cannot answer, in words that follow "as".
@@ -330,25 +327,10 @@ impl Output {
         if let Some((keys, calls)) = self.aggregate {
             plan = LogicalPlan::Aggregate(Aggregate::try_new(plan.into(), keys, calls)?);
         }
+        let columns = self.columns.into_iter().zip(wanted.iter());
         let columns =
-            self.columns.into_iter().zip(wanted.iter()).map(|(expr, (qualifier, field))| {
-                let (made, data_type) = (expr.to_field(plan.schema())?.1, field.data_type());
-                let expr = match field.is_nullable() {
-                    _ if made.data_type() == data_type
-                        && made.is_nullable() == field.is_nullable() =>
-                    {
-                        expr
-                    }
-                    true => as_result().call(vec![expr, null_of(data_type)?]),
-                    false => {
-                        as_result().call(vec![expr, lit(ScalarValue::new_default(data_type)?)])
-                    }
-                };
-                Ok(expr.alias_qualified(qualifier.cloned(), field.name()))
-            });
-        Ok(LogicalPlan::Projection(Projection::try_new(
-            columns.collect::<Result<_>>()?,
-            plan.into(),
-        )?))
+            columns.map(|(expr, (table, field))| as_field(expr, plan.schema(), table, field));
+        let columns = columns.collect::<Result<_>>()?;
+        Ok(LogicalPlan::Projection(Projection::try_new(columns, plan.into())?))
     }
 }

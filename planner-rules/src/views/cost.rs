@@ -6,10 +6,10 @@ use datafusion::logical_expr::{Expr, Operator};
 use fulmar_catalog::{Definition, Transform};
 use fulmar_provider::TableView;
 
-use super::Shape;
 use super::answer::Answer;
 use super::cells::DAY_NS;
 use super::terms::is_constant;
+use super::{Purpose, Shape};
 
 /// The share of rows that are left after a seek for some values, or for a range.
 const SOUGHT: f64 = 0.001;
@@ -41,10 +41,11 @@ pub(super) fn share(
     shape: &Shape,
     answer: &Answer,
     filters: &[Expr],
+    purpose: Purpose,
 ) -> Option<f64> {
     let size = view.size();
     let (table_rows, view_rows) = match size.covered_rows {
-        0 if shape.is_grouped() => {
+        0 if shape.is_grouped() && !shape.has_every_key => {
             (UNBUILT_ROWS, DIMENSION_ROWS * shape.dimensions().min(100) as u64)
         }
         0 if shape.filter.is_empty() => (UNBUILT_ROWS, UNBUILT_ROWS),
@@ -70,10 +71,11 @@ pub(super) fn share(
     let table = table_rows * unsought(of_table);
     let ragged = answer.ragged_ns.map_or(0.0, |length_ns| table_rows * length_ns as f64 / SPAN_NS);
     let parts = view_rows * unsought(of_view) + if is_look_up { OVERHEAD_ROWS } else { 0.0 };
-    let is_worth_it = match shape.is_grouped() || answer.is_computed {
-        true => parts <= table,
-        false => parts < 0.75 * table,
-    };
+    let is_worth_it =
+        match (shape.is_grouped() || answer.is_computed) && purpose != Purpose::MergedRows {
+            true => parts <= table,
+            false => parts < 0.75 * table,
+        };
     // One that is still filling saves less, and among empty ones the smallest will save most.
     let covered =
         size.covered_rows as f64 / (size.covered_rows + size.uncovered_rows).max(1) as f64;

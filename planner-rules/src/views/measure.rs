@@ -23,7 +23,8 @@ use fulmar_functions::{ExactSum, Resumed, Yield, exact_sum};
 use super::terms::{beneath, converted, is_constant, is_null, null_of, only_if};
 
 /// Each gives the same however often a value is repeated.
-const IDEMPOTENT: [&str; 6] = ["min", "max", "bool_and", "bool_or", "bit_and", "bit_or"];
+const IDEMPOTENT: [&str; 8] =
+    ["min", "max", "float_min", "float_max", "bool_and", "bool_or", "bit_and", "bit_or"];
 
 pub(super) const WIDE_INTEGER: DataType = Decimal128(DECIMAL128_MAX_PRECISION, 0);
 

@@ -22,6 +22,7 @@ mod cells;
 mod cost;
 mod implication;
 mod journal;
+mod keyed;
 mod limits;
 mod measure;
 mod path;
@@ -43,12 +44,35 @@ use fulmar_provider::{TableView, views_of};
 use answer::{Answer, Miss};
 pub use journal::Journal;
 use journal::Verdict;
+use keyed::Merging;
 use path::{Path, tested_side};
 pub use shape::Shape;
 
 #[derive(Debug, Default)]
 pub(crate) struct UseViews {
     journal: Option<Journal>,
+}
+
+/// What the rows that a scan gives are wanted for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Aggregate,
+    /// `IN` and `EXISTS` ask only which rows there are, as `DISTINCT` does.
+    Membership,
+    Rows,
+    /// Those of an aggregating table.
+    MergedRows,
+}
+
+impl Purpose {
+    fn takes(self, shape: &Shape) -> bool {
+        match self {
+            Self::Aggregate => true,
+            Self::Membership => shape.is_grouped(),
+            Self::Rows => !shape.is_grouped(),
+            Self::MergedRows => shape.has_every_key,
+        }
+    }
 }
 
 impl OptimizerRule for UseViews {
@@ -98,14 +122,23 @@ impl UseViews {
             LogicalPlan::Aggregate(aggregate) => {
                 let mut paths = Path::all(&aggregate.input, has_views);
                 paths.retain(|path| path.scan.fetch.is_none());
-                self.cheapest(node, &paths, |_| true)
+                self.cheapest(node, &paths, Purpose::Aggregate)
+            }
+            LogicalPlan::TableScan(scan)
+                if views(scan).iter().any(|view| view.base().is_aggregating()) =>
+            {
+                let Some(merging) = Merging::of(scan, views(scan)[0].base()) else {
+                    return Ok(None);
+                };
+                let paths = Path::all(merging.aggregate.inputs()[0], has_views);
+                let answered = self.cheapest(&merging.aggregate, &paths, Purpose::MergedRows);
+                answered.map(|answered| merging.finish(answered)).transpose()?
             }
             LogicalPlan::Projection(_) | LogicalPlan::TableScan(_) => {
                 let mut paths = Path::all(node, has_views);
                 paths.retain(|path| path.steps.is_empty());
-                self.cheapest(node, &paths, |shape| !shape.is_grouped())
+                self.cheapest(node, &paths, Purpose::Rows)
             }
-            // `IN` and `EXISTS` ask only which rows there are, as `DISTINCT` does.
             LogicalPlan::Join(join) => {
                 let Some(is_left) = tested_side(join) else { return Ok(None) };
                 let side = if is_left { &join.left } else { &join.right };
@@ -119,7 +152,7 @@ impl UseViews {
                 }
                 let distinct =
                     LogicalPlan::Aggregate(Aggregate::try_new(side.clone(), keys, Vec::new())?);
-                self.cheapest(&distinct, &paths, Shape::is_grouped).map(|answered| {
+                self.cheapest(&distinct, &paths, Purpose::Membership).map(|answered| {
                     let mut join = join.clone();
                     *if is_left { &mut join.left } else { &mut join.right } = Arc::new(answered);
                     LogicalPlan::Join(join)
@@ -129,16 +162,11 @@ impl UseViews {
         })
     }
 
-    fn cheapest(
-        &self,
-        top: &LogicalPlan,
-        paths: &[Path],
-        suits: fn(&Shape) -> bool,
-    ) -> Option<LogicalPlan> {
+    fn cheapest(&self, top: &LogicalPlan, paths: &[Path], purpose: Purpose) -> Option<LogicalPlan> {
         let mut candidates = Vec::new();
         for path in paths {
             for view in views(path.scan) {
-                match candidate(top, path, &view, suits) {
+                match candidate(top, path, &view, purpose) {
                     Ok(found) => {
                         candidates.extend(found.map(|(cost, answer)| (cost, answer, view)))
                     }
@@ -180,18 +208,18 @@ impl UseViews {
     }
 }
 
-/// An answer and its cost, if the view is of a kind that `suits`.
+/// An answer and its cost, if the view is of a kind that serves the purpose.
 fn candidate(
     top: &LogicalPlan,
     path: &Path,
     view: &TableView,
-    suits: fn(&Shape) -> bool,
+    purpose: Purpose,
 ) -> Result<Option<(f64, Answer)>, Miss> {
     let planned = view.planned()?;
-    let Some(shape) = planned.shape::<Shape>().filter(|shape| suits(shape)) else {
+    let Some(shape) = planned.shape::<Shape>().filter(|shape| purpose.takes(shape)) else {
         return Ok(None);
     };
     let answer = answer::answer(top, path, view, shape)?;
-    let cost = cost::share(view, shape, &answer, &path.filters()?);
+    let cost = cost::share(view, shape, &answer, &path.filters()?, purpose);
     Ok(Some((cost.ok_or_else(|| Miss("the table is cheaper to read".to_owned()))?, answer)))
 }

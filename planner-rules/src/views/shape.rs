@@ -20,7 +20,8 @@ use fulmar_exec::files::map_leaves;
 use fulmar_functions::{Resumed, Yield};
 
 use super::buckets::Bucket;
-use super::limits::{check_over_deltas, check_plan};
+use super::keyed;
+use super::limits::check_plan;
 use super::measure::{Fold, Measure, State, unwidened};
 use super::path::{Path, Step};
 use super::terms::{converted, is_constant, null_of, with_columns};
@@ -39,6 +40,8 @@ pub struct Shape {
     pub(super) states: Vec<State>,
     /// False over an aggregating table, where the first state counts changes and means nothing.
     pub(super) counts_rows: bool,
+    /// Whether its groups are the rows of an aggregating table.
+    pub(super) has_every_key: bool,
     base: DFSchema,
     schema: SchemaRef,
     /// For each column of the view's query, the dimension that it is.
@@ -66,10 +69,16 @@ impl Shape {
             Step::Join(_) => Vec::new(),
         });
         let filter = Vec::from_iter(filter.filter(|term| **term != lit(true)).cloned());
-        let keys = keys.iter().map(|key| path.inline(key)).collect::<Result<Vec<_>>>()?;
-        let (mut wanted, mut states) = (keys.clone(), Vec::new());
+        let inlined =
+            |exprs: &[Expr]| exprs.iter().map(|it| path.inline(it)).collect::<Result<Vec<_>>>();
+        let keys = inlined(&keys)?;
+        let (mut wanted, calls) = match base.is_aggregating() && !is_grouped {
+            true => keyed::as_grouped(&keys, base, scope)?,
+            false => (keys.clone(), inlined(calls)?),
+        };
+        let (is_grouped, mut states) = (is_grouped || base.is_aggregating(), Vec::new());
         for call in calls {
-            let Expr::AggregateFunction(call) = path.inline(call)? else {
+            let Expr::AggregateFunction(call) = call else {
                 return plan_err!(
                     "`{call}` cannot be materialized; leave it to the view's readers"
                 );
@@ -84,13 +93,7 @@ impl Shape {
             return plan_err!("a materialized view needs a column of its table; select one");
         }
         if base.is_aggregating() {
-            if !is_grouped {
-                return plan_err!(
-                    "a materialized view of a table with a key must aggregate; GROUP BY key \
-                     columns, and take the sum, min or max of the others"
-                );
-            }
-            check_over_deltas(base, scope, filter.iter().chain(&dimensions), &states)?;
+            keyed::check(base, scope, filter.iter().chain(&dimensions), &states)?;
         }
         let count = is_grouped.then(|| State::Folded(Fold::count_of_rows()));
         let position = |key: usize| dimensions.iter().position(|it| Some(it) == keys.get(key));
@@ -99,6 +102,7 @@ impl Shape {
             buckets: dimensions.iter().map(|dimension| Bucket::of(dimension, scope)).collect(),
             states: distinct(count.into_iter().chain(states)),
             counts_rows: !base.is_aggregating(),
+            has_every_key: keyed::has_every_key(&dimensions, base),
             base: scope.clone(),
             schema: Arc::new(Schema::empty()),
             filter,

@@ -1,12 +1,13 @@
 //! Small questions about expressions, and ways to build them.
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, Result, ScalarValue, TableReference};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use fulmar_exec::files::widens;
+use fulmar_functions::as_result;
 
 /// Functions that give a value for any row that a view could have absorbed.
 const TOTAL_FUNCTIONS: [&str; 7] =
@@ -100,6 +101,22 @@ pub(super) fn may_fail(expr: &Expr, scope: &DFSchema) -> bool {
         Expr::ScalarFunction(call) => !TOTAL_FUNCTIONS.contains(&call.name()),
         _ => true,
     })
+}
+
+/// The expression as a column with just this name, type and nullability.
+pub(super) fn as_field(
+    expr: Expr,
+    scope: &DFSchema,
+    qualifier: Option<&TableReference>,
+    field: &Field,
+) -> Result<Expr> {
+    let (made, data_type) = (expr.to_field(scope)?.1, field.data_type());
+    let expr = match field.is_nullable() {
+        is_nullable if made.data_type() == data_type && made.is_nullable() == is_nullable => expr,
+        true => as_result().call(vec![expr, null_of(data_type)?]),
+        false => as_result().call(vec![expr, lit(ScalarValue::new_default(data_type)?)]),
+    };
+    Ok(expr.alias_qualified(qualifier.cloned(), field.name()))
 }
 
 pub(super) fn with_columns(
