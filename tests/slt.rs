@@ -1,5 +1,6 @@
 //! Runs the sqllogictest scripts: those in `slt/` once, and those in `slt/answers/` in every state
-//! that rows can be in. `${DIR}` in a script is a scratch folder.
+//! that rows can be in. `${DIR}` in a script is a scratch folder. A query that ends in
+//! `-- uses daily` or `-- uses no view` must be planned so.
 
 use std::path::Path;
 
@@ -68,6 +69,9 @@ impl Subject {
             Ok(DBOutput::Rows { rows, .. }) => Some(crate::text::sorted(rows.clone())),
             _ => None,
         };
+        if let Some((_, wanted)) = sql.rsplit_once("-- uses ") {
+            assert_eq!(self.view_used(sql).await?, wanted, "by {sql} in {:?}", self.state);
+        }
         let mut last = self.execute(sql).await;
         for run in 2..=self.runs {
             let next = self.execute(sql).await;
@@ -75,6 +79,14 @@ impl Subject {
             last = next;
         }
         last
+    }
+
+    /// As `EXPLAIN` tells it.
+    async fn view_used(&self, sql: &str) -> Result<String, Error> {
+        let rows = self.session.sql(&format!("EXPLAIN {sql}")).await?.into_batches().await?;
+        let text = rows_as_text(&rows).concat().join("\n");
+        let used = text.lines().find_map(|line| line.split_once(": used"));
+        Ok(used.map_or("no view", |(view, _)| view).to_owned())
     }
 
     async fn insert(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {

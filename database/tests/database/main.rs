@@ -18,6 +18,7 @@ mod merging;
 mod parameters;
 mod plan_cache;
 mod resuming;
+mod rewriting;
 mod scripts;
 #[cfg(feature = "kafka")]
 mod sources;
