@@ -21,7 +21,7 @@ use datafusion::common::Result;
 use crate::catalog::StoredSql;
 use crate::planning::Planner;
 
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 11] = [
     "caches",
     "compactions",
     "files",
