@@ -29,11 +29,15 @@ pub(super) fn of_request(planner: &Planner, text: &str) -> Result<u64> {
 /// Of all that the planner has looked up. Tables' ids are random, so no other database has them.
 pub(super) fn of_tables(planner: &Planner) -> u64 {
     let catalog = planner.catalog();
-    let parts = planner.sources().into_iter().filter_map(|source| {
-        let Source::Named(name) = source else { return None };
-        let id = catalog.table_named(&name).map(|table| table.id);
-        let id = id.or_else(|| catalog.materialized_view(&name).map(|view| view.id));
-        id.map(|id| id.0.to_string()).or_else(|| catalog.view(&name).map(str::to_owned))
+    let identity = |name: &str| {
+        let id = catalog.table_named(name).map(|table| table.id);
+        let id = id.or_else(|| catalog.materialized_view(name).map(|view| view.id));
+        id.map(|id| id.0.to_string()).or_else(|| catalog.view(name).map(str::to_owned))
+    };
+    let parts = planner.sources().into_iter().filter_map(|source| match source {
+        Source::Named(name) => identity(&name),
+        Source::Past { name, version } => Some(format!("{:?} at {version}", identity(&name))),
+        Source::Other => None,
     });
     of_parts(parts.sorted().dedup())
 }
