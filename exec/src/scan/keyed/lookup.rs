@@ -29,7 +29,6 @@ const FOUND_SHARE: usize = 8;
 
 /// The values of one of the key's columns that the filter keeps.
 struct Test<'a> {
-    position: usize,
     column: &'a ColumnDefinition,
     set: &'a ValueSet,
     /// How many they are, unless some are ranges.
@@ -45,7 +44,6 @@ impl<'a> Test<'a> {
             bounds().all(|(start, end)| start.zip(end).is_some_and(|(it, end)| it.next() == *end))
         };
         (intervals <= INTERVALS_MAX).then(|| Self {
-            position,
             column: run.column(position),
             set,
             points: are_points().then(|| intervals + usize::from(set.holds_null())),
