@@ -105,9 +105,8 @@ impl Remote {
         };
         let is_setting = matches!(command, Command::Set | Command::Reset);
         let abandons = command == Command::Rollback && !has("to");
-        let reply =
-            self.change(&statement(text), is_setting || command == Command::Begin, abandons);
-        let reply = reply.await?;
+        let is_local = is_setting || command == Command::Begin;
+        let reply = self.change(&statement(text), is_local, abandons).await?;
         // The modes of one transaction end with it.
         let is_passing = ["transaction_isolation", "transaction_read_only"].into_iter().any(has)
             || has("transaction") && !has("characteristics");
