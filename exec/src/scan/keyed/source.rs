@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::deltas::Deltas;
-use super::span::{Bound, Mark, Span, first_row_at, key_at};
-use super::stripes::Stripes;
+use super::span::{Bound, Mark, first_row_at, key_at};
+use super::stripes::{Reach, Stripes};
 use crate::files::sort_order;
 use crate::filter::Filter;
 use crate::piece::Piece;
@@ -27,8 +27,13 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn new(stripes: &Arc<Stripes>, member: usize, span: &Span, quota: usize) -> Self {
-        let mut pieces = stripes.read(member, span);
+    pub(super) fn new(
+        stripes: &Arc<Stripes>,
+        member: usize,
+        reach: &Arc<Reach>,
+        quota: usize,
+    ) -> Self {
+        let mut pieces = stripes.read(member, reach);
         if !stripes.members[member].is_sorted {
             let sorted = stream::once(sorted(stripes.clone(), pieces));
             pieces = sorted.try_filter_map(|piece| std::future::ready(Ok(piece))).boxed();

@@ -37,6 +37,12 @@ pub(in crate::scan) struct Stripes {
     pub(super) on_merged: Arc<Filter>,
 }
 
+/// A span to read, and the same as a filter: for Parquet's pages, and for rows in another order.
+pub(super) struct Reach {
+    span: Span,
+    filter: Filter,
+}
+
 /// The members that one stripe reads, by number.
 pub(super) struct Cast {
     /// Large files with no key in common, whose rows stay in place unless a delta touches them.
@@ -173,22 +179,26 @@ impl Stripes {
         Cast { deltas: deltas.collect(), base }
     }
 
-    /// A member's deltas within a span, in its own order.
-    pub(super) fn read(self: &Arc<Self>, member: usize, span: &Span) -> Pieces {
+    pub(super) fn reach(&self, span: Span) -> Arc<Reach> {
+        Arc::new(Reach { filter: span.filter(&self.reader.spec, &self.order), span })
+    }
+
+    /// A member's deltas that are within reach, in its own order.
+    pub(super) fn read(self: &Arc<Self>, member: usize, reach: &Arc<Reach>) -> Pieces {
         // A task's address starts with the number of its segment.
         let before = |member: usize| {
             self.reader.tasks[0].partition_point(|task| task.address >> u32::BITS < member as u64)
         };
-        let (reader, filter) = (self.reader.clone(), span.filter(&self.reader.spec, &self.order));
-        let (stripes, span, wanted) = (self.clone(), span.clone(), filter.clone());
+        let (reader, wanted) = (self.reader.clone(), reach.clone());
+        let (stripes, reach) = (self.clone(), reach.clone());
         let pieces = stream::iter(before(member)..before(member + 1)).then(move |index| {
-            let (reader, wanted) = (reader.clone(), wanted.clone());
+            let (reader, wanted) = (reader.clone(), wanted.filter.clone());
             async move { reader.pieces(TaskId { partition: 0, index }, wanted).await }
         });
         let pieces = pieces.try_flatten().map_ok(move |mut piece| {
             match stripes.members[member].is_sorted {
-                true => piece.rows = span.rows(&piece, &stripes.order),
-                false => piece.restrict(&filter),
+                true => piece.rows = reach.span.rows(&piece, &stripes.order),
+                false => piece.restrict(&reach.filter),
             }
             piece
         });

@@ -45,9 +45,10 @@ pub(super) fn pieces(run: Arc<Run>, stripes: Arc<Stripes>, number: usize) -> Pie
     let row_bytes = files.map(|file| file.decoded_bytes / file.rows).max().unwrap_or(0).max(1);
     let window = run.settings.merge_rows.min((WINDOW_BYTES_MAX / row_bytes) as usize);
     let total: u64 = deltas.iter().map(|(_, rows)| rows).sum();
+    let reach = stripes.reach(span.clone());
     let sources = deltas.into_iter().map(|(member, rows)| {
         let share = (window as u64 * rows / total.max(1)) as usize;
-        Source::new(&stripes, member, &span, share.max(window / QUOTA_SHARE_MIN))
+        Source::new(&stripes, member, &reach, share.max(window / QUOTA_SHARE_MIN))
     });
     let sources = sources.collect();
     let stripe = Stripe { run, stripes, base, sources, rest: Some(span), window: None };
@@ -129,9 +130,9 @@ impl Stripe {
         let deltas = deltas.collect();
         let meeting = self.base.iter().copied();
         let meeting = meeting.filter(|&member| stripes.members[member].span.meets(&span));
-        let meeting = meeting.collect_vec();
+        let (meeting, reach) = (meeting.collect_vec(), stripes.reach(span));
         let base = stream::iter(meeting)
-            .flat_map(move |member| stripes.read(member, &span).map_ok(move |it| (member, it)));
+            .flat_map(move |member| stripes.read(member, &reach).map_ok(move |it| (member, it)));
         Ok(Window { deltas, groups, keys, base: base.boxed() })
     }
 }
