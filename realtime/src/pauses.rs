@@ -15,7 +15,13 @@ use crate::{Store, Transaction};
 
 /// A fair lock for each table that is [`Pausable`]. Writes to any other take none.
 #[derive(Debug, Default)]
-pub(crate) struct Pauses(ArcSwap<BTreeMap<TableId, Arc<RwLock<()>>>>);
+pub(crate) struct Pauses(ArcSwap<BTreeMap<TableId, Gate>>);
+
+#[derive(Clone, Debug, Default)]
+struct Gate {
+    lock: Arc<RwLock<()>>,
+    users: usize,
+}
 
 /// While this lasts, the table's writes can be paused.
 #[derive(Debug)]
@@ -26,11 +32,10 @@ pub struct Pausable<'a> {
 }
 
 impl Store {
-    /// For one caller at a time.
+    /// Callers for one table share a lock, and so take turns to pause it.
     pub fn pausable(&self, table: TableId) -> Pausable<'_> {
-        let gate = Arc::<RwLock<()>>::default();
-        self.pauses.edit(|gates| drop(gates.insert(table, gate.clone())));
-        Pausable { pauses: &self.pauses, table, gate }
+        self.pauses.edit(|gates| gates.entry(table).or_default().users += 1);
+        Pausable { pauses: &self.pauses, table, gate: self.pauses.0.load()[&table].lock.clone() }
     }
 }
 
@@ -43,7 +48,10 @@ impl Pausable<'_> {
 
 impl Drop for Pausable<'_> {
     fn drop(&mut self) {
-        self.pauses.edit(|gates| drop(gates.remove(&self.table)));
+        self.pauses.edit(|gates| {
+            gates.entry(self.table).and_modify(|gate| gate.users -= 1);
+            gates.retain(|_, gate| gate.users > 0);
+        });
     }
 }
 
@@ -58,14 +66,14 @@ impl Pauses {
             let gates = self.0.load_full();
             for (table, gate) in gates.iter() {
                 if is_written(*table) {
-                    guards.push(gate.clone().read_owned().await);
+                    guards.push(gate.lock.clone().read_owned().await);
                 }
             }
         }
         guards
     }
 
-    fn edit(&self, edit: impl Fn(&mut BTreeMap<TableId, Arc<RwLock<()>>>)) {
+    fn edit(&self, edit: impl Fn(&mut BTreeMap<TableId, Gate>)) {
         self.0.rcu(|gates| {
             let mut gates = BTreeMap::clone(gates);
             edit(&mut gates);

@@ -59,7 +59,7 @@ struct Copied {
 pub(crate) struct Switch {
     changes: Vec<Change>,
     seen: Version,
-    _pause: OwnedRwLockWriteGuard<()>,
+    _pause: Vec<OwnedRwLockWriteGuard<()>>,
 }
 
 impl Upkeep {
@@ -102,7 +102,7 @@ impl Copying<'_> {
                 continue;
             };
             self.follow_deletes(&self.chores.store.current()).await?;
-            let pause = self.writes.pause().await;
+            let pause = self.pause().await;
             self.chores.flush(self.table).await?;
             self.copy(Some(bytes_max)).await?;
             let snapshot = self.chores.store.current();
@@ -138,6 +138,16 @@ impl Copying<'_> {
             super::report("ending a lease", noted.and(self.chores.end_stale_leases().await));
         }
         outcome
+    }
+
+    /// Deletes from an aggregating table pass a pause, and so are held back by their turn.
+    async fn pause(&mut self) -> Vec<OwnedRwLockWriteGuard<()>> {
+        let mut guards = Vec::new();
+        if self.conversion.after.is_aggregating() {
+            guards.push(self.chores.store.take_turn(self.table).await);
+        }
+        guards.push(self.writes.pause().await);
+        guards
     }
 
     fn start_again(&mut self) {
