@@ -179,8 +179,12 @@ fn instance(plan: &Plan, binding: &Binding) -> Result<Plan> {
         return Ok(Arc::new(scan.bind(binding)?));
     }
     if let Some(chain) = plan.downcast_ref::<ChainExec>() {
-        let busy = plan.children().into_iter().filter(|branch| !is_idle(branch, binding));
-        return Ok(chain.over(busy.map(|branch| instance(branch, binding)).collect::<Result<_>>()?));
+        let mut busy = Vec::new();
+        for branch in plan.children().into_iter().filter(|branch| !is_idle(branch, binding)) {
+            // Its parameters may have made its predicate false.
+            busy.extend(Some(instance(branch, binding)?).filter(|bound| !is_idle(bound, binding)));
+        }
+        return Ok(chain.over(busy));
     }
     let children = plan.children().into_iter().map(|child| instance(child, binding));
     Ok(renewed(plan, children.collect::<Result<_>>()?)?)
@@ -189,7 +193,7 @@ fn instance(plan: &Plan, binding: &Binding) -> Result<Plan> {
 /// Whether a branch of a union has nothing to read. A final aggregate needs no state from it.
 fn is_idle(branch: &Plan, binding: &Binding) -> bool {
     match branch.downcast_ref::<ScanExec>() {
-        Some(scan) => scan.has_no_segments(binding),
+        Some(scan) => scan.is_idle(binding),
         None => {
             (branch.is::<ScanAggregateExec>() || branch.is::<ProjectionExec>())
                 && is_idle(branch.children()[0], binding)

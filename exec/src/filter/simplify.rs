@@ -26,7 +26,20 @@ pub(crate) fn simplify(
     schema: &Schema,
     parameters: &[ScalarValue],
 ) -> Result<PhysicalExprRef> {
-    rewrite(predicate, schema, parameters, !parameters.is_empty())
+    let binary = predicate.downcast_ref::<BinaryExpr>().filter(|_| !parameters.is_empty());
+    let Some(binary) = binary.filter(|it| matches!(it.op(), Operator::And | Operator::Or)) else {
+        return rewrite(predicate, schema, parameters, !parameters.is_empty());
+    };
+    // Parameters may decide a term, and then the rest need not be bound.
+    let left = simplify(binary.left(), schema, parameters)?;
+    let right = || simplify(binary.right(), schema, parameters);
+    match literal(&left) {
+        Some(&ScalarValue::Boolean(Some(value))) if value == (binary.op() == &Operator::Or) => {
+            Ok(left)
+        }
+        Some(ScalarValue::Boolean(Some(_))) => right(),
+        _ => Ok(Arc::new(BinaryExpr::new(left, *binary.op(), right()?))),
+    }
 }
 
 /// The same for a query that is running, whose subqueries have their values.

@@ -60,7 +60,7 @@ pub(crate) use self::run::Run;
 pub use self::spec::{ScanSpec, Shard};
 pub(crate) use self::tasks::parts;
 pub use self::together::UntakenSnapshots;
-use crate::filter::{Filter, has_subquery, simplify};
+use crate::filter::{Filter, has_subquery, literal, simplify};
 use crate::formula::renumber;
 use crate::{Segment, Settings, Storage, TableSnapshots, paced};
 
@@ -222,8 +222,11 @@ impl ScanExec {
         Ok(bound)
     }
 
-    /// Whether it would find no segment at all, and so need not be bound or run.
-    pub fn has_no_segments(&self, binding: &Binding) -> bool {
+    /// Whether its predicate is false, or it would find no segment at all. It then need not run.
+    pub fn is_idle(&self, binding: &Binding) -> bool {
+        if self.spec.predicate.as_ref().and_then(literal) == Some(&ScalarValue::from(false)) {
+            return true;
+        }
         let snapshot = binding.snapshot.0.get().filter(|_| self.spec.version.is_none());
         let snapshot =
             snapshot.filter(|it| portion::answered_by_parts(it.as_ref(), &self.spec).is_empty());
