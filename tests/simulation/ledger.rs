@@ -125,11 +125,7 @@ impl<'a> Ledger<'a> {
             for _ in 0..5 {
                 self.clients.pause().await;
                 let slot = self.clients.world.within(0..self.clients.cluster.size());
-                if is_writer {
-                    self.transfer().await
-                } else {
-                    drop(self.read_something(slot).await)
-                }
+                if is_writer { self.transfer().await } else { self.read_something(slot).await }
             }
         };
         let (writers, readers) = ([true; 3].map(repeat), [false; 3].map(repeat));
@@ -175,10 +171,10 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    async fn read_something(&self, slot: usize) -> bool {
+    async fn read_something(&self, slot: usize) {
         let (world, bookmarks) = (self.clients.world, self.bookmarks.borrow().clone());
         let looks_back = !bookmarks.is_empty() && world.chance(0.5);
-        self.read(slot, looks_back.then(|| world.pick(&bookmarks))).await
+        self.read(slot, looks_back.then(|| world.pick(&bookmarks))).await;
     }
 
     /// Reads with one query or with several, and returns whether no fault kept it from an outcome.
