@@ -6,6 +6,45 @@ use datafusion::common::Result;
 use fulmar_catalog::Definition;
 use fulmar_exec::files::{sort_keys, sort_order};
 use fulmar_exec::merge::combine;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::task::spawn_blocking;
+
+use super::FileWriter;
+use super::chunks::Chunks;
+use super::size::held_bytes;
+use crate::joined;
+
+impl FileWriter {
+    /// Combines chunks that share no key, and joins what is left of them while that fits one file.
+    /// Otherwise a merge of many deltas for each key would leave as many small files.
+    pub(super) fn refilled(&self, chunks: Chunks) -> Chunks {
+        let (definition, options) = (self.definition.clone(), &self.options);
+        let (rows_max, bytes_max) = (options.file_rows_max, options.buffer_bytes_max);
+        let batches = chunks.and_then(move |chunk| {
+            let definition = definition.clone();
+            let work = spawn_blocking(move || combined(&definition, chunk));
+            async { Ok(work.await.map_err(joined)??.0) }
+        });
+        let start = (batches.boxed().fuse(), None::<RecordBatch>);
+        let chunks = stream::try_unfold(start, move |(mut batches, mut next)| async move {
+            let (mut chunk, mut rows, mut bytes) = (Vec::new(), 0, 0);
+            loop {
+                if next.is_none() {
+                    next = batches.try_next().await?;
+                }
+                let fits = |batch: &mut RecordBatch| {
+                    (rows, bytes) = (rows + batch.num_rows(), bytes + held_bytes(batch));
+                    chunk.is_empty() || rows <= rows_max && bytes <= bytes_max
+                };
+                match next.take_if(fits) {
+                    Some(batch) => chunk.push(batch),
+                    None => return Ok((!chunk.is_empty()).then_some((chunk, (batches, next)))),
+                }
+            }
+        });
+        chunks.boxed()
+    }
+}
 
 /// A chunk in sort order, with one row for each key, and whether that holds for every key.
 ///

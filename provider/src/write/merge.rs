@@ -92,7 +92,10 @@ impl Merger {
                 }
                 let runs = line_up(self.sample(sources).await?);
                 if runs.len() <= MERGED_RUNS_MAX {
-                    break self.merged(&runs);
+                    break match self.writer.definition.is_aggregating() {
+                        true => self.writer.refilled(self.merged(&runs)),
+                        false => self.merged(&runs),
+                    };
                 }
                 sources = Vec::new();
                 let groups = runs.len().div_ceil(MERGED_RUNS_MAX);

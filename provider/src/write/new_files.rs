@@ -84,6 +84,8 @@ pub struct NewFiles {
     pub(super) uploads: Arc<Uploads>,
     pub(super) files: Vec<DataFile>,
     pub(super) origins: Arc<Origins>,
+    /// How many rows went into them. An aggregating table's files may have fewer.
+    pub(super) rows_given: u64,
 }
 
 impl NewFiles {

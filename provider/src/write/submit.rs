@@ -32,7 +32,7 @@ impl Gathered {
     fn rows(&self) -> u64 {
         match self {
             Self::Rows(batch, _) => batch.num_rows() as u64,
-            Self::Files(files) => files.files().iter().map(|file| file.rows).sum(),
+            Self::Files(files) => files.rows_given,
         }
     }
 

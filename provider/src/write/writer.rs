@@ -82,7 +82,7 @@ impl FileWriter {
         // Tasks are told to stop rather than aborted: a put that landed after the removal would stay.
         let _stop_when_dropped = stop.clone().drop_guard();
         let mut jobs = VecDeque::<JoinHandle<Result<Vec<DataFile>>>>::new();
-        let (mut files, origins) = (Vec::new(), Origins::new());
+        let (mut files, origins, mut rows_given) = (Vec::new(), Origins::new(), 0);
         let job =
             Job { writer: self.clone(), uploads: uploads.clone(), origins, stop: stop.clone() };
         let outcome = async {
@@ -92,6 +92,7 @@ impl FileWriter {
                 {
                     files.extend(oldest.await.map_err(joined)??);
                 }
+                rows_given += chunk.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
                 let first_id = self.store.clock().ordered_id().as_u128();
                 jobs.push_back(tokio::spawn(job.clone().run(chunk, first_id)));
             }
@@ -106,7 +107,7 @@ impl FileWriter {
             uploads.remove().await;
             return Err(error);
         }
-        Ok(NewFiles { store: self.store.clone(), uploads, files, origins: job.origins })
+        Ok(NewFiles { store: self.store.clone(), uploads, files, origins: job.origins, rows_given })
     }
 
     /// The chunk's rows as files of even size, each sorted and of one partition, and whether they

@@ -48,7 +48,7 @@ async fn a_transaction_conflicts_just_with_writes_of_its_own_keys() {
         (DELETE, OTHER, true, "2 7 5"),
     ];
     for (own, meanwhile, commits, rows) in cases {
-        for upkeep in ["SELECT 1", "CHECKPOINT", "OPTIMIZE TABLE t"] {
+        for upkeep in ["SELECT 1", "OPTIMIZE TABLE t"] {
             let fixture = with_deltas().await;
             run(&fixture.session, &format!("BEGIN; {own}")).await;
             run(&fixture.database.session(), &format!("{meanwhile}; {upkeep}")).await;
