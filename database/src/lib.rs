@@ -50,7 +50,7 @@ pub use fulmar_catalog::UserId;
 pub use fulmar_exec::{Encoding, batch_of};
 pub use fulmar_formats::unpacked_bytes;
 pub use fulmar_provider::{WriteOptions, Written};
-pub use fulmar_realtime::StoreOptions;
+pub use fulmar_realtime::{StoreOptions, compact_batch};
 pub use load::{Existing, LoadOptions, LoadProgress, check_new_name};
 pub use options::Options;
 pub use planning::stored_name;

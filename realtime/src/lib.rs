@@ -50,6 +50,7 @@ pub use options::StoreOptions;
 pub use pauses::Pausable;
 pub use published::SealingPause;
 pub use root::is_marked_as_database;
+pub use rows::compact as compact_batch;
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use transaction::{Transaction, Unchanged};

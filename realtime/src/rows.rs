@@ -36,7 +36,7 @@ pub(crate) fn decode(bytes: &Bytes) -> Result<RecordBatch, ArrowError> {
 
 /// Lets go of the bytes that string views share with rows that are not in the batch, which may have
 /// been deleted.
-pub(crate) fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+pub fn compact(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let columns = batch.columns().iter().map(|column| {
         if column.data_type().is_nested() && has_views(&column.to_data()) {
             // A slice of lists still has the items of the others.

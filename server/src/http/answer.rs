@@ -12,7 +12,7 @@ use axum::body::Body;
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, Version};
 use axum::response::Response;
-use fulmar_database::{Error, Result, Rows, Session};
+use fulmar_database::{Error, Result, Rows, Session, compact_batch};
 use fulmar_formats::{CsvStyle, TextStyle, TextWriter};
 use futures::future::Either;
 use futures::stream::BoxStream;
@@ -135,7 +135,8 @@ impl Encoder {
         match self {
             Self::Text(writer) => Ok(writer.write(batch)?.into()),
             Self::Arrow(writer) => {
-                writer.write(batch)?;
+                // A sort's batches share their strings, and each would be sent with all of them.
+                writer.write(&compact_batch(batch)?)?;
                 Ok(std::mem::take(writer.get_mut()))
             }
         }
