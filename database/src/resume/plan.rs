@@ -16,7 +16,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, Projection, Sort, SortExpr, cast,
+    Expr, LogicalPlan, LogicalPlanBuilder, Projection, Sort, SortExpr, cast, lit,
 };
 
 use super::bound::{KEYS_MAX, Key};
@@ -73,8 +73,16 @@ impl Ordered {
 
         let analyzed = planner.analyze(unsorted.clone())?;
         let survey = Survey::of_query(planner, &analyzed)?;
-        let order = keys.iter().map(|(at, how)| column(*at).sort(!how.descending, how.nulls_first));
-        let order = order.chain([Expr::from(Column::new_unqualified(HASH)).sort(true, true)]);
+        let mut order = Vec::new();
+        for &(at, SortOptions { descending, nulls_first }) in &keys {
+            order.push(column(at).sort(!descending, nulls_first));
+            // A top-N tests rows against its threshold with `=`, for which -0.0 is 0.0, though it
+            // sorts first. Their reciprocals differ.
+            if limit.is_some() && analyzed.schema().field(at).data_type().is_floating() {
+                order.push((lit(1.0) / column(at)).sort(!descending, nulls_first));
+            }
+        }
+        order.push(Expr::from(Column::new_unqualified(HASH)).sort(true, true));
         let usable = keys.iter().take(KEYS_MAX).map_while(|&(at, how)| {
             Key::new(at, analyzed.schema().field(at).data_type(), how)
                 .filter(|_| survey.may_filter_by(at))
@@ -83,7 +91,7 @@ impl Ordered {
         Ok(Self {
             hashed: survey.telling_columns(names.len()),
             layout: Layout { names, keys: usable.collect(), offset },
-            order: order.collect(),
+            order,
             unsorted,
             limit,
         })

@@ -14,7 +14,8 @@ from proxy import Proxy
 from pyarrow import flight
 from test_flight_sql import Plain, field
 
-ROWS = 6000
+# More than a kept plan sorts into one batch.
+ROWS = 8400
 SMALL_BATCHES = "datafusion.execution.batch_size"
 
 
@@ -36,11 +37,13 @@ def post(server, sql, port=None, **options):
     connection = http.client.HTTPConnection(server.host, port or server.http_port, timeout=60)
     path = "/v1/sql?" + urlencode({SMALL_BATCHES: 100, **options})
     connection.request("POST", path, sql.encode(), {"Authorization": server.basic()})
-    response = connection.getresponse()
+    response, body = connection.getresponse(), b""
     try:
-        return response.status, response.read(), True
-    except http.client.IncompleteRead as cut:
-        return response.status, cut.partial, False
+        while piece := response.read1():
+            body += piece
+        return response.status, body, not response.length
+    except http.client.IncompleteRead:
+        return response.status, body, False
     finally:
         connection.close()
 
@@ -60,9 +63,9 @@ def arrow_rows(body):
 
 
 def json_rows(body):
-    return json.loads(body[: body.rfind(b"],[") + 1] + b"]}" if body[-2:] != b"}\n" else body)[
-        "rows"
-    ]
+    if not body.endswith(b"]}\n"):
+        body = body[: body.rfind(b"],[")] + b"]]}"
+    return json.loads(body)["rows"]
 
 
 READERS = {
@@ -80,7 +83,7 @@ def test_http_continues_a_response_that_was_cut(server, format):
     whole = read(post(server, sql, format=format, resume="start")[1])
     assert len(whole) == ROWS - 5 and whole[-1][-1] == "end"
     kept, token = [], "start"
-    with Proxy(server.http_port, budget=150_000) as proxy:
+    with Proxy(server.http_port, budget=300_000) as proxy:
         while token != "end":
             status, body, is_whole = post(server, sql, proxy.port, format=format, resume=token)
             rows = read(body)
@@ -88,8 +91,13 @@ def test_http_continues_a_response_that_was_cut(server, format):
             kept, token = kept + rows[: last + 1], rows[last][-1]
             assert status == 200 and (token == "end" or not is_whole)
             server.sql(f"DELETE FROM {table} WHERE n % 10 = {proxy.cuts}")
-            server.sql(f"OPTIMIZE TABLE {table}")
+            server.sql(f"OPTIMIZE TABLE {table}" if proxy.cuts == 1 else "CHECKPOINT")
     assert proxy.cuts > 2 and [row[:-1] for row in kept] == [row[:-1] for row in whole]
+
+
+def test_arrow_sends_each_string_once(server, table):
+    _, body, _ = post(server, f"SELECT pad FROM {table} ORDER BY tie", format="arrow")
+    assert ROWS * 100 < len(body) < ROWS * 150
 
 
 def test_http_says_why_it_cannot(start_server):

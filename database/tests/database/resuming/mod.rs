@@ -141,6 +141,18 @@ async fn a_key_is_not_computed_for_rows_that_the_query_leaves_out() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_limit_keeps_the_first_rows_of_the_whole_order() {
+    let (_fixture, session) = with_numbers().await;
+    let zeros = "CASE WHEN value < 50 THEN '0.0' ELSE '-0.0' END::DOUBLE";
+    let lists = "[1, CASE WHEN value >= 50 THEN 2 END]";
+    for key in [zeros, lists] {
+        let sql = format!("SELECT value FROM range(100) ORDER BY {key}");
+        let first = check_every_token(&session, &format!("{sql} LIMIT 13")).await;
+        assert_eq!(first.rows, start(&session, &sql).await.rows[..13], "{key}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn aggregating_tables_views_and_earlier_versions_continue_too() {
     let (fixture, session) = with_numbers().await;
     let version = fixture.run("CHECKPOINT").await;
