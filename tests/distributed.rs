@@ -132,6 +132,34 @@ async fn scans_run_in_other_processes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_worker_reads_a_view_and_what_it_leaves_out() {
+    if let Some(folder) = part() {
+        return serve(folder.as_ref()).await;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = Options::default();
+    options.upkeep.interval = std::time::Duration::from_secs(3600);
+    let database = Database::open_with(folder.path(), options).await.unwrap();
+    let mut workers = [(); 2].map(|()| Second::start(folder.path().to_str().unwrap()));
+    let urls = workers.each_mut().map(|worker| worker.message().unwrap().parse().unwrap());
+    run(&database, "CREATE TABLE events (n BIGINT, kind TEXT)").await;
+    let view = "CREATE MATERIALIZED VIEW sums AS SELECT kind, sum(n) FROM events GROUP BY 1";
+    run(&database, view).await;
+    for (hundreds, then) in (0..).zip(["REFRESH MATERIALIZED VIEW sums", "CHECKPOINT", "SELECT 1"]) {
+        insert(&database, hundreds).await;
+        run(&database, then).await;
+    }
+    let cluster = Cluster { workers: urls.into(), rows_per_worker: 1 };
+    let spread = context(&database, Some(cluster)).await;
+    let frame = spread.sql("SELECT kind, sum(n) FROM events GROUP BY 1 ORDER BY 1").await.unwrap();
+    let plan = frame.create_physical_plan().await.unwrap();
+    let drawn = display_plan_ascii(plan.as_ref(), false);
+    assert!(drawn.contains("Network") && drawn.contains("rows=view parts"), "{drawn}");
+    let answer = text(&collect(plan, spread.task_ctx()).await.unwrap());
+    assert!(answer.contains("| k0   | 11100 ") && answer.contains("| k3   | 11325 "), "{answer}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn shards_keep_the_deltas_of_a_key_together() {
     let folder = tempfile::tempdir().unwrap();
     let mut options = Options::default();

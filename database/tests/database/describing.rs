@@ -102,6 +102,7 @@ fn a_statement_is_known_by_its_first_words() {
     let cases = [
         ("/* hello */ (select 1)", Command::Select),
         ("create or replace view v as select 1", Command::CreateView),
+        ("create or replace materialized view v as select 1", Command::CreateMaterializedView),
         ("ALTER TABLE files ADD FILES 'x'", Command::AlterFiles),
         ("ALTER TABLE files ADD COLUMN n INT", Command::AlterTable),
         ("start transaction", Command::Begin),

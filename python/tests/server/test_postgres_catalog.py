@@ -218,3 +218,20 @@ def test_the_catalog_reaches_nothing_else(pg):
     query = f"WITH t0 AS (SELECT oid FROM pg_class), {', '.join(doubling)} SELECT * FROM t40"
     assert sqlstate(pg, query) == "54000"
     assert sqlstate(pg, f"SELECT {'array_upper(' * 2}{'1 + ' * 1500}1)) + to_regclass('x')")
+
+
+def test_materialized_views_are_tagged_and_listed(server):
+    table = server.table("k INT")
+    view = f"{table}_counts"
+    query = f"SELECT k, count(*) AS n FROM {table} GROUP BY k"
+    assert psql(server, f"CREATE MATERIALIZED VIEW {view} AS {query}") == [
+        "CREATE MATERIALIZED VIEW"
+    ]
+    assert psql(server, f"\\dm {view}") == [f"public|{view}|materialized view|admin"]
+    assert psql(server, f"\\d {view}") == ["k|integer|||", "n|bigint||not null|"]
+    with connect(server) as pg:
+        listed = pg.execute("SELECT matviewname, definition FROM pg_matviews").fetchall()
+        assert listed == [(view, query)]
+        for verb in ["REFRESH", "DROP"]:
+            cursor = pg.execute(f"{verb} MATERIALIZED VIEW {view}", prepare=True)
+            assert cursor.statusmessage == f"{verb} MATERIALIZED VIEW"

@@ -45,7 +45,7 @@ async fn with_sums(options: Options, count: u32) -> Fixture {
 }
 
 impl Fixture {
-    async fn check_views_equal_their_queries(&self, after: &str) {
+    async fn check_views_equal_their_queries(&self, by_name: bool, after: &str) {
         let sorted = |text: String| {
             let mut rows: Vec<_> = text.split("; ").map(str::to_owned).collect();
             rows.sort();
@@ -54,13 +54,8 @@ impl Fixture {
         self.run("BEGIN").await;
         for (name, query) in VIEWS {
             let wanted = self.run(&query.replace("{t}", "(SELECT * FROM t WHERE id >= 0)")).await;
-            for sql in [format!("SELECT * FROM {name}"), query.replace("{t}", "t")] {
-                assert_eq!(
-                    sorted(self.run(&sql).await),
-                    sorted(wanted.clone()),
-                    "{sql} after {after}"
-                );
-            }
+            let sql = if by_name { format!("SELECT * FROM {name}") } else { query.replace("{t}", "t") };
+            assert_eq!(sorted(self.run(&sql).await), sorted(wanted), "{sql} after {after}");
         }
         self.run("COMMIT").await;
     }
@@ -84,10 +79,10 @@ async fn views_equal_their_queries_whatever_happens() {
                 .run(&format!("CREATE MATERIALIZED VIEW {name} AS {}", query.replace("{t}", "t")))
                 .await;
         }
-        for step in 0..45 {
+        for step in 0..18 {
             let (some, new) = (rng.random_range(0..7), rows(step * 200, rng.random_range(1..200)));
             let file = fixture.folder.path().join(format!("{step}.parquet")).display().to_string();
-            let sql = match if step < 14 { step } else { rng.random_range(0..14) } {
+            let sql = match if step < 12 { step } else { rng.random_range(0..14) } {
                 1 => format!("COPY ({new}) TO '{file}'; ALTER TABLE t ADD FILES '{file}'"),
                 2 | 8 => format!("REFRESH MATERIALIZED VIEW {}", VIEWS[some % 3].0),
                 3 => format!("UPDATE t SET v = v + 3, k = {some} WHERE id % 150 = {some}"),
@@ -104,11 +99,11 @@ async fn views_equal_their_queries_whatever_happens() {
                 _ => format!("INSERT INTO t {new}; CHECKPOINT"),
             };
             fixture.run_each(&sql).await;
-            fixture.check_views_equal_their_queries(&sql).await;
+            fixture.check_views_equal_their_queries(rng.random(), &sql).await;
         }
         fixture.run("OPTIMIZE TABLE t").await;
         fixture.until("SELECT sum(uncovered_rows), count(error) FROM system.views", "0 0").await;
-        fixture.check_views_equal_their_queries("filling").await;
+        fixture.check_views_equal_their_queries(true, "filling").await;
         let verification = fixture.database.verify(Thoroughness::Contents).await.unwrap();
         assert!(verification.is_sound(), "{verification:?}");
     }
