@@ -145,7 +145,8 @@ async fn a_worker_reads_a_view_and_what_it_leaves_out() {
     run(&database, "CREATE TABLE events (n BIGINT, kind TEXT)").await;
     let view = "CREATE MATERIALIZED VIEW sums AS SELECT kind, sum(n) FROM events GROUP BY 1";
     run(&database, view).await;
-    for (hundreds, then) in (0..).zip(["REFRESH MATERIALIZED VIEW sums", "CHECKPOINT", "SELECT 1"]) {
+    for (hundreds, then) in (0..).zip(["REFRESH MATERIALIZED VIEW sums", "CHECKPOINT", "SELECT 1"])
+    {
         insert(&database, hundreds).await;
         run(&database, then).await;
     }

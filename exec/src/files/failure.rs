@@ -47,7 +47,8 @@ pub enum Fault {
 impl Fault {
     /// What to say after the file's name.
     pub fn explained(&self, registered: bool) -> String {
-        let remedy = "restore it from a backup, or give up its rows with ALTER TABLE … DROP FILES";
+        let remedy = "restore it from a backup, or give up its rows with ALTER TABLE … DROP FILES \
+                      (if it is a materialized view's, REFRESH that instead)";
         match self {
             Self::Changed => "has changed since it was added; \
                               take in its new contents with ALTER TABLE … ADD FILES"

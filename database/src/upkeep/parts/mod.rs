@@ -6,6 +6,7 @@
 //! ```
 
 mod build;
+mod mend;
 mod pacing;
 mod rollup;
 
@@ -53,12 +54,13 @@ struct Ready {
 type Task = (FileId, Vec<Ready>);
 
 impl Upkeep {
-    /// Flushes the table, and waits until this view of it covers all its files.
+    /// Flushes the table, and waits until this view of it covers all its files, with sound parts.
     #[inline(never)]
     pub(crate) fn refresh<'a>(&'a self, table: TableId, view: &'a str) -> Call<'a, ()> {
         Box::pin(async move {
             self.chores.store.become_leader().await?;
             self.chores.flush(table).await?;
+            self.chores.drop_lost_parts(table, view).await?;
             self.chores.fill_fully(table, Some(view)).await
         })
     }

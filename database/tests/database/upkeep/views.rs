@@ -54,7 +54,8 @@ impl Fixture {
         self.run("BEGIN").await;
         for (name, query) in VIEWS {
             let wanted = self.run(&query.replace("{t}", "(SELECT * FROM t WHERE id >= 0)")).await;
-            let sql = if by_name { format!("SELECT * FROM {name}") } else { query.replace("{t}", "t") };
+            let sql =
+                if by_name { format!("SELECT * FROM {name}") } else { query.replace("{t}", "t") };
             assert_eq!(sorted(self.run(&sql).await), sorted(wanted), "{sql} after {after}");
         }
         self.run("COMMIT").await;
@@ -199,6 +200,22 @@ async fn vacuum_erases_parts() {
     assert_eq!((fixture.data_files().len(), fixture.run(TOTAL).await), (2, "1218".to_owned()));
     fixture.run_each("DROP MATERIALIZED VIEW sums; VACUUM RETAIN 0 HOURS").await;
     assert_eq!(fixture.data_files().len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn refresh_builds_a_lost_part_again() {
+    let fixture = with_sums(by_hand(), 50).await;
+    let of_table = fixture.data_files();
+    fixture.run("REFRESH MATERIALIZED VIEW sums").await;
+    let part = fixture.data_files().into_iter().find(|file| !of_table.contains(file)).unwrap();
+    let mut bytes = fs::read(&part).unwrap();
+    bytes[10] ^= 1;
+    fs::write(&part, bytes).unwrap();
+    assert!(!fixture.database.verify(Thoroughness::Contents).await.unwrap().is_sound());
+    assert!(fixture.refusal(TOTAL).await.to_string().contains("REFRESH"));
+    fixture.run("REFRESH MATERIALIZED VIEW sums").await;
+    assert_eq!(fixture.run(TOTAL).await, "1225");
+    assert_eq!(fixture.run(FILLING).await, "50 0 1 4");
 }
 
 #[tokio::test(flavor = "multi_thread")]
