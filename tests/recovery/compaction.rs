@@ -46,12 +46,14 @@ async fn a_checkpoint_flushes_and_leaves_no_log_to_replay(place: Place) {
     for number in 0..10 {
         rig.insert([number]).await;
     }
-    let version = rig.upkeep.checkpoint().await.unwrap();
-    assert_eq!(rig.upkeep.checkpoint().await.unwrap(), version);
+    rig.upkeep.checkpoint().await.unwrap();
     assert_eq!((rig.files().len(), rig.store.current().memtable_bytes()), (1, 0));
     assert_eq!(rig.stored("checkpoints").await.len(), 1);
     assert!(!rig.stored("log").await.contains("log/00000000000000000001.log"));
     assert_eq!(Rig::open(&place, by_hand()).await.numbers().await, Vec::from_iter(0..10));
+    rig.keep_history().await;
+    let version = rig.upkeep.checkpoint().await.unwrap();
+    assert_eq!(rig.upkeep.checkpoint().await.unwrap(), version);
 }
 
 async fn optimizing_leaves_large_files_that_do_not_overlap(place: Place) {
@@ -77,6 +79,7 @@ async fn optimizing_again_changes_nothing(place: Place) {
     by_parity.sort_by.insert(0, fulmar_catalog::SortKey { column: ColumnId(2), descending: true });
     for layout in [Layout::default(), sorted(), partitioned(), by_parity] {
         let rig = Rig::open(&place, by_hand()).await.with_table(layout).await;
+        rig.keep_history().await;
         interleave(&rig).await;
         rig.insert_and_flush([-1]).await;
         rig.insert([600]).await;

@@ -129,6 +129,11 @@ impl Rig {
         self
     }
 
+    /// So that no record of an expiry follows each checkpoint.
+    pub async fn keep_history(&self) {
+        self.change(Change::History(HistoryChange::Retain(None))).await;
+    }
+
     pub async fn close(self) {
         self.upkeep.close().await;
         self.store.close().await.unwrap();

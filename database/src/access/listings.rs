@@ -11,7 +11,8 @@ use crate::syntax::UserListing;
 use crate::system::{Listing, batch};
 
 pub(crate) fn list(planner: &Planner, what: &UserListing) -> Result<RecordBatch> {
-    let access = planner.standing.newest_if_past().unwrap_or(planner.snapshot()).catalog.access();
+    let catalog = &planner.standing.newest_if_past().unwrap_or(planner.snapshot()).catalog;
+    let access = catalog.access();
     let wanted = match what {
         UserListing::Users => None,
         UserListing::Grants(user) | UserListing::Tokens(user) => user.as_ref(),
@@ -37,7 +38,7 @@ pub(crate) fn list(planner: &Planner, what: &UserListing) -> Result<RecordBatch>
                 for (scope, rights) in &account.grants {
                     let name = match scope {
                         Scope::All => None,
-                        Scope::Table(id) => planner.catalog().table(*id).map(|table| &table.name),
+                        Scope::Table(id) => catalog.table(*id).map(|table| &table.name),
                         Scope::View(name) => Some(name),
                     };
                     let administers = || planner.standing.rights(scope).contains(Rights::ADMIN);
