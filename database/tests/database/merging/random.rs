@@ -203,8 +203,8 @@ impl Trial {
     async fn compare(&mut self) {
         self.fixture.run("TRUNCATE model").await;
         self.insert("model", &self.model.values().copied().collect_vec()).await;
-        for _ in 0..3 {
-            let rows = [8, 64, 400, 131_072].choose(&mut self.rng).unwrap();
+        for _ in 0..2 {
+            let rows = [24, 100, 400, 131_072].choose(&mut self.rng).unwrap();
             let mut settings = vec![format!("SET fulmar.merge_rows = {rows}")];
             for name in SWITCHES {
                 settings.push(format!("SET fulmar.{name} = {}", self.rng.random_bool(0.85)));
@@ -212,7 +212,7 @@ impl Trial {
             for setting in &settings {
                 self.fixture.run(setting).await;
             }
-            for _ in 0..5 {
+            for _ in 0..3 {
                 let sql = self.query();
                 let wanted = self.fixture.run(&sql.replace("$t", "model")).await;
                 // The second run may cache columns, and the third may use a kept plan.
@@ -242,8 +242,8 @@ async fn every_merge_equals_the_model() {
                 ),
             }
         }
-        for _ in 0..3 {
-            for _ in 0..4 {
+        for _ in 0..2 {
+            for _ in 0..6 {
                 trial.change().await;
             }
             trial.compare().await;

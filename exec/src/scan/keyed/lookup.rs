@@ -77,10 +77,21 @@ struct Search<'a> {
     tests: Vec<Test<'a>>,
     /// What is left to test of the rows that are found.
     rest: Arc<Filter>,
-    /// Of the columns that those rows need.
-    positions: Vec<usize>,
     /// Kept from one segment to the next, for their room.
     ranges: [Vec<Range<usize>>; 2],
+}
+
+/// Rows of one part of a segment.
+struct Hit {
+    segment: Segment,
+    part: Range<u64>,
+    rows: Rows,
+}
+
+impl Hit {
+    fn has_unique_keys(&self) -> bool {
+        self.rows.len() == 1 || matches!(&self.segment, Segment::File(file) if file.has_unique_keys)
+    }
 }
 
 impl Run {
@@ -90,8 +101,8 @@ impl Run {
         segments: impl Iterator<Item = Segment>,
         reading: Reading,
     ) -> Result<Option<Keyed>> {
-        let Some(mut search) = Search::new(self, reading) else { return Ok(None) };
-        let (mut all, mut rows, mut are_rows) = (Vec::new(), 0, true);
+        let Some(mut search) = Search::new(self) else { return Ok(None) };
+        let (mut hits, mut count) = (Vec::new(), 0);
         let (mut files_scanned, mut files_pruned) = (0, 0);
         for segment in segments {
             if let Segment::File(file) = &segment {
@@ -108,27 +119,33 @@ impl Run {
             let part_rows = matches!(segment, Segment::File(_)).then(|| parts(segment.rows()));
             let whole = part_rows.is_none().then(|| 0..segment.rows());
             for part in part_rows.into_iter().flatten().chain(whole) {
-                let Some(found) = search.rows_of(&segment, &part) else { return Ok(None) };
-                if found.is_empty() {
-                    continue;
+                let Some(rows) = search.rows_of(&segment, &part) else { return Ok(None) };
+                count += rows.len();
+                if count > self.settings.merge_rows.div_ceil(FOUND_SHARE) {
+                    return Ok(None);
+                } else if !rows.is_empty() {
+                    hits.push(Hit { segment: segment.clone(), part, rows });
                 }
-                rows += found.len();
-                let piece = (rows <= self.settings.merge_rows.div_ceil(FOUND_SHARE))
-                    .then(|| search.piece(&segment, &part));
-                let Some(piece) = piece.flatten() else { return Ok(None) };
-                are_rows = found.len() == 1
-                    || matches!(&segment, Segment::File(file) if file.has_unique_keys);
-                all.push(Deltas { piece, rows: found });
             }
         }
+        let merges = reading == Reading::Merged
+            && (hits.len() > 1 || !hits.iter().all(Hit::has_unique_keys));
+        let mut positions = self.positions(&search.rest);
+        if merges {
+            positions.extend(self.spec.definition.key_positions());
+            positions.sort_unstable();
+            positions.dedup();
+        }
+        let all = hits.into_iter().map(|hit| search.deltas(hit, &positions));
+        let Some(mut all) = all.collect::<Option<Vec<_>>>() else { return Ok(None) };
         self.metrics.key_seeks.add(1);
         self.metrics.files_scanned.add(files_scanned);
         self.metrics.files_pruned.add(files_pruned);
         let piece = match all.len() {
             0 => return Ok(Some(Keyed::Nothing)),
-            1 if are_rows || reading == Reading::Deltas => in_place(all.remove(0)),
-            _ if reading == Reading::Deltas => search.joined(&all)?,
-            _ => search.merged(&all)?,
+            _ if merges => search.merged(&all)?,
+            1 => in_place(all.remove(0)),
+            _ => search.joined(&all, &positions)?,
         };
         Ok(Some(Keyed::Found(piece)))
     }
@@ -136,7 +153,7 @@ impl Run {
 
 impl<'a> Search<'a> {
     /// `None` unless the filter limits the first column of the table's order.
-    fn new(run: &'a Run, reading: Reading) -> Option<Self> {
+    fn new(run: &'a Run) -> Option<Self> {
         let (definition, settings) = (&run.spec.definition, &run.settings);
         // Shards must agree on how they read, whatever each has in its cache.
         if !(settings.key_seeks && settings.seeks) || run.spec.shard != Shard::WHOLE {
@@ -148,13 +165,7 @@ impl<'a> Search<'a> {
         let conjuncts = run.filter.conjuncts().iter();
         let rest = conjuncts.filter(|conjunct| !tests.iter().any(|test| test.is(conjunct)));
         let rest = Arc::new(Tree::join(Connective::And, rest.cloned()));
-        let mut positions = run.positions(&rest);
-        if reading == Reading::Merged {
-            positions.extend(definition.key_positions());
-            positions.sort_unstable();
-            positions.dedup();
-        }
-        Some(Self { run, tests, rest, positions, ranges: Default::default() })
+        Some(Self { run, tests, rest, ranges: Default::default() })
     }
 
     /// The live rows of a part that pass the tests. `None` if it is not in memory, or too many of
@@ -163,23 +174,22 @@ impl<'a> Search<'a> {
         let (run, [ranges, narrowed]) = (self.run, &mut self.ranges);
         let column = |test: &Test| column_of(run, segment, part, test.column);
         // A scan leaves a column out of the cache if the file's zone settles its test.
-        let is_settled = |test: &Test| {
-            matches!(segment, Segment::File(file)
-                if test.points == Some(1) && test.judge(file) == Verdict::All)
-        };
+        let is_settled = |test: &Test| matches!(segment, Segment::File(file) if test.judge(file) == Verdict::All);
         ranges.clear();
         ranges.push(0..(part.end - part.start) as usize);
         let (order, mut sought) = (segment.sort_by(), 0);
         for key in order {
             let Some(test) = self.tests.iter().find(|it| it.column.id == key.column) else { break };
-            if !is_settled(test) {
+            let is_sought = !is_settled(test);
+            if is_sought {
                 let column = column(test)?;
                 ranges.drain(..).for_each(|rows| test.seek(&column, rows, narrowed));
                 ranges.extend(narrowed.drain(..).filter(|rows| !rows.is_empty()));
             }
             sought += 1;
             // The next column ascends only within one value of this.
-            if test.points.is_none() || !(1..=INTERVALS_MAX).contains(&ranges.len()) {
+            let are_apart = test.points.is_some_and(|points| is_sought || points == 1);
+            if !are_apart || !(1..=INTERVALS_MAX).contains(&ranges.len()) {
                 break;
             }
         }
@@ -208,17 +218,16 @@ impl<'a> Search<'a> {
     }
 
     /// `None` if a column is not in memory.
-    fn piece(&self, segment: &Segment, part: &Range<u64>) -> Option<Piece> {
-        let column =
-            |&position: &usize| column_of(self.run, segment, part, self.run.column(position));
-        let columns: Vec<_> = self.positions.iter().map(column).collect::<Option<_>>()?;
-        let rows = 0..(part.end - part.start) as usize;
-        Some(Piece::new(&self.positions, columns, rows, self.rest.clone()))
+    fn deltas(&self, Hit { segment, part, rows }: Hit, positions: &[usize]) -> Option<Deltas> {
+        let column = |&at: &usize| column_of(self.run, &segment, &part, self.run.column(at));
+        let columns: Vec<_> = positions.iter().map(column).collect::<Option<_>>()?;
+        let all = 0..(part.end - part.start) as usize;
+        Some(Deltas { piece: Piece::new(positions, columns, all, self.rest.clone()), rows })
     }
 
     /// Deltas are wanted unmerged only by an aggregate, which groups by the codes of key columns.
-    fn joined(self, all: &[Deltas]) -> Result<Piece> {
-        let (run, positions) = (self.run, &self.positions);
+    fn joined(self, all: &[Deltas], positions: &[usize]) -> Result<Piece> {
+        let run = self.run;
         let columns =
             positions.iter().zip(run.gather_each(all, positions)?).map(|(&at, values)| {
                 let is_key = run.spec.definition.is_key(run.column(at).id);
