@@ -39,7 +39,7 @@ fn small_files(mut options: Options) -> Options {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_order_of_changes_and_writes_gives_the_rows_of_a_model() {
-    for (seed, layout) in (0..8).zip(LAYOUTS.iter().cycle()) {
+    for (seed, layout) in (0..).zip(LAYOUTS) {
         let (mut random, options) = (StdRng::seed_from_u64(seed), small_files(by_hand()));
         let types = &TYPES[..if layout.contains("partition_by") { 6 } else { 8 }];
         let mut fixture = Fixture::with(options.clone()).await;

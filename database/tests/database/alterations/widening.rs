@@ -56,14 +56,15 @@ async fn an_old_index_answers_as_a_scan_would() {
     check(&fixture, &query("-3"), "100").await;
     for (wider, is_indexed) in [("INT[]", true), ("BIGINT[]", true), ("DECIMAL(21, 2)[]", false)] {
         fixture.run(&format!("ALTER TABLE t ALTER tags TYPE {wider}")).await;
+        let cast = |element| format!("CAST({element} AS {})", wider.trim_end_matches("[]"));
         for switch in ["false", "true"] {
             fixture.run(&format!("SET fulmar.inverted_indexes = {switch}")).await;
             // The last two have the low bits of -3, or its digits at the new scale.
             for (element, count) in [("-3", "100"), ("7", "10000"), ("65533", "0"), ("-300", "0")] {
-                check(&fixture, &query(element), count).await;
+                check(&fixture, &query(&cast(element)), count).await;
             }
         }
-        let plan = explained(&fixture, &query("-3")).await;
+        let plan = explained(&fixture, &query(&cast("-3"))).await;
         assert_eq!(plan.contains("rows_skipped_by_indexes"), is_indexed, "{wider}: {plan}");
     }
 }
