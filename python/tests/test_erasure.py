@@ -122,6 +122,16 @@ def test_a_dropped_column(place, before):
         assert db.sql("SELECT count(city) FROM t").fetchall() == [(52,)]
 
 
+def test_the_values_that_a_change_of_type_replaced(place):
+    with fulmar.connect(place.url) as db:
+        db.sql(CREATE.format("partition_by = 'name'"))
+        db.insert("t", rows(secret_in=["name", "tags"]))
+        db.sql("ALTER TABLE t ALTER name TYPE INT USING length(name), ALTER tags TYPE INT USING 0")
+        assert leaks(place)
+        assert (vacuum(db), leaks(place)) == ([], [])
+        assert db.sql("SELECT count(city) FROM t").fetchall() == [(52,)]
+
+
 def test_what_a_killed_writer_left(place):
     with fulmar.connect(place.url) as db:
         db.sql(CREATE.format("sort_by = 'id'"))

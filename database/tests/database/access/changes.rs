@@ -185,3 +185,21 @@ async fn changing_rows_takes_the_rights_to_write_and_to_read() {
     run(&writer, "DELETE FROM t WHERE id > 1; UPDATE t SET n = 8").await;
     assert_eq!(db.run(ROWS).await, "1 8");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_keeps_its_rights_under_a_new_name() {
+    let db = Fixture::new().await;
+    let (ada, bob) = (db.enrol("ada", "").await, db.enrol("bob", "").await);
+    run(
+        &db.session,
+        "CREATE TABLE t (n INT); GRANT ALL ON t TO ada; GRANT READ, WRITE ON t TO bob",
+    )
+    .await;
+    assert_forbidden(&bob, "ALTER TABLE t ALTER n TYPE TEXT").await;
+    run(&ada, "ALTER TABLE t ALTER n TYPE TEXT").await;
+    // A name that is free may be one that a view or another user expects.
+    assert_forbidden(&ada, "ALTER TABLE t RENAME TO u").await;
+    run(&db.session, "ALTER TABLE t RENAME TO u; CREATE TABLE t (n INT)").await;
+    assert_eq!(run(&bob, "INSERT INTO u VALUES ('a'); FROM u").await, "a");
+    assert_forbidden(&bob, "FROM t").await;
+}
