@@ -138,11 +138,11 @@ impl Division {
         let mut division = Self::default();
         for term in filters.iter().filter(|term| !theirs.implies(&Test::of(term))) {
             // With its values, such a term may prove to be the view's own.
-            let may_be_implied = || shape.filter.iter().any(|theirs| could_imply(term, theirs));
+            let may_be_implied = shape.filter.iter().any(|own| translator.could_become(term, own));
             if let Ok(of_parts) = translator.value(term, Place::Parts) {
                 division.of_parts.push(of_parts);
             } else if !division.split(term, translator)? {
-                may_be_implied().then_some(()).ok_or_else(|| cannot_tell(term, "filters on"))?;
+                may_be_implied.then_some(()).ok_or_else(|| cannot_tell(term, "filters on"))?;
                 trusted.push(term);
             }
         }

@@ -2,12 +2,15 @@
 //! others are read from the table either way.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::logical_expr::{Expr, Operator};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator};
+use datafusion::prelude::ident;
 use fulmar_catalog::{Definition, Transform};
-use fulmar_provider::TableView;
+use fulmar_provider::{TableView, ViewSize};
 
 use super::answer::Answer;
 use super::cells::DAY_NS;
+use super::path::{Path, Step};
 use super::terms::is_constant;
 use super::{Purpose, Shape};
 
@@ -18,6 +21,9 @@ const RANGED: f64 = 0.2;
 /// Testing a row for a value costs about this much beside aggregating it.
 const TESTED: f64 = 0.1;
 
+/// A view that only has fewer of the same rows must have at most this share of them.
+const WORTH_A_UNION: f64 = 0.75;
+
 /// Starting two more scans takes as long as reading this many rows.
 const OVERHEAD_ROWS: f64 = 10_000.0;
 
@@ -26,8 +32,8 @@ const SPAN_NS: f64 = (365 * DAY_NS) as f64;
 
 /// A plan is kept while a view fills. So one without parts is taken to cover this many rows, and to
 /// have this many of its own for each dimension.
-const UNBUILT_ROWS: u64 = 1_000_000;
-const DIMENSION_ROWS: u64 = 1_000;
+const UNBUILT_ROWS: f64 = 1_000_000.0;
+const DIMENSION_ROWS: f64 = 1_000.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Narrowing {
@@ -40,47 +46,71 @@ pub(super) fn share(
     view: &TableView,
     shape: &Shape,
     answer: &Answer,
-    filters: &[Expr],
+    path: &Path,
     purpose: Purpose,
 ) -> Option<f64> {
-    let size = view.size();
-    let (table_rows, view_rows) = match size.covered_rows {
-        0 if shape.is_grouped() && !shape.has_every_key => {
-            (UNBUILT_ROWS, DIMENSION_ROWS * shape.dimensions().min(100) as u64)
-        }
-        0 if shape.filter.is_empty() => (UNBUILT_ROWS, UNBUILT_ROWS),
-        0 => (UNBUILT_ROWS, UNBUILT_ROWS / 10),
-        covered => (covered, size.part_rows),
-    };
-    let (table_rows, view_rows) = (table_rows as f64, view_rows as f64);
-    let stored = view.parts().schema();
-    let view_order =
-        Vec::from_iter(view.sort_by().into_iter().map(|at| stored.field(at).name().as_str()));
-    let (mut of_table, of_view) =
-        (seek(filters, &order_of(view.base())), seek(&answer.of_parts, &view_order));
+    let (size, stored) = (view.size(), view.parts().schema());
+    let (table_rows, view_rows) = rows(shape, size);
+    let stored_name = |at: usize| stored.field(at).name().as_str();
+    let mut in_table = Vec::from_iter(path.scan.filters.iter().filter_map(narrowing));
+    let mut in_view = Vec::from_iter(answer.of_parts.iter().filter_map(narrowing));
+    for column in looked_up(path, purpose) {
+        let dimension = shape.dimensions.iter().position(|it| *it == ident(column));
+        in_table.push((column, Narrowing::Values));
+        in_view.extend(dimension.map(|at| (stored_name(at), Narrowing::Values)));
+    }
+    let of_view = seek(&in_view, view.sort_by().into_iter().map(stored_name));
+    let mut of_table = seek(&in_table, order_of(view.base()));
     // A value of a dimension that the view has few of cannot be rare.
     if shape.is_grouped() {
         of_table = of_table.max(1.0 / view_rows.max(1.0));
     }
-    let is_look_up = of_table < RANGED;
-    let tests_values =
-        filters.iter().any(|it| matches!(narrowing(it), Some((_, Narrowing::Values))));
-    let unsought =
-        |share: f64| if tests_values && share >= RANGED { share * TESTED } else { share };
+    let tests_values = in_table.iter().any(|(_, how)| *how == Narrowing::Values);
+    let tested = |share: f64| if tests_values && share >= RANGED { share * TESTED } else { share };
+    let table = table_rows * tested(of_table);
+    let parts = view_rows * tested(of_view) + if of_table < RANGED { OVERHEAD_ROWS } else { 0.0 };
 
-    let table = table_rows * unsought(of_table);
+    let saves_work = (shape.is_grouped() || answer.is_computed) && purpose != Purpose::MergedRows;
+    if parts > table * if saves_work { 1.0 } else { WORTH_A_UNION } {
+        return None;
+    }
     let ragged = answer.ragged_ns.map_or(0.0, |length_ns| table_rows * length_ns as f64 / SPAN_NS);
-    let parts = view_rows * unsought(of_view) + if is_look_up { OVERHEAD_ROWS } else { 0.0 };
-    let is_worth_it =
-        match (shape.is_grouped() || answer.is_computed) && purpose != Purpose::MergedRows {
-            true => parts <= table,
-            false => parts < 0.75 * table,
-        };
-    // One that is still filling saves less, and among empty ones the smallest will save most.
-    let covered =
-        size.covered_rows as f64 / (size.covered_rows + size.uncovered_rows).max(1) as f64;
     let saving = 1.0 - (parts + ragged.min(table)) / table;
-    is_worth_it.then_some(1.0 - saving * covered.max(0.01))
+    // One that is still filling saves less, and among empty ones the smallest will save most.
+    let all_rows = (size.covered_rows + size.uncovered_rows).max(1) as f64;
+    Some(1.0 - saving * (size.covered_rows as f64 / all_rows).max(0.01))
+}
+
+/// Those that the view covers, and its own.
+fn rows(shape: &Shape, size: ViewSize) -> (f64, f64) {
+    match size.covered_rows {
+        0 if shape.is_grouped() && !shape.has_every_key => {
+            (UNBUILT_ROWS, DIMENSION_ROWS * shape.dimensions() as f64)
+        }
+        0 if shape.filter.is_empty() => (UNBUILT_ROWS, UNBUILT_ROWS),
+        0 => (UNBUILT_ROWS, UNBUILT_ROWS * TESTED),
+        covered => (covered as f64, size.part_rows as f64),
+    }
+}
+
+/// The columns in which a join is likely to look up a few keys of its other side.
+fn looked_up<'a>(path: &'a Path, purpose: Purpose) -> Vec<&'a str> {
+    let picks_values = |node: &LogicalPlan| {
+        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+        Ok(scan.filters.iter().filter_map(narrowing).any(|(_, how)| how == Narrowing::Values))
+    };
+    let mut keys = Vec::from_iter(path.outputs().iter().filter(|_| purpose == Purpose::Membership));
+    for step in &path.steps {
+        if let Step::Join(joining) = step
+            && joining.drops_unmatched()
+            && joining.other.exists(picks_values).unwrap_or(false)
+        {
+            keys.extend(
+                joining.on.iter().map(|(left, right)| if joining.is_left { left } else { right }),
+            );
+        }
+    }
+    keys.into_iter().filter_map(column_of).collect()
 }
 
 fn order_of(table: &Definition) -> Vec<&str> {
@@ -92,15 +122,14 @@ fn order_of(table: &Definition) -> Vec<&str> {
 }
 
 /// The share of rows that a seek leaves, in a table with this order.
-fn seek(filters: &[Expr], order: &[&str]) -> f64 {
-    let narrowings = Vec::from_iter(filters.iter().filter_map(narrowing));
+fn seek<'a>(narrowings: &[(&'a str, Narrowing)], order: impl IntoIterator<Item = &'a str>) -> f64 {
     let mut share = 1.0;
-    for &column in order {
+    for column in order {
         if narrowings.contains(&(column, Narrowing::Values)) {
             share *= SOUGHT;
         } else {
-            return share
-                * if narrowings.contains(&(column, Narrowing::Range)) { RANGED } else { 1.0 };
+            let is_ranged = narrowings.contains(&(column, Narrowing::Range));
+            return if is_ranged { share * RANGED } else { share };
         }
     }
     share

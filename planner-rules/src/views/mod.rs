@@ -220,6 +220,6 @@ fn candidate(
         return Ok(None);
     };
     let answer = answer::answer(top, path, view, shape)?;
-    let cost = cost::share(view, shape, &answer, &path.filters()?, purpose);
+    let cost = cost::share(view, shape, &answer, path, purpose);
     Ok(Some((cost.ok_or_else(|| Miss("the table is cheaper to read".to_owned()))?, answer)))
 }

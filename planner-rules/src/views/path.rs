@@ -41,6 +41,13 @@ pub(super) struct Joining<'a> {
 }
 
 impl Joining<'_> {
+    /// Whether a row of the table counts only if it finds a match.
+    pub fn drops_unmatched(&self) -> bool {
+        let other_is_kept = if self.is_left { JoinType::Right } else { JoinType::Left };
+        let kinds = [JoinType::Inner, JoinType::LeftSemi, JoinType::RightSemi, other_is_kept];
+        kinds.contains(&self.join.join_type)
+    }
+
     /// Whether it makes up rows in which all of the table's columns are null.
     pub fn extends(&self) -> bool {
         let other_is_kept = if self.is_left { JoinType::Right } else { JoinType::Left };
@@ -89,6 +96,10 @@ impl<'a> Path<'a> {
         let outputs = top.fields().iter().map(|field| ident(field.name())).collect();
         let scope = DFSchema::try_from(scan.source.schema()).ok()?;
         Some(Self { scan, steps: Vec::new(), scope, top, outputs })
+    }
+
+    pub fn outputs(&self) -> &[Expr] {
+        &self.outputs
     }
 
     /// The terms of the scan's own filter.

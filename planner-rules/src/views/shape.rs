@@ -263,6 +263,7 @@ fn hidden_dimensions(call: &AggregateFunction, scope: &DFSchema) -> Result<Vec<E
             "approx_median" | "approx_percentile_cont" | "approx_percentile_cont_with_weight" => {
                 "use `median` or `percentile_cont`"
             }
+            "avg" => "keep the `sum` and the `count`, and divide them",
             "percentile_cont" => "order it upwards, and take the fraction from one",
             _ => "use `min`, `max` or an aggregate with DISTINCT",
         };
