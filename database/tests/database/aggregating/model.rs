@@ -85,14 +85,17 @@ async fn write(fixture: &Fixture, model: &mut Model, rng: &mut StdRng) {
     assert_eq!(fixture.run(&sql).await, count.to_string(), "{sql:.200}");
 }
 
-async fn compare(fixture: &Fixture, model: &Model, rng: &mut StdRng) {
+async fn compare(fixture: &Fixture, model: &Model) {
     let rows = model.0.iter().map(|(key, values)| {
         text([key.0, key.1].into_iter().chain(values[..TINY].iter().copied()), " ")
     });
     let wanted = rows.collect_vec().join("; ");
     let all = "SELECT * EXCEPT (tiny) FROM t ORDER BY k NULLS FIRST, g NULLS FIRST";
     assert_eq!(fixture.run(all).await, wanted);
+}
 
+/// Reads one sum that often does not fit. The error would end a transaction.
+async fn compare_tiny(fixture: &Fixture, model: &Model, rng: &mut StdRng) {
     let k = rng.random_range(0..KEYS);
     let wanted = model.0.get(&(Some(k), Some(0))).map(|values| values[TINY]);
     let found = fixture.try_run(&format!("SELECT tiny FROM t WHERE k = {k} AND g = '0'")).await;
@@ -136,7 +139,7 @@ async fn run(seed: u64) {
                 fixture.run("BEGIN").await;
                 for _ in 0..4 {
                     write(&fixture, &mut draft, rng).await;
-                    compare(&fixture, &draft, rng).await;
+                    compare(&fixture, &draft).await;
                 }
                 if rng.random() {
                     fixture.run("OPTIMIZE TABLE t").await;
@@ -147,7 +150,8 @@ async fn run(seed: u64) {
             }
             _ => write(&fixture, &mut model, rng).await,
         }
-        compare(&fixture, &model, rng).await;
+        compare(&fixture, &model).await;
+        compare_tiny(&fixture, &model, rng).await;
     }
     fixture.database.close().await.unwrap();
 }

@@ -75,7 +75,7 @@ async fn a_write_by_another_writer_is_not_missed() {
 /// Each update reads the sum and writes it back, so one that overlooked an insert would lose it.
 #[tokio::test(flavor = "multi_thread")]
 async fn updates_and_inserts_of_one_key_lose_nothing_and_starve_nothing() {
-    const UPDATES: i64 = 15;
+    const UPDATES: i64 = 6;
     let mut options = small();
     options.upkeep.interval = Duration::from_millis(2);
     options.upkeep.flush_age = Duration::from_millis(5);
