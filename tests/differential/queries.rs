@@ -126,7 +126,7 @@ impl Generator<'_> {
         ];
         branches.extend(self.pick(&[
             None,
-            Some("SELECT *, c1 FROM t".to_owned()),
+            Some("SELECT *, c1 AS side FROM t".to_owned()),
             Some("SELECT *, 'numbered' FROM t QUALIFY rank() OVER (ORDER BY c0) = 1".to_owned()),
         ]));
         let (rows, key) = (branches.join(" UNION ALL "), self.key());

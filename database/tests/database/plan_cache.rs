@@ -40,7 +40,7 @@ const SHAPES: &[&str] = &[
                             UNION ALL SELECT k, n FROM vacant)
      GROUP BY k HAVING count(*) > 6 ORDER BY 2 DESC, 1 LIMIT 4",
     "SELECT count(*), sum(n) FROM (SELECT n FROM vacant WHERE k = # UNION ALL SELECT 2 FROM vacant)",
-    "SELECT name, n FROM (SELECT k, n FROM vacant UNION ALL SELECT k, n FROM t WHERE n < #)
+    "SELECT name, n FROM (SELECT k, n FROM vacant UNION ALL SELECT k, n FROM t WHERE n < #) v
      JOIN u USING (k) ORDER BY n",
     "WITH RECURSIVE r AS (SELECT n FROM t WHERE n = # UNION ALL SELECT n + 2 FROM r WHERE n < 14)
      SELECT sum(n) FROM r",

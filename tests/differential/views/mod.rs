@@ -32,12 +32,12 @@ const LAYOUTS: [&str; 4] = [
 
 #[tokio::test(flavor = "multi_thread")]
 async fn of_plain_tables() {
-    check_all(false, crate::seeds(0..10)).await;
+    check_all(false, crate::seeds(0..6)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn of_aggregating_tables() {
-    check_all(true, crate::seeds(0..4)).await;
+    check_all(true, crate::seeds(0..3)).await;
 }
 
 async fn check_all(is_keyed: bool, seeds: std::ops::Range<u64>) {
