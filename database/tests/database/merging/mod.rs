@@ -159,6 +159,7 @@ async fn only_a_total_that_does_not_fit_fails() {
         assert!(error.contains("`plays`") && error.contains("video = 5 and day = 3"), "{error}");
     }
     assert_eq!(fixture.run("SELECT max(plays), count(best) FROM t WHERE day <> 3").await, "1 900");
+    assert_eq!(fixture.run("SELECT max(plays) FROM t WHERE video = 5 AND day % 2 = 0").await, "1");
     fixture.run("CHECKPOINT").await;
     fixture.run("INSERT INTO t (video, day, plays) VALUES (5, 3, -7)").await;
     assert_eq!(fixture.run("SELECT max(plays) FROM t").await, "2147483647");

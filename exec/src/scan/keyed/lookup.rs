@@ -138,16 +138,21 @@ impl Run {
         }
         let all = hits.into_iter().map(|hit| search.deltas(hit, &positions));
         let Some(mut all) = all.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let found = match all.len() {
+            0 => Keyed::Nothing,
+            // A sum that overflows may be that of a key which the rest of the filter excludes. The
+            // general merge tests that first, and else reports it.
+            _ if merges => match search.merged(&all) {
+                Ok(piece) => Keyed::Found(piece),
+                Err(_) => return Ok(None),
+            },
+            1 => Keyed::Found(in_place(all.remove(0))),
+            _ => Keyed::Found(search.joined(&all, &positions)?),
+        };
         self.metrics.key_seeks.add(1);
         self.metrics.files_scanned.add(files_scanned);
         self.metrics.files_pruned.add(files_pruned);
-        let piece = match all.len() {
-            0 => return Ok(Some(Keyed::Nothing)),
-            _ if merges => search.merged(&all)?,
-            1 => in_place(all.remove(0)),
-            _ => search.joined(&all, &positions)?,
-        };
-        Ok(Some(Keyed::Found(piece)))
+        Ok(Some(found))
     }
 }
 
