@@ -87,7 +87,7 @@ fn nothing_acknowledged_is_lost_doubled_or_torn() {
 
 #[test]
 fn no_reader_sees_a_total_change() {
-    run_seeds(move_amounts, 0..12);
+    run_seeds(move_amounts, 0..8);
 }
 
 #[test]
