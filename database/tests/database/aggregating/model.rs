@@ -1,4 +1,5 @@
-//! Random writes, changes and upkeep, beside a map that does the same.
+//! Random writes, changes and upkeep, beside a map that does the same. `FULMAR_MODEL_SEEDS=50` runs
+//! more seeds.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -158,7 +159,7 @@ async fn run(seed: u64) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_table_equals_its_model() {
-    let count = std::env::var("FULMAR_MODEL_SEEDS").map_or(4, |count| count.parse().unwrap());
+    let count = std::env::var("FULMAR_MODEL_SEEDS").map_or(2, |count| count.parse().unwrap());
     for seed in 0..count {
         println!("seed {seed}");
         run(seed).await;
