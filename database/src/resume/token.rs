@@ -15,7 +15,7 @@ use crate::{Cause, Error, Result};
 
 const FORMAT: u8 = 1;
 
-/// The longest that is made has about 520 characters.
+/// The longest that is made has under 520 characters.
 const LENGTH_MAX: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
