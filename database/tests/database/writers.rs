@@ -122,14 +122,14 @@ async fn a_write_that_is_overtaken_fills_the_columns_that_it_began_with() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_transaction_that_is_overtaken_by_an_alteration_conflicts() {
+async fn a_transaction_that_is_overtaken_by_an_alteration_keeps_each_value_in_its_column() {
     let fixture = Fixture::new().await;
     fixture.run("CREATE TABLE t (a BIGINT, b BIGINT)").await;
     fixture.run("BEGIN").await;
     fixture.run("INSERT INTO t VALUES (1, 2)").await;
     fixture.database.session().sql("ALTER TABLE t DROP a, ADD c BIGINT").await.unwrap();
-    assert_eq!(fixture.refusal("COMMIT").await.kind(), ErrorKind::Unavailable);
-    assert_eq!(fixture.run("SELECT count(*) FROM t").await, "0");
+    fixture.run("COMMIT").await;
+    assert_eq!(fixture.run("SELECT b, c FROM t").await, "2 NULL");
 }
 
 #[tokio::test(flavor = "multi_thread")]

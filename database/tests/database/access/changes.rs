@@ -81,8 +81,8 @@ async fn an_update_does_not_fill_a_new_column_from_a_dropped_one() {
     let other = db.database.session();
     run(&other, "BEGIN; UPDATE t SET id = 9 WHERE id = 1").await;
     run(&db.session, "ALTER TABLE t DROP COLUMN n; ALTER TABLE t ADD COLUMN n BIGINT").await;
-    assert_conflict(&other, "altered").await;
-    assert_eq!(db.run("SELECT count(*), count(n) FROM t").await, "4 0");
+    run(&other, "COMMIT").await;
+    assert_eq!(db.run("SELECT count(*), count(n), max(id) FROM t").await, "4 0 9");
 }
 
 #[tokio::test(flavor = "multi_thread")]
