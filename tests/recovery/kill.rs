@@ -86,6 +86,7 @@ async fn a_killed_writer_loses_and_doubles_nothing() {
     let database = open().await;
     let create = "CREATE TABLE t (writer BIGINT, write BIGINT, n BIGINT) WITH (sort_by = 'n')";
     run(&database, create).await.unwrap();
+    run(&database, "ALTER DATABASE SET (retention = '0 seconds')").await.unwrap();
     database.close().await.unwrap();
 
     let mut acknowledged = [0; WRITERS];

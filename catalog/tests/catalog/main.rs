@@ -139,7 +139,18 @@ fn a_seal_comes_back_as_it_was() {
 #[test]
 fn the_first_format_still_reads() {
     assert_eq!(decode_changes(include_bytes!("format-1.changes")).unwrap(), changes());
-    assert_eq!(decode_catalog(include_bytes!("format-1.catalog")).unwrap(), catalog());
+    assert_reads_as(include_bytes!("format-1.catalog"), catalog());
+}
+
+/// The sizes of retired files were not stored before format 4.
+fn assert_reads_as(bytes: &[u8], expected: Catalog) {
+    let [found, expected] = [decode_catalog(bytes).unwrap(), expected].map(|mut catalog| {
+        let retired = catalog.retired().iter().map(|(id, it)| (*id, (it.path.clone(), it.since)));
+        let (files, rest): (Vec<_>, Vec<_>) = retired.unzip();
+        catalog.apply(&Change::Forget { files: files.clone() }, Version(0)).unwrap();
+        (catalog, files, rest)
+    });
+    assert_eq!(found, expected);
 }
 
 #[test]
@@ -236,5 +247,5 @@ fn users_come_back_as_they_were() {
     changes.iter().for_each(|change| catalog.apply(change, Version(99)).unwrap());
     assert_eq!(decode_catalog(&encode_catalog(&catalog).unwrap()).unwrap(), catalog);
     assert_eq!(decode_changes(include_bytes!("format-2.changes")).unwrap(), changes);
-    assert_eq!(decode_catalog(include_bytes!("format-2.catalog")).unwrap(), catalog);
+    assert_reads_as(include_bytes!("format-2.catalog"), catalog);
 }
