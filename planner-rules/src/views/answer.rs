@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, DataFusionError, Result, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::{disjunction, grouping_set_to_exprlist};
@@ -21,7 +22,7 @@ use super::calls::Calls;
 use super::implication::Test;
 use super::path::{Joining, Path, Step};
 use super::ranges::{Bound, Split};
-use super::terms::{as_field, folded, is_null};
+use super::terms::{as_field, folded, is_constant, is_null};
 use super::translate::{Place, Role, Slot, Translator, has_parameter, lacking, slot_name};
 
 /// Why a view cannot answer, in words that follow "as".
@@ -142,8 +143,12 @@ impl Division {
             if let Ok(of_parts) = translator.value(term, Place::Parts) {
                 division.of_parts.push(of_parts);
             } else if !division.split(term, translator)? {
-                may_be_implied.then_some(()).ok_or_else(|| cannot_tell(term, "filters on"))?;
-                trusted.push(term);
+                let deciding =
+                    if may_be_implied { vec![term] } else { switches(term, translator.scope)? };
+                if deciding.is_empty() {
+                    return Err(cannot_tell(term, "filters on"));
+                }
+                trusted.extend(deciding);
             }
         }
         trusted.into_iter().try_for_each(|term| translator.trust(term).map(drop))?;
@@ -178,6 +183,21 @@ impl Division {
 fn could_imply(term: &Expr, other: &Expr) -> bool {
     let columns = term.column_refs();
     has_parameter(term) && !columns.is_empty() && columns.is_subset(&other.column_refs())
+}
+
+/// The tests of parameters alone, which may turn the term off: `$1 = ''` in `$1 = '' OR k = $2`.
+fn switches<'a>(term: &'a Expr, scope: &DFSchema) -> Result<Vec<&'a Expr>> {
+    let mut found = Vec::new();
+    term.apply(|part| {
+        if !is_constant(part) {
+            return Ok(TreeNodeRecursion::Continue);
+        }
+        if has_parameter(part) && part.get_type(scope)? == DataType::Boolean {
+            found.push(part);
+        }
+        Ok(TreeNodeRecursion::Jump)
+    })?;
+    Ok(found)
 }
 
 /// A dimension that rounds a time, and its stored column.

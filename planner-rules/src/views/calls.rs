@@ -51,7 +51,8 @@ impl Translator<'_> {
             Some(measure) if self.shape.is_grouped() => self.measure(measure, call, calls, place),
             _ => Err(lacking()),
         };
-        if from_states.is_ok() || self.shape.is_grouped() && !ignores_repeats(call) {
+        let needs_state = !ignores_repeats(call) || self.picks_a_zero(&call.func, expr);
+        if from_states.is_ok() || self.shape.is_grouped() && needs_state {
             return from_states;
         }
         let place = if call.params.filter.is_some() { Place::SomeRows } else { place };
@@ -114,6 +115,9 @@ impl Translator<'_> {
             && let Ok(share) = self.share_by_case(fold, case, place)
         {
             return Ok(share);
+        }
+        if self.picks_a_zero(&fold.function, &fold.unit) {
+            return Err(lacking());
         }
         let value = match self.value(&fold.unit, place) {
             Ok(value) => value,

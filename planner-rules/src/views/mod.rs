@@ -36,7 +36,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::datasource::DefaultTableSource;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, TableScan};
+use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan, TableScan};
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use fulmar_exec::Settings;
 use fulmar_provider::{TableView, views_of};
@@ -116,6 +116,13 @@ fn has_views(scan: &TableScan) -> bool {
     !views(scan).is_empty()
 }
 
+/// Whether the join computes something of floats, whose two zeros `DISTINCT` would make one.
+fn may_tell_zeros_apart(join: &Join, side: &LogicalPlan) -> bool {
+    let mut keys = join.on.iter().flat_map(|(left, right)| [left, right]);
+    side.schema().fields().iter().any(|field| field.data_type().is_floating())
+        && (join.filter.is_some() || keys.any(|key| key.try_as_col().is_none()))
+}
+
 impl UseViews {
     fn answered(&self, node: &LogicalPlan) -> Result<Option<LogicalPlan>> {
         Ok(match node {
@@ -145,6 +152,7 @@ impl UseViews {
                 let paths = Path::all(side, has_views);
                 let keys = Vec::from_iter(side.schema().columns().into_iter().map(Expr::Column));
                 if keys.is_empty()
+                    || may_tell_zeros_apart(join, side)
                     || paths.is_empty()
                     || paths.iter().any(|it| it.scan.fetch.is_some())
                 {

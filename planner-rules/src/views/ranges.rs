@@ -10,7 +10,7 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::datatypes::TimeUnit::{Microsecond, Millisecond, Nanosecond, Second};
-use datafusion::common::{DFSchema, Result, ScalarValue, exec_datafusion_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_datafusion_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility, lit,
@@ -77,10 +77,10 @@ impl Bound {
     }
 
     fn divide(&self, bucket: &Bucket, stored: Expr) -> Split {
-        let (point, time) = (self.ask(bucket, Question::Where), bucket.time.clone());
-        let label = match bucket.label {
-            Label::Start => point.clone(),
-            _ => bucket.applied_to(point.clone()),
+        let (point, time) = (self.ask(bucket, Question::WhereRowsEnd), bucket.time.clone());
+        let label = match (bucket.label, self.ask(bucket, Question::WhereBucketsEnd)) {
+            (Label::Start, point) => point,
+            (_, point) => bucket.applied_to(point),
         };
         match self.is_lower {
             true => Split { whole: stored.gt(label), ragged: time.lt_eq(point) },
@@ -102,10 +102,13 @@ impl Bound {
     }
 }
 
+/// A bound beyond the calendar has no buckets near it, and leaves all rows to the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Question {
-    /// The nearest time that lies outside the range's whole buckets.
-    Where,
+    /// The nearest time that lies outside the range's whole buckets, or null if it has none.
+    WhereBucketsEnd,
+    /// The same, or else the furthest time that there is.
+    WhereRowsEnd,
     IsRagged,
 }
 
@@ -129,24 +132,25 @@ impl Cut {
             TimestampMicrosecond(ticks, _) | TimestampNanosecond(ticks, _) => ticks,
             _ => return None,
         };
-        let Some(ticks) = ticks else {
-            return ScalarValue::try_new_null(&self.return_type(&[]).ok()?).ok();
-        };
+        let null = || ScalarValue::try_new_null(&self.return_type(&[]).ok()?).ok();
+        let Some(ticks) = ticks else { return null() };
         let edge_ns = i128::from(ticks) * tick_ns(&bound.data_type())? + i128::from(self.is_after);
         // Rounded up to a time that the column could hold.
         let edge_ns = edge_ns + (-edge_ns).rem_euclid(self.tick_ns);
-        let cut_ns = self.cells.boundary_ns(edge_ns, self.is_lower)?;
-        if self.question == Question::IsRagged {
-            return Some((cut_ns != edge_ns).into());
-        }
-        let ticks = cut_ns / tick_ns(&self.time_type)? - i128::from(self.is_lower);
+        let ticks = match (self.question, self.cells.boundary_ns(edge_ns, self.is_lower)) {
+            (Question::IsRagged, cut_ns) => return Some((cut_ns != Some(edge_ns)).into()),
+            (_, Some(cut_ns)) => cut_ns / tick_ns(&self.time_type)? - i128::from(self.is_lower),
+            (Question::WhereBucketsEnd, None) => return null(),
+            (Question::WhereRowsEnd, None) if self.is_lower => i128::MAX,
+            (Question::WhereRowsEnd, None) => i128::MIN,
+        };
         let ticks = Some(ticks.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
         Some(match self.time_type.clone() {
             DataType::Timestamp(Second, zone) => TimestampSecond(ticks, zone),
             DataType::Timestamp(Millisecond, zone) => TimestampMillisecond(ticks, zone),
             DataType::Timestamp(Microsecond, zone) => TimestampMicrosecond(ticks, zone),
             DataType::Timestamp(Nanosecond, zone) => TimestampNanosecond(ticks, zone),
-            _ => Date32(Some(ticks?.try_into().ok()?)),
+            _ => Date32(Some(ticks?.clamp(i32::MIN.into(), i32::MAX.into()) as i32)),
         })
     }
 }
@@ -155,8 +159,8 @@ impl ScalarUDFImpl for Cut {
     fn name(&self) -> &str {
         match (self.question, self.is_lower) {
             (Question::IsRagged, _) => "splits_bucket",
-            (Question::Where, true) => "before_whole_buckets",
-            (Question::Where, false) => "after_whole_buckets",
+            (_, true) => "before_whole_buckets",
+            (_, false) => "after_whole_buckets",
         }
     }
 
@@ -166,7 +170,7 @@ impl ScalarUDFImpl for Cut {
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
         Ok(match self.question {
-            Question::Where => self.time_type.clone(),
+            Question::WhereBucketsEnd | Question::WhereRowsEnd => self.time_type.clone(),
             Question::IsRagged => DataType::Boolean,
         })
     }
@@ -178,9 +182,8 @@ impl ScalarUDFImpl for Cut {
             ColumnarValue::Array(bounds) if bounds.is_empty() => bounds.data_type().try_into()?,
             ColumnarValue::Array(bounds) => ScalarValue::try_from_array(bounds, 0)?,
         };
-        let answer = self.answer(&bound).ok_or_else(|| {
-            exec_datafusion_err!("the time {bound:?} is beyond any calendar; give a nearer one")
-        });
+        let answer =
+            self.answer(&bound).ok_or_else(|| internal_datafusion_err!("{bound:?} is not a time"));
         Ok(answer?.into())
     }
 }

@@ -14,7 +14,8 @@ use datafusion::prelude::ident;
 use fulmar_functions::Checked;
 
 use super::Shape;
-use super::buckets::Bucket;
+use super::buckets::{Bucket, source_of};
+use super::measure::is_idempotent;
 use super::terms::{
     converted, either, folded, has, is_constant, is_null, may_fail, null_of, with_columns,
 };
@@ -94,7 +95,7 @@ impl Translator<'_> {
         }
         self.piecewise(expr, place).or_else(|lack| {
             let is_alike = self.shape.dimensions.iter().any(|it| self.could_become(expr, it));
-            if is_alike { self.trust(expr) } else { Err(lack) }
+            if is_alike || self.could_coarsen(expr) { self.trust(expr) } else { Err(lack) }
         })
     }
 
@@ -151,9 +152,21 @@ impl Translator<'_> {
             Expr::ScalarFunction(call) => !BLIND_TO_SIGN.contains(&call.name()),
             _ => false,
         };
-        let is_float = |it: &&Expr| it.get_type(self.scope).is_ok_and(|of| of.is_floating());
-        let mut floats = self.shape.dimensions.iter().filter(is_float);
-        could_see && self.shape.is_grouped() && floats.any(|float| has(expr, |part| part == float))
+        could_see && self.has_grouped_float(expr)
+    }
+
+    /// `-0.0` is the lesser zero, so an extreme shows which of them there were.
+    pub fn picks_a_zero(&self, function: &AggregateUDF, expr: &Expr) -> bool {
+        is_idempotent(function) && self.is_float(expr) && self.has_grouped_float(expr)
+    }
+
+    fn has_grouped_float(&self, expr: &Expr) -> bool {
+        let mut floats = self.shape.dimensions.iter().filter(|it| self.is_float(it));
+        self.shape.is_grouped() && floats.any(|float| has(expr, |part| part == float))
+    }
+
+    fn is_float(&self, expr: &Expr) -> bool {
+        expr.get_type(self.scope).is_ok_and(|of| of.is_floating())
     }
 
     /// What stands for the slot in that place.
@@ -199,6 +212,14 @@ impl Translator<'_> {
     /// Whether an expression with parameters might be the view's, were they literals.
     pub fn could_become(&self, expr: &Expr, wanted: &Expr) -> bool {
         has_parameter(expr) && skeleton(expr) == skeleton(wanted)
+    }
+
+    /// Whether it bins a time that the view rounds, by a stride or from an origin that is not known.
+    fn could_coarsen(&self, expr: &Expr) -> bool {
+        let Expr::ScalarFunction(call) = expr else { return false };
+        let ("date_bin", [_, time, ..]) = (call.name(), call.args.as_slice()) else { return false };
+        let mut buckets = self.shape.buckets.iter().flatten();
+        has_parameter(expr) && buckets.any(|it| it.source == *source_of(time, self.scope))
     }
 
     /// Stands in for the expression. Whatever is built of it is good only for finding out its cost.
