@@ -31,7 +31,7 @@ impl Planner<'_> {
             // The other rows tell of any error.
             drop(self.optimize_noting(query.clone(), &journal));
         }
-        let Some(text) = journal.explanation() else { return Ok(rows) };
+        let Some(text) = journal.explanation(|view| self.may_see(view)) else { return Ok(rows) };
         let column = |text: &str| Arc::new(StringArray::from(vec![text])) as ArrayRef;
         let (schema, columns) = (rows.schema(), vec![column("materialized_views"), column(&text)]);
         let notes = RecordBatch::try_new(schema.clone(), columns).map_err(Into::into);

@@ -37,16 +37,20 @@ impl Journal {
         Optimizer::with_rules(rules.cloned().collect())
     }
 
-    /// A line for each view of the tables that were read. `None` if they have no views.
-    pub fn explanation(&self) -> Option<String> {
+    /// A line for each view of the tables that were read, if the reader `may_see` it: a reason can
+    /// quote the view's query. `None` if there are no lines.
+    pub fn explanation(&self, may_see: impl Fn(&str) -> bool) -> Option<String> {
         let entries = self.entries();
-        let lines = entries.verdicts.iter().map(|(view, verdict)| match verdict {
-            Verdict::Used { is_ragged: false } => format!("{view}: used"),
-            Verdict::Used { is_ragged: true } => {
-                format!("{view}: used, with the table's rows for the ends of the range")
-            }
-            Verdict::Unused(reason) => format!("{view}: not used, as {reason}"),
-        });
+        let lines =
+            entries.verdicts.iter().filter(|(view, _)| may_see(view)).map(|(view, verdict)| {
+                match verdict {
+                    Verdict::Used { is_ragged: false } => format!("{view}: used"),
+                    Verdict::Used { is_ragged: true } => {
+                        format!("{view}: used, with the table's rows for the ends of the range")
+                    }
+                    Verdict::Unused(reason) => format!("{view}: not used, as {reason}"),
+                }
+            });
         Some(Vec::from_iter(lines).join("\n")).filter(|text| !text.is_empty())
     }
 
