@@ -64,12 +64,6 @@ pub(crate) struct Shared {
     pub fence: Arc<Fence>,
 }
 
-impl Shared {
-    pub fn is_serving(&self) -> bool {
-        self.serving.is_completed()
-    }
-}
-
 impl Database {
     /// Opens the database in a folder or at an `s3://`, `gs://` or `az://` URL, or makes it.
     pub async fn open(location: impl AsRef<Path>) -> Result<Self> {
@@ -298,6 +292,12 @@ impl Database {
     /// the user's own session. Call it last, just before `build`.
     pub fn install(&self, builder: SessionStateBuilder) -> SessionStateBuilder {
         install(builder, self.catalog())
+    }
+
+    /// If this process is the writer, waits until materialized views cover their tables' files.
+    /// Failures go to `system.views`. Dropping the future keeps what has been built.
+    pub async fn fill_views(&self) {
+        self.0.upkeep.fill_views().await;
     }
 
     /// Stops background work and gives up the right to write. Later calls fail.

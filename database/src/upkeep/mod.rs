@@ -69,6 +69,8 @@ pub struct UpkeepOptions {
     pub orphan_age: Duration,
     /// How often the background tasks look for work.
     pub interval: Duration,
+    /// How long closing may go on filling materialized views.
+    pub closing_wait: Duration,
     pub write: WriteOptions,
 }
 
@@ -82,6 +84,7 @@ impl Default for UpkeepOptions {
             history_bytes_max: 4 << 30,
             orphan_age: Duration::from_secs(24 * 3600),
             interval: Duration::from_secs(1),
+            closing_wait: Duration::from_secs(5),
             write: WriteOptions::default(),
         }
     }

@@ -18,11 +18,16 @@ mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::{Args, Parser, Subcommand};
 use fulmar_database::{Database, Options};
+use futures::FutureExt;
 
 use self::failure::{Failure, Result};
+use self::terminal::{until_interrupted, with_spinner_saying};
+
+const FILLING: &str = "{spinner} filling materialized views for {elapsed}; Ctrl-C leaves the rest";
 
 /// A real-time analytical store: Parquet in place and streamed rows, queried with SQL.
 #[derive(Parser)]
@@ -75,9 +80,17 @@ impl Location {
         Ok(options)
     }
 
-    /// Opens the database for `work`, and closes it whatever the outcome.
+    /// Opens the database for `work`, and closes it whatever the outcome. After work that went well
+    /// it fills materialized views, since later commands may only read.
     async fn using<T>(&self, work: impl AsyncFnOnce(&Database) -> Result<T>) -> Result<T> {
-        self.using_with(self.options()?, work).await
+        let and_fill = async |database: &Database| {
+            let value = work(database).await?;
+            let fill = with_spinner_saying(FILLING, Instant::now(), database.fill_views()).map(Ok);
+            // The work is done, so Ctrl-C is no failure.
+            drop(until_interrupted(fill).await);
+            Ok(value)
+        };
+        self.using_with(self.options()?, and_fill).await
     }
 
     async fn using_with<T>(

@@ -118,6 +118,8 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
     };
     let mut database_options = arguments.location.options()?;
     database_options.allowed_paths = arguments.allow_path;
+    // It must stop promptly, and fills views when it runs again.
+    database_options.upkeep.closing_wait = Duration::ZERO;
     let key = options.tls.as_ref().map(|tls| &tls.key);
     let secrets = [key, arguments.admin_password_file.as_ref(), Some(&options.first_password_file)];
     database_options.protected_paths =

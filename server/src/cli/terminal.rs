@@ -73,16 +73,22 @@ pub(super) async fn until_interrupted<T>(work: impl Future<Output = Result<T>>) 
 
 /// Shows how long a statement has run, while `step` of it keeps a person waiting.
 pub(super) async fn with_spinner<T>(started: Instant, step: impl Future<Output = T>) -> T {
+    with_spinner_saying("{spinner} running for {elapsed}; Ctrl-C cancels", started, step).await
+}
+
+pub(super) async fn with_spinner_saying<T>(
+    template: &str,
+    started: Instant,
+    step: impl Future<Output = T>,
+) -> T {
     let mut step = pin!(step);
     if stderr().is_terminal()
         && let Ok(output) = tokio::time::timeout(SPINNER_DELAY, &mut step).await
     {
         return output;
     }
-    let _spinner = stderr().is_terminal().then(|| {
-        progress_bar("{spinner} running for {elapsed}; Ctrl-C cancels")
-            .with_elapsed(started.elapsed())
-    });
+    let _spinner =
+        stderr().is_terminal().then(|| progress_bar(template).with_elapsed(started.elapsed()));
     step.await
 }
 

@@ -16,9 +16,10 @@ use std::sync::{Arc, Weak};
 use fulmar_catalog::{FileId, FileState, MaterializedView, Table, TableId};
 use fulmar_provider::PlannedView;
 use fulmar_realtime::StoreError;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 
-use super::{CLOSING_BYTES_MAX, Chores, SLOW_INTERVALS, Upkeep, report};
+use super::{Chores, SLOW_INTERVALS, Upkeep, report};
 use crate::database::{Call, Shared};
 use crate::materialized::redefined;
 use crate::{Cause, Error, Result};
@@ -38,8 +39,8 @@ const CORES_MAX: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Asker {
     Background,
-    /// It covers what it can in so many decoded bytes, and tries nothing that has failed.
-    Closing(u64),
+    /// It builds only what is uncovered, and tries nothing that has failed.
+    Closing,
     Statement,
 }
 
@@ -64,6 +65,15 @@ impl Upkeep {
             self.chores.fill_fully(table, Some(view)).await
         })
     }
+
+    #[inline(never)]
+    pub(crate) fn fill_views(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            if self.chores.store.is_leader() {
+                self.chores.fill_uncovered().await;
+            }
+        })
+    }
 }
 
 impl Chores {
@@ -85,12 +95,20 @@ impl Chores {
         }
     }
 
-    /// A server stops promptly. Any other process may be the only one that ever writes.
+    /// This process may be the only one that ever writes. Each batch that it commits is kept.
     pub(super) async fn fill_before_closing(&self) {
-        let is_serving = self.database().is_ok_and(|database| database.is_serving());
-        let asker = Asker::Closing(if is_serving { CLOSING_BYTES_MAX } else { u64::MAX });
+        let wait = self.options.closing_wait;
+        if !wait.is_zero()
+            && self.store.clock().timeout(wait, self.fill_uncovered()).await.is_none()
+        {
+            tracing::warn!("closed before materialized views were filled; the next writer goes on");
+        }
+    }
+
+    async fn fill_uncovered(&self) {
         for table in self.tables_with_views() {
-            report("filling a materialized view", self.fill(table, None, asker).await.map(drop));
+            let outcome = self.fill(table, None, Asker::Closing).await;
+            report("filling a materialized view", outcome.map(drop));
         }
     }
 
@@ -197,7 +215,7 @@ impl Chores {
                 let is_covered = coverage.covers(file.id);
                 let is_due = match asker {
                     Asker::Statement => true,
-                    Asker::Closing(_) => !is_covered && !coverage.failures().contains_key(&file.id),
+                    Asker::Closing => !is_covered && !coverage.failures().contains_key(&file.id),
                     Asker::Background if doomed.contains(&file.id) => false,
                     // Its own part only makes a delete cheap, and it may soon be merged again.
                     Asker::Background if is_covered && self.is_young(file.id) => false,
@@ -218,13 +236,8 @@ impl Chores {
         };
         let mut tasks = Vec::from_iter(tasks);
         tasks.sort_by_cached_key(is_covered);
-        match asker {
-            Asker::Background => tasks.truncate(PASS_FILES_MAX),
-            Asker::Closing(mut bytes_left) => tasks.retain(|(file, _)| {
-                let left = bytes_left.checked_sub(table.files[file].decoded_bytes);
-                left.inspect(|left| bytes_left = *left).is_some()
-            }),
-            Asker::Statement => {}
+        if asker == Asker::Background {
+            tasks.truncate(PASS_FILES_MAX);
         }
         (tasks, is_waiting)
     }

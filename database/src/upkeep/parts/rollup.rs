@@ -52,8 +52,8 @@ impl Chores {
         is_quiet: bool,
     ) -> crate::Result<()> {
         loop {
-            while self.rollup_due(ready, asker, is_quiet).is_some() {
-                let step = self.roll_up(ready, asker, is_quiet);
+            while self.rollup_due(ready, is_quiet).is_some() {
+                let step = self.roll_up(ready, is_quiet);
                 let outcome = self.in_turn(ready.view.base, asker, step).await;
                 if !outcome.map_err(|error| in_view(error, &ready.view.name))? {
                     return Ok(());
@@ -77,7 +77,7 @@ impl Chores {
     }
 
     /// The smallest parts, as many as are of like size.
-    fn rollup_due(&self, ready: &Ready, asker: Asker, is_quiet: bool) -> Option<Rollup> {
+    fn rollup_due(&self, ready: &Ready, is_quiet: bool) -> Option<Rollup> {
         let (snapshot, view) = (self.store.current(), &ready.view);
         let (catalog, pacing) = (&snapshot.catalog, self.pacing.lock());
         let (base, hidden) = (catalog.table(view.base)?, catalog.table(view.id)?);
@@ -90,9 +90,7 @@ impl Chores {
         // Within a size they stay in order of age, since neighbours in time share the most groups.
         chosen.sort_by_key(|it| it.cost.ilog2() / 2);
         chosen.truncate(PARTS_MAX);
-        let is_hurried = matches!(asker, Asker::Closing(bytes_max) if bytes_max < u64::MAX);
-        let may_shrink = shape_of(&ready.planned).is_grouped() && !is_hurried;
-        let rows_max = if may_shrink { ROWS_MAX } else { FEW_ROWS };
+        let rows_max = if shape_of(&ready.planned).is_grouped() { ROWS_MAX } else { FEW_ROWS };
         loop {
             let largest = chosen.iter().map(|it| it.cost).max()?;
             let (rows, cost) =
@@ -118,8 +116,8 @@ impl Chores {
     }
 
     /// Returns whether there is any use in going on.
-    async fn roll_up(&self, ready: &Ready, asker: Asker, is_quiet: bool) -> crate::Result<bool> {
-        let Some(Rollup { parts, sources, files }) = self.rollup_due(ready, asker, is_quiet) else {
+    async fn roll_up(&self, ready: &Ready, is_quiet: bool) -> crate::Result<bool> {
+        let Some(Rollup { parts, sources, files }) = self.rollup_due(ready, is_quiet) else {
             return Ok(true);
         };
         let (builder, view) = (self.builder()?, ready.view.id);

@@ -1,7 +1,7 @@
 //! Building materialized views, among other work.
 
 use std::fs::{self, File};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fulmar_database::{Command, ErrorKind, Options, Thoroughness};
 use rand::rngs::StdRng;
@@ -239,9 +239,38 @@ async fn a_registered_file_that_changes_fails_as_without_a_view() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn closing_fills_views() {
-    let fixture = with_sums(by_hand(), 300).await.start_again(by_hand()).await;
-    assert_eq!(fixture.run(FILLING).await, "300 0 1 4");
+async fn closing_fills_views_for_as_long_as_it_may() {
+    for (seconds, filling) in [(3600, "300 0 1 4"), (0, "0 300 0 0")] {
+        let mut options = by_hand();
+        options.upkeep.closing_wait = Duration::from_secs(seconds);
+        let fixture = with_sums(options, 300).await.start_again(by_hand()).await;
+        assert_eq!(fixture.run(FILLING).await, filling);
+        fixture.database.fill_views().await;
+        assert_eq!(fixture.run(FILLING).await, "300 0 1 4");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_keeps_its_view_when_it_recurs() {
+    let fixture = Fixture::with(by_hand()).await;
+    fixture.run_each(&format!("{TABLE}; INSERT INTO t {}; CHECKPOINT", rows(1, 1))).await;
+    let of_table = fixture.data_files();
+    let daily = "SELECT date_trunc('day', at), sum(v) FROM t GROUP BY 1";
+    fixture
+        .run_each(&format!("CREATE MATERIALIZED VIEW d AS {daily}; REFRESH MATERIALIZED VIEW d"))
+        .await;
+    // Only the view can answer now.
+    let fixture = fixture.start_again(by_hand()).await;
+    of_table.iter().for_each(|path| fs::remove_file(path).unwrap());
+    for query in [
+        "SELECT date_bin('{n} days', at) AS b, sum(v) FROM t GROUP BY b",
+        "SELECT sum(v) FROM t WHERE {n} > 0 OR k = 3",
+    ] {
+        for n in ["1", "2", "3", "2", "2", "2"] {
+            let found = fixture.run(&query.replace("{n}", n)).await;
+            assert_eq!(found.rsplit(' ').next(), Some("1"), "{query} for {n}");
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -273,6 +302,13 @@ async fn a_view_grants_nothing() {
     for sql in ["REFRESH MATERIALIZED VIEW sums", "DROP MATERIALIZED VIEW sums", SUMS] {
         assert_eq!(run(sql).await, Err(ErrorKind::Forbidden), "{sql}");
     }
+    fixture.run("CREATE MATERIALIZED VIEW private AS SELECT sum(v) FROM t WHERE k = 4711").await;
+    let explain = format!("EXPLAIN {TOTAL}");
+    assert!(fixture.run(&explain).await.contains("4711"));
+    let explained = run(&explain).await.unwrap();
+    assert!(explained.contains("sums: used"), "{explained}");
+    assert!(!explained.contains("private") && !explained.contains("4711"), "{explained}");
+    fixture.run("DROP MATERIALIZED VIEW private").await;
     // Being defined again for another type costs it no grant.
     fixture.run_each("ALTER TABLE t ALTER COLUMN v TYPE DECIMAL(30, 0); OPTIMIZE TABLE t").await;
     assert_eq!(run(read).await.unwrap(), "45");
