@@ -7,6 +7,7 @@ mod calls;
 mod casts;
 mod control;
 mod digits;
+mod distinctions;
 mod expressions;
 mod grammar;
 mod headings;

@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use super::calls::check_clauses;
 use super::casts::name_casts;
 use super::digits::keep_cast_digits;
+use super::distinctions::regroup;
 use super::expressions::{balance, call_timezone, doubled_operands, spell_out_list};
 use super::numerals;
 use super::repeats::{name_repeats, union_followers};
@@ -211,6 +212,7 @@ impl Survey {
     }
 
     fn enter_expression(&mut self, expression: &mut Expr) -> Result<()> {
+        regroup(expression);
         self.doublings.push(Vec::new());
         self.expression_depth = self.expression_depth.max(self.doublings.len());
         EXPRESSION_DEPTH.check(self.expression_depth)?;
