@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
-use arrow::util::display::array_value_to_string;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 use fulmar_catalog::Merge;
 use fulmar_columns::{Rows, compact, gather};
 
+use super::overflow::Unfit;
 use crate::filter::Filter;
 use crate::merge::{Groups, reduce};
 use crate::piece::Piece;
@@ -98,7 +98,8 @@ impl Run {
         filter: Arc<Filter>,
     ) -> Result<Piece> {
         self.metrics.deltas_merged.add(groups.of_rows().len());
-        let merged = |&position: &usize| {
+        let mut unfit = Unfit::new();
+        let merged = |&position: &usize| -> Result<ArrayRef> {
             if let Some(level) = keys.order.iter().position(|&key| key == position) {
                 return Ok(keys.columns[level].clone());
             }
@@ -107,33 +108,15 @@ impl Run {
                 (Merge::Last, [.., last], 1) => return Ok(last.one(position, last.rows.len() - 1)),
                 (merge, ..) => reduce(merge, &self.gather(all, position)?, groups)?,
             };
-            match reduced.unfit.first() {
-                Some(&group) => self.refuse_total(position, keys, group as usize),
-                None => Ok(reduced.values),
-            }
+            reduced.unfit.iter().for_each(|&row| unfit.entry(row).or_default().push(position));
+            Ok(reduced.values)
         };
         let positions = self.positions(&filter);
         let arrays = positions.iter().map(merged).collect::<Result<_>>()?;
-        Ok(Piece::plain(&positions, arrays, groups.count(), filter))
-    }
-
-    fn refuse_total(&self, position: usize, keys: &Keys, group: usize) -> Result<ArrayRef> {
-        let mut key = Vec::new();
-        for (&position, values) in keys.order.iter().zip(&keys.columns) {
-            let name = self.column(position).field.name();
-            key.push(match values.is_null(group) {
-                true => format!("{name} is null"),
-                false => format!("{name} = {}", array_value_to_string(values, group)?),
-            });
+        let mut piece = Piece::plain(&positions, arrays, groups.count(), filter);
+        if !unfit.is_empty() {
+            self.hide_unfit(&mut piece, keys, &unfit)?;
         }
-        let field = &self.column(position).field;
-        exec_err!(
-            "overflow: the sum of `{}` in `{}` does not fit {} where {}; widen the column, insert a \
-             row that brings the sum back, or delete that key",
-            field.name(),
-            self.spec.name,
-            field.data_type(),
-            key.join(" and ")
-        )
+        Ok(piece)
     }
 }

@@ -7,6 +7,7 @@
 
 mod deltas;
 mod lookup;
+mod overflow;
 mod overlap;
 mod source;
 mod span;
