@@ -140,6 +140,8 @@ pub enum CatalogError {
     FileChanged { table: String, url: String },
     #[error("some of the same rows of `{0}` have been deleted, updated or rewritten meanwhile")]
     RowsGone(String),
+    #[error("another session may have written some of the same keys of `{0}` meanwhile")]
+    KeysWritten(String),
     #[error("the files of `{0}` changed while this statement ran; run it again")]
     Conflict(String),
     #[error(

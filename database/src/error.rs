@@ -291,6 +291,7 @@ impl From<CatalogError> for Error {
             | CatalogError::Conflict(_)
             | CatalogError::LeaseLost
             | CatalogError::RowsGone(_)
+            | CatalogError::KeysWritten(_)
             | CatalogError::Overtaken(_)
             | CatalogError::Altered(_) => (ErrorKind::Unavailable, Cause::Conflict),
             CatalogError::NameTaken(_)

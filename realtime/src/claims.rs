@@ -145,15 +145,15 @@ impl StepKeys {
             *since = claim.since.min(*since);
         }
         for (table, since) in claimed {
-            if catalog.table(table).is_none() || is_unchanged(table, since) {
+            let Some(found) = catalog.table(table).filter(|_| !is_unchanged(table, since)) else {
                 continue;
-            }
+            };
             let own = written(transaction, catalog).filter(|(id, _)| *id == table);
             let own: Option<Vec<_>> = own.map(|(_, keys)| keys.hashes()).collect();
             let own: Option<HashSet<u64>> =
                 own.map(|sets| sets.iter().flat_map(|set| set.iter().copied()).collect());
             if own.is_none_or(|own| !own.is_empty() && self.may_have_written(table, since, &own)) {
-                return Err(catalog.rows_gone(table));
+                return Err(CatalogError::KeysWritten(found.name.clone()));
             }
         }
         Ok(())

@@ -68,7 +68,9 @@ async fn a_write_by_another_writer_is_not_missed() {
     let other = fulmar_database::Database::open(fixture.folder.path().join("db")).await.unwrap();
     run(&other.session(), "INSERT INTO t VALUES (1, 1, 5)").await;
     other.close().await.unwrap();
-    assert_eq!(fixture.refusal("COMMIT").await.cause(), Cause::Conflict);
+    let refusal = fixture.refusal("COMMIT").await;
+    assert_eq!(refusal.cause(), Cause::Conflict);
+    assert!(refusal.to_string().contains("the same keys of `t`"), "{refusal}");
     assert_eq!(fixture.run(ROWS).await, "1 7 5; 2 6 2");
 }
 
