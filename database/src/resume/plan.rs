@@ -16,7 +16,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, Projection, Sort, SortExpr, cast, lit,
+    Distinct, DistinctOn, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Sort, SortExpr, cast,
+    lit,
 };
 
 use super::bound::{KEYS_MAX, Key};
@@ -123,10 +124,22 @@ fn column(at: usize) -> Expr {
 }
 
 /// The sort that orders the plan's rows, and the columns of it that the plan shows.
-fn above_sort(plan: &LogicalPlan) -> Option<(Vec<Expr>, &Sort)> {
+fn above_sort(plan: &LogicalPlan) -> Option<(Vec<Expr>, Sort)> {
     match plan {
         LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
-            Some((plan.schema().columns().into_iter().map(Expr::from).collect(), sort))
+            Some((plan.schema().columns().into_iter().map(Expr::from).collect(), sort.clone()))
+        }
+        // It holds its own order, by its keys.
+        LogicalPlan::Distinct(Distinct::On(distinct)) => {
+            let DistinctOn { on_expr, select_expr, sort_expr, input, .. } = distinct.clone();
+            let (shown, keys) = (select_expr.len(), sort_expr.as_ref()?.get(..on_expr.len())?);
+            let all = select_expr.into_iter().chain(keys.iter().map(|key| key.expr.clone()));
+            let all = all.enumerate().map(|(at, expr)| expr.unalias().alias(name(at))).collect();
+            let order = keys.iter().zip(shown..).map(|(key, at)| key.with_expr(column(at)));
+            let expr = order.collect();
+            let distinct = DistinctOn::try_new(on_expr, all, sort_expr, input).ok()?;
+            let input = Arc::new(LogicalPlan::Distinct(Distinct::On(distinct)));
+            Some(((0..shown).map(column).collect(), Sort { expr, input, fetch: None }))
         }
         LogicalPlan::Projection(projection) => {
             let (columns, sort) = above_sort(&projection.input)?;

@@ -153,6 +153,17 @@ async fn a_limit_keeps_the_first_rows_of_the_whole_order() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn distinct_on_continues_in_its_own_order() {
+    let (fixture, session) = with_numbers().await;
+    for sql in [
+        "SELECT DISTINCT ON (n % 13) n AS last, tie FROM t ORDER BY n % 13 DESC, n DESC",
+        "SELECT DISTINCT ON (tie, n) n, n AS again FROM t ORDER BY tie, n LIMIT 14 OFFSET 1",
+    ] {
+        assert_eq!(check_every_token(&session, sql).await.rows.join("; "), fixture.run(sql).await);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn aggregating_tables_views_and_earlier_versions_continue_too() {
     let (fixture, session) = with_numbers().await;
     let version = fixture.run("CHECKPOINT").await;
