@@ -55,6 +55,14 @@ impl Prepared {
         self.0.command
     }
 
+    /// The setting that it sets or resets, unless that is a mode of transactions.
+    pub fn setting(&self) -> Option<String> {
+        match self.clone().parse() {
+            Ok(Statement::Set { name, .. }) => Some(name.to_ascii_lowercase()),
+            _ => None,
+        }
+    }
+
     /// The highest number among `$1`, `$2`, …, or else the number of named parameters.
     pub fn parameter_count(&self) -> usize {
         self.0.highest_number.max(self.0.names.len())

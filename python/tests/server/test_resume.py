@@ -185,6 +185,17 @@ def test_the_command_line_prints_the_same_through_cuts(client, server, table, fo
     assert (printed, status) == (wanted[0], 0) and proxy.cuts > 4 and "trying again" in notes
 
 
+def test_it_restores_only_the_last_value_of_a_setting(client, start_server):
+    server = start_server()
+    table = fill(server, 3000)
+    script = f"""
+        SET fulmar.version = 1; RESET fulmar.version; VACUUM RETAIN 0 HOURS;
+        SELECT n, pad FROM {table} ORDER BY n"""
+    with Proxy(server.http_port, budget=150_000) as proxy:
+        printed, notes, status = finish(client([proxy.url], script, "--format=csv"))
+    assert (status, printed.count("x" * 100)) == (0, 3000) and proxy.cuts > 0, notes
+
+
 @pytest.mark.parametrize(
     ("ending", "reason"), [("", "ORDER BY"), ("ORDER BY random()", "random()")]
 )

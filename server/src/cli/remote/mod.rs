@@ -46,8 +46,9 @@ struct State {
     line: Line,
     /// Which server that is with.
     server: usize,
-    /// Each `SET` and `RESET` so far.
-    settings: Vec<String>,
+    /// The last `SET` or `RESET` of each setting, after its name. An earlier one may no longer work,
+    /// such as that of a version which has expired.
+    settings: Vec<(String, String)>,
     is_in_transaction: bool,
 }
 
@@ -113,8 +114,9 @@ impl Remote {
         let mut state = self.0.state.lock();
         state.is_in_transaction = reply.is_in_transaction;
         if is_setting && !(is_passing && state.is_in_transaction) {
-            state.settings.retain(|earlier| earlier != text);
-            state.settings.push(text.to_owned());
+            let name = prepared.and_then(|it| it.setting()).unwrap_or_else(|| text.to_owned());
+            state.settings.retain(|(earlier, _)| *earlier != name);
+            state.settings.push((name, text.to_owned()));
         }
         let batches = reply.batches.map_ok(|(batch, _)| batch).map_err(Fault::into_error);
         Ok(Answer::of(reply.outcome, reply.schema, batches.boxed()))
@@ -230,8 +232,8 @@ fn statement(text: &str) -> Any {
     CommandStatementQuery { query: text.to_owned(), transaction_id: None }.as_any()
 }
 
-async fn restore(line: &Line, settings: &[String]) -> Result<(), Fault> {
-    for setting in settings {
+async fn restore(line: &Line, settings: &[(String, String)]) -> Result<(), Fault> {
+    for (_, setting) in settings {
         line.ask(&statement(setting), None).await?;
     }
     Ok(())
