@@ -58,3 +58,16 @@ def test_a_context_never_sees_half_of_a_transaction(db):
     while mover.is_alive():
         totals.add(value(context, query))
     assert totals == {100}
+
+
+def test_a_value_that_an_upsert_replaced_is_erased_after_optimize(tmp_path):
+    with fulmar.connect(tmp_path / "erased") as db:
+        db.sql("CREATE TABLE people (id INT, mail VARCHAR) WITH (key = 'id')")
+        for mail in ["former", "latter"]:
+            db.sql(f"INSERT INTO people VALUES (1, '{mail}')")
+            db.sql("CHECKPOINT")
+        db.sql("OPTIMIZE TABLE people")
+        db.sql("VACUUM RETAIN 0 HOURS")
+    files = (tmp_path / "erased").rglob("*.*")
+    stored = b"".join(path.read_bytes() for path in files if path.is_file())
+    assert b"latter" in stored and b"former" not in stored
