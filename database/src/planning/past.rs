@@ -1,9 +1,11 @@
 //! Plans against earlier versions: a whole statement, or one table or view in it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::datatypes::{DataType, TimeUnit};
+use bytesize::ByteSize;
 use chrono::DateTime;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNode;
@@ -12,20 +14,47 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::planner::SqlToRel;
 use fulmar_catalog::{Rights, Version};
 use fulmar_exec::{SharedSnapshot, TableSnapshots};
+use fulmar_realtime::Snapshot;
 
 use super::names::may_change;
 use super::past_table::at_version;
 use super::{Planner, Source, no_such_table};
 use crate::syntax::{AsOf, Relation};
-use crate::{Cause, Error, Result};
+use crate::{Cause, Error, ErrorKind, Result};
+
+/// The fresh rows of the versions that one statement reads may take this many times what the
+/// memtables may, and one version more. They are rebuilt for it, outside the limit on queries' memory.
+const MEMTABLES_MAX: usize = 2;
 
 impl Planner<'_> {
     /// The same, but for reading this version.
     pub async fn at(self, version: Version) -> Result<Self> {
-        let store = &self.database.tables.store;
-        let snapshot = store.snapshot_at(version).await?;
-        let standing = self.standing.looking_back(&snapshot, store.current());
-        Ok(Self { snapshot, standing, ..self })
+        let snapshot = self.database.tables.store.snapshot_at(version).await?;
+        Ok(self.reading(snapshot))
+    }
+
+    fn reading(self, snapshot: Arc<Snapshot>) -> Self {
+        let standing = self.standing.looking_back(&snapshot, self.database.tables.store.current());
+        Self { snapshot, standing, ..self }
+    }
+
+    /// A planner for one of the statement's `AS OF`s. Those of one version share its snapshot.
+    async fn for_clause(&self, version: Version) -> Result<Self> {
+        let held = self.earlier.lock().iter().find(|it| it.version == version).cloned();
+        if let Some(snapshot) = held {
+            return Ok(self.again(Vec::new()).reading(snapshot));
+        }
+        let most =
+            self.database.tables.store.options().memtable_bytes_max.saturating_mul(MEMTABLES_MAX);
+        if fresh_bytes(&self.earlier.lock()) > most {
+            let message = format!(
+                "the versions that the statement reads hold more than {} of rows that were not yet \
+                 in files; read fewer versions at once, or raise fulmar.memtable_size",
+                ByteSize(most as u64)
+            );
+            return Err(Error::new(ErrorKind::Exhausted, message));
+        }
+        self.again(Vec::new()).at(version).await
     }
 
     /// For describing a statement, whose parameters then stand only for their types.
@@ -44,7 +73,7 @@ impl Planner<'_> {
     pub async fn revisit(&self, sources: &[Source]) -> Result<()> {
         for source in sources {
             if let Source::Past { name, version } = source {
-                let past = Box::pin(self.again(Vec::new()).at(*version)).await?;
+                let past = Box::pin(self.for_clause(*version)).await?;
                 past.require(name, Rights::READ)?;
                 self.take_over(past);
             }
@@ -70,9 +99,7 @@ impl Planner<'_> {
         views: &[&str],
     ) -> Result<Arc<dyn TableProvider>> {
         match self.version_of(as_of).await? {
-            Some(version) => {
-                self.resolve_in(self.again(Vec::new()).at(version).await?, name, views).await
-            }
+            Some(version) => self.resolve_in(self.for_clause(version).await?, name, views).await,
             None => {
                 Box::pin(self.resolve(&TableReference::bare(name), &Relation::Named, views)).await
             }
@@ -167,4 +194,13 @@ impl Planner<'_> {
         }
         Ok(Some(self.compute(|| names.evaluate(planned))?))
     }
+}
+
+/// What their memtables take, counting once the rows that they share.
+fn fresh_bytes(snapshots: &[Arc<Snapshot>]) -> usize {
+    let runs = snapshots.iter().flat_map(|snapshot| {
+        snapshot.memtables().flat_map(move |(table, _)| snapshot.memtable(table.id))
+    });
+    let distinct: HashMap<_, _> = runs.map(|run| (Arc::as_ptr(run), run)).collect();
+    distinct.values().map(|run| run.memory_bytes()).sum()
 }

@@ -245,3 +245,22 @@ async fn history_is_limited_in_size_unless_a_retention_is_set() {
         assert_eq!(bytes > 2 << 20, is_set, "{bytes}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_statement_holds_only_so_many_rebuilt_rows() {
+    let mut options = Options::default();
+    options.store.memtable_bytes_max = 256 << 10;
+    let fixture = Fixture::with(options).await;
+    fixture.run("CREATE TABLE t (x DOUBLE)").await;
+    let mut counts = Vec::new();
+    for _ in 0..10 {
+        // Each version has 80 kB of rows that no other has in memory.
+        fixture.run("INSERT INTO t SELECT random() FROM range(10000)").await;
+        counts.push(format!("SELECT count(*) FROM t VERSION AS OF {}", newest(&fixture).await));
+        fixture.run("TRUNCATE t").await;
+    }
+    let refusal = fixture.refusal(&counts.join(" UNION ")).await;
+    assert_eq!(refusal.kind(), ErrorKind::Exhausted, "{refusal}");
+    assert_eq!(fixture.run(&counts[..4].join(" UNION ")).await, "10000");
+    assert_eq!(fixture.run(&[counts[0].as_str(); 10].join(" UNION ")).await, "10000");
+}
