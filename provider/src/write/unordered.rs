@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, MutableArrayData, NullArray, RecordBatch, UInt32Array, make_array,
+};
 use arrow::compute::{concat, take};
 use arrow::error::ArrowError;
 use fulmar_catalog::Definition;
@@ -100,6 +102,16 @@ impl Order {
 
     pub(super) fn of(&self, column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         match self {
+            // A slice of lists keeps the items of all the others, which the Parquet writer would
+            // convert again for each slice.
+            Self::Consecutive { start, rows }
+                if column.data_type().is_nested() && *rows < column.len() =>
+            {
+                let data = column.to_data();
+                let mut own = MutableArrayData::new(vec![&data], false, *rows);
+                own.try_extend(0, *start, start + rows)?;
+                Ok(make_array(own.freeze()))
+            }
             Self::Consecutive { start, rows } => Ok(column.slice(*start, *rows)),
             Self::Listed(order) => take(column, order, None),
         }
