@@ -19,6 +19,7 @@ use super::values;
 use crate::materialized::check_fit;
 use crate::materialized::statements::removal;
 use crate::planning::{Planner, column_type, plan_constant};
+use crate::sources::columns::check_are_kept;
 use crate::syntax::{Column, ColumnChange, parse_expression};
 use crate::upkeep::Copying;
 use crate::{Cause, Error, Result, Rows};
@@ -73,7 +74,7 @@ async fn attempt<'a>(
     if definition.columns == base.columns && conversion.is_none() {
         return Ok(());
     }
-    crate::sources::columns::check_are_kept(planner.catalog(), table.id, base, &definition)?;
+    check_are_kept(planner.catalog(), table.id, base, &definition)?;
     super::options::check(planner, &definition).await?;
     let cascading = changes.iter().filter_map(|change| match change {
         ColumnChange::Drop { name, cascades: true, .. } => Some(base.column_named(name)?.id),
@@ -103,7 +104,12 @@ async fn attempt<'a>(
             unbegun.insert(wait(planner, begin).await??)
         }
     };
-    let switch = wait(planner, Box::pin(copying.catch_up(conversion))).await??;
+    let switch = wait(planner, Box::pin(copying.catch_up(conversion.clone()))).await??;
+    // A source or a view may have been made meanwhile.
+    let (latest, after) = (planner.database.tables.store.current(), &conversion.after);
+    check_are_kept(&latest.catalog, table.id, base, after)?;
+    let views = latest.catalog.table(table.id).into_iter().flat_map(|table| table.views.iter());
+    check_fit(planner.database, views, after)?;
     copying.commit(&planner.database.tables, switch).await
 }
 

@@ -178,13 +178,16 @@ impl<'a> Retyping<'a> {
 
     /// It settles the zone, as for an `INSERT`, but cuts off no digits.
     fn time_on_the_way(&self, given: &DataType, wanted: &DataType) -> Option<DataType> {
-        let DataType::Timestamp(unit, zone) = wanted else { return None };
+        let DataType::Timestamp(_, zone) = wanted else { return None };
         let unit = match given {
             DataType::Timestamp(own, _) => *own,
             DataType::Date32 => TimeUnit::Second,
-            _ => TimeUnit::Microsecond.max(*unit),
+            _ => TimeUnit::Nanosecond,
         };
+        // The column reads text itself where it can, since nanoseconds do not reach every year.
+        let is_in_other_zone = |between: &DataType| matches!(between, DataType::Timestamp(_, its @ Some(_)) if its != zone);
         type_on_the_way(self.planner, given, &DataType::Timestamp(unit, zone.clone()))
+            .filter(|between| !given.is_string() || is_in_other_zone(between))
     }
 }
 

@@ -175,10 +175,28 @@ fn convert_text(texts: &ArrayRef, to: &DataType) -> Converted {
             return Err(refused());
         }
     }
-    match finest_like(to) {
-        Some(finest) => convert_all(&cast(&texts, &finest)?, to),
-        None => cast(&texts, to),
+    // Arrow would take a bare number for nanoseconds or months.
+    let lacks_unit = |text: &str| text.trim().parse::<f64>().is_ok_and(|number| number != 0.0);
+    if matches!(to, Time32(_) | Time64(_) | Interval(_))
+        && cast(&texts, &Utf8View)?.as_string_view().iter().flatten().any(lacks_unit)
+    {
+        return Err(refused());
     }
+    let converted = match finest_like(to) {
+        Some(finest) => convert_all(&cast(&texts, &finest)?, to)?,
+        None => cast(&texts, to)?,
+    };
+    if to.is_floating() && overflowed(&texts, &converted)? { Err(refused()) } else { Ok(converted) }
+}
+
+/// Whether digits have been read as infinity.
+fn overflowed(texts: &ArrayRef, floats: &ArrayRef) -> Result<bool, ArrowError> {
+    let (texts, floats) = (cast(texts, &Utf8View)?, cast(floats, &Float64)?);
+    let mut pairs = floats.as_primitive::<Float64Type>().iter().zip(texts.as_string_view());
+    Ok(pairs.any(|(float, text)| {
+        float.is_some_and(f64::is_infinite)
+            && text.is_some_and(|text| text.bytes().any(|byte| byte.is_ascii_digit()))
+    }))
 }
 
 /// A float stands for the digits that it prints as.

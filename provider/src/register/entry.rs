@@ -81,11 +81,17 @@ fn file_columns(
     for folder in &file.folders {
         let position =
             position_of(own, &folder.column).filter(|&position| sources[position].is_none());
-        let Some((position, text)) = position.zip(folder.value.as_ref()) else { continue };
+        let Some(position) = position else { continue };
         let value = folder.value_as(own[position].data_type())?;
-        if value.is_valid(0) {
+        if let Some(text) = folder.value.as_ref().filter(|_| value.is_valid(0)) {
             sources[position] =
                 Some((ColumnSource::Folder(text.clone()), Zone::of(&with_one_nan(value))));
+        } else if definition.columns[position].initial.is_some() {
+            return Err(format!(
+                "its folder makes `{}` null, but it would be read as the default that the column \
+                 was added with; load it with COPY … FROM",
+                folder.column
+            ));
         }
     }
     let mut columns = Vec::new();
@@ -93,7 +99,7 @@ fn file_columns(
         let name = column.field.name();
         match source {
             Some((source, zone)) => columns.push(FileColumn { id: column.id, source, zone }),
-            None if column.field.is_nullable() => {}
+            None if column.field.is_nullable() || column.initial.is_some() => {}
             None => return Err(format!("it has no values for column `{name}`, which is NOT NULL")),
         }
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use fulmar_catalog::{AlterationKind, ColumnDefinition, ColumnId, DataFile, Definition};
@@ -41,8 +41,14 @@ impl Conversion {
     /// Whether the files that `earlier` wrote or let stay are right for this one too.
     pub fn continues(&self, earlier: &Self) -> bool {
         let typed = |column: &ColumnDefinition| (column.id, column.field.data_type().clone());
+        let was_left_out = |column: &ColumnDefinition| {
+            earlier.before.position(column.id).is_some()
+                && earlier.after.position(column.id).is_none()
+        };
         // Another session may since have taken the id of a column that the statement adds.
         earlier.after.columns.iter().all(|column| earlier.before.position(column.id).is_some())
+            // Or have renamed one that it drops, which the copies lack.
+            && !self.after.columns.iter().any(was_left_out)
             && self.before.alterations == earlier.before.alterations
             && self.inputs.iter().map(typed).eq(earlier.inputs.iter().map(typed))
             && self.outputs == earlier.outputs
@@ -120,6 +126,8 @@ impl Conversion {
             if let Some((id, value)) = self.outputs.iter().find(|(id, _)| *id == column.id) {
                 let given = value.evaluate(&inputs)?.into_array(rows)?;
                 values.push((*id, fitted(&self.table, &given, column)?));
+                check_no_digit_is_cut(&given, column.field.data_type())
+                    .map_err(|misfit| refusal(&self.table, column, &misfit))?;
             }
         }
         Ok(values)
@@ -129,6 +137,26 @@ impl Conversion {
 /// The values as `INSERT` would store them in the column.
 pub(super) fn fitted(table: &str, given: &ArrayRef, column: &ColumnDefinition) -> Result<ArrayRef> {
     fit(given, column).map_err(|misfit| refusal(table, column, &misfit))
+}
+
+/// Reading a time from text drops the digits past its microseconds, which an `INSERT` may do.
+fn check_no_digit_is_cut(given: &ArrayRef, to: &DataType) -> Result<(), Misfit> {
+    let digits_read = match to {
+        _ if !given.data_type().is_string() => return Ok(()),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => 9,
+        DataType::Timestamp(..) | DataType::Date32 => 6,
+        _ => return Ok(()),
+    };
+    let is_cut = |text: &&str| {
+        let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
+        fraction.bytes().take_while(u8::is_ascii_digit).skip(digits_read).any(|digit| digit != b'0')
+    };
+    match convert(given, &DataType::Utf8View)?.as_string_view().iter().flatten().find(is_cut) {
+        Some(text) => {
+            Err(Misfit { row: None, problem: format!("the value `{text:.80}` does not fit {to}") })
+        }
+        None => Ok(()),
+    }
 }
 
 fn refusal(

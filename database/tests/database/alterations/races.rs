@@ -216,3 +216,33 @@ async fn a_change_that_is_cancelled_or_dropped_leaves_the_table_as_it_was() {
     run_all(&fixture, &format!("INSERT INTO t VALUES (-1, '1'); {TO_INT}")).await;
     check(&fixture, "SELECT sum(n) FROM t", "3960001").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_column_that_is_renamed_before_it_can_be_dropped_keeps_its_values() {
+    let fixture = with_texts().await;
+    fixture.run("ALTER TABLE t RESET (sort_by)").await;
+    let session = fixture.database.session();
+    let mut alter =
+        stalled(&fixture, &session, "ALTER TABLE t ALTER n TYPE INT, DROP IF EXISTS id").await;
+    let written =
+        "SELECT count(*) FROM system.compactions WHERE kind = 'alter' AND output_rows > 0";
+    // This leaves it work for a second round.
+    fixture.run("INSERT INTO t VALUES (-1, '1')").await;
+    while fixture.run(written).await == "0" {
+        assert!(poll!(&mut alter).is_pending());
+    }
+    fixture.run("ALTER TABLE t RENAME id TO kept").await;
+    alter.await.unwrap();
+    check(&fixture, "SELECT count(kept), max(kept), max(n + 1) FROM t", "80001 79999 100").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_view_that_is_made_meanwhile_must_be_able_to_follow() {
+    let fixture = with_texts().await;
+    let session = fixture.database.session();
+    let alter = stalled(&fixture, &session, "ALTER TABLE t ALTER id TYPE TEXT").await;
+    fixture.run("CREATE MATERIALIZED VIEW v AS SELECT n, sum(id) AS ids FROM t GROUP BY n").await;
+    let error = alter.await.unwrap_err();
+    assert!(error.to_string().contains("`v` would no longer work"), "{error}");
+    check(&fixture, "SELECT ids FROM v WHERE n = '0'", "31960000").await;
+}
