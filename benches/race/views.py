@@ -126,8 +126,10 @@ def parameters(data: Path, seed: int) -> Callable[[], dict[str, Any]]:
 
 
 def in_projection_terms(query: dict[str, Any]) -> str:
-    """ClickHouse uses a projection only where the query repeats its key."""
-    return re.sub(r"(?<!'day', )event_time", DAY, query.get("clickhouse", query["sql"]))
+    """ClickHouse uses a projection only where the query repeats its key. Analysing primary keys
+    would take it four times as long as the rest of such a query."""
+    sql = re.sub(r"(?<!'day', )event_time", DAY, query.get("clickhouse", query["sql"]))
+    return f"{sql} SETTINGS use_primary_key = 0, use_skip_indexes = 0"
 
 
 def main() -> int:
