@@ -132,6 +132,19 @@ def test_the_values_that_a_change_of_type_replaced(place):
         assert db.sql("SELECT count(city) FROM t").fetchall() == [(52,)]
 
 
+def test_the_values_that_an_upsert_replaced(place):
+    with fulmar.connect(place.url) as db:
+        db.sql("CREATE TABLE t (id BIGINT, name TEXT) WITH (key = 'id')")
+        db.insert("t", [(n, SECRETS[n] if n < 2 else "kept") for n in range(100)])
+        db.sql("CHECKPOINT")
+        db.insert("t", [(0, "new"), (1, "new")])
+        assert leaks(place)
+        db.sql("VACUUM RETAIN 0 HOURS")
+        assert not leaks(place)
+        names = db.sql("SELECT name, count(*) FROM t GROUP BY 1 ORDER BY 1").fetchall()
+        assert names == [("kept", 98), ("new", 2)]
+
+
 def test_what_a_killed_writer_left(place):
     with fulmar.connect(place.url) as db:
         db.sql(CREATE.format("sort_by = 'id'"))

@@ -16,6 +16,10 @@ use crate::file_names::written_at;
 /// How often a statement plans again after other changes have overtaken its jobs.
 const ATTEMPTS: u32 = 8;
 
+fn merges_of_deltas(_: &Table, tiers: Option<Tiers>) -> Vec<Rewrite> {
+    tiers.map(|tiers| tiers.to_optimize()).unwrap_or_default()
+}
+
 impl Chores {
     /// Merges the small files that have piled up, where they are at most `bytes_max` together.
     pub(super) async fn merge_small_files(&self, bytes_max: u64, occasion: Occasion) -> Result<()> {
@@ -49,17 +53,25 @@ impl Chores {
 
     /// Leaves a reserved table in large files that do not overlap and hold only live rows.
     pub(super) async fn optimize_files(&self, id: TableId) -> Result<()> {
+        // An aggregating table is merged by the purge.
         let choose = |table: &Table, tiers: Option<Tiers>| match tiers {
-            Some(tiers) => tiers.to_optimize(),
+            Some(_) => Vec::new(),
             None => self.policy.to_optimize(table),
         };
         self.rewrite_fully(id, choose).await?;
         self.purge(id).await.map(drop)
     }
 
-    /// Rewrites the files of a reserved table that hold anything deleted, and counts them.
+    /// Rewrites the files of a reserved table that hold anything deleted or replaced, and counts them.
     pub(super) async fn purge(&self, id: TableId) -> Result<u64> {
-        self.rewrite_fully(id, |table: &Table, _: Option<Tiers>| Policy::to_erase(table)).await
+        let merged = self.rewrite_fully(id, merges_of_deltas).await?;
+        let choose = |table: &Table, _: Option<Tiers>| Policy::to_erase(table);
+        Ok(merged + self.rewrite_fully(id, choose).await?)
+    }
+
+    /// Whether the table may hold values that later deltas have replaced.
+    pub(super) fn has_unmerged_deltas(&self, id: TableId) -> bool {
+        !self.choose(id, merges_of_deltas).is_empty()
     }
 
     fn is_old(&self, file: FileId) -> bool {

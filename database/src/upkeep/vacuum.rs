@@ -113,7 +113,7 @@ impl Chores {
                 || taken.iter().any(|file| !table.files.contains_key(file))
         });
         // A long merge is stopped only if it is in the way.
-        if has_work {
+        if has_work || self.has_unmerged_deltas(id) {
             let _table = self.journal.reserve(id).await;
             outcome = outcome.and(self.purge(id).await.map(|files| done.rewritten += files));
         }
