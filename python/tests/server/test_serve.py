@@ -21,9 +21,13 @@ def ask(server, sql, connection=None):
 
 
 def health(server):
+    """`None` if the connection was idle, and so closed, just as a shutdown began."""
     connection = server.http()
-    connection.request("GET", "/health")
-    return connection.getresponse().status
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status
+    except (ConnectionResetError, BrokenPipeError):
+        return None
 
 
 def test_the_first_start_makes_a_password_that_only_its_owner_can_read(start_server, tmp_path):
