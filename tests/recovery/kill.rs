@@ -14,6 +14,8 @@ use super::process::{Second, part, tell};
 
 const WRITERS: usize = 3;
 const KILLS: u64 = 12;
+/// For each writer in one life. Without a bound, a slow optimization lets in more for the next.
+const WRITES_MAX: i64 = 100;
 
 /// The largest of these go straight into files, and the rest through the log.
 fn rows_in_write(write: i64) -> i64 {
@@ -54,7 +56,7 @@ async fn write_until_killed(folder: &Path) {
     let writers = (0..).zip(count_writes(&database).await).map(|(writer, first)| {
         let database = database.clone();
         tokio::spawn(async move {
-            for write in first.. {
+            for write in first..first + WRITES_MAX {
                 let rows = rows_in_write(write);
                 let same = |value| Arc::new(Int64Array::from_value(value, rows as usize)) as _;
                 let numbers = Arc::new(Int64Array::from_iter_values(0..rows)) as _;
@@ -62,6 +64,7 @@ async fn write_until_killed(folder: &Path) {
                 database.insert("t", RecordBatch::try_from_iter(columns)).await.unwrap();
                 tell(format!("{writer} {write}"));
             }
+            std::future::pending::<()>().await
         })
     });
     let upkeep = async {
