@@ -39,6 +39,9 @@ def milliseconds(query: Query, sql: str) -> float:
 
 
 def main() -> None:
+    # DataFusion reads whole folders, where old versions would add their files.
+    with fulmar.connect(STORE) as db:
+        db.sql("VACUUM RETAIN 0 HOURS")
     files = open_fulmar()("SELECT table_name, path, bytes FROM system.files")
     small, stock = open_fulmar(sum(files["bytes"].to_pylist()) // 50), open_datafusion(files)
     draw = VIDEOS.parameters(HOME / "data", 1)
