@@ -152,6 +152,8 @@ def main() -> None:
         (args.home / "fulmar").mkdir()
         server = Fulmar(args)
     with server, ThreadPoolExecutor(WRITERS + 2) as threads:
+        # History would grow for an hour, and hide whether anything else does.
+        Client(server).sql("ALTER DATABASE SET (retention = '0 seconds')")
         Client(server).sql(
             "CREATE TABLE events (at TIMESTAMPTZ, writer INT, batch BIGINT, page INT, n INT) "
             f"WITH (sort_by = 'page, at', time_column = 'at', ttl = '{args.ttl} seconds')"
