@@ -66,6 +66,14 @@ async fn context(database: &Database, cluster: Option<Cluster>) -> SessionContex
     database.install(builder).build().into()
 }
 
+/// The workers start before any write, and so learn of every row from the log.
+async fn start(folder: &Path) -> (Database, [Second; 2]) {
+    let mut options = Options::default();
+    options.upkeep.interval = std::time::Duration::from_secs(3600);
+    let database = Database::open_with(folder, options).await.unwrap();
+    (database, [(); 2].map(|()| Second::start(folder.to_str().unwrap())))
+}
+
 fn text(batches: &[RecordBatch]) -> String {
     pretty_format_batches(batches).unwrap().to_string()
 }
@@ -76,11 +84,7 @@ async fn scans_run_in_other_processes() {
         return serve(folder.as_ref()).await;
     }
     let folder = tempfile::tempdir().unwrap();
-    let mut options = Options::default();
-    options.upkeep.interval = std::time::Duration::from_secs(3600);
-    let database = Database::open_with(folder.path(), options).await.unwrap();
-    // The workers start first, and so learn of every row from the log.
-    let mut workers = [(); 2].map(|()| Second::start(folder.path().to_str().unwrap()));
+    let (database, mut workers) = start(folder.path()).await;
     let urls = workers.each_mut().map(|worker| worker.message().unwrap().parse().unwrap());
     run(&database, "CREATE TABLE events (n BIGINT, kind TEXT) WITH (sort_by = 'n')").await;
     for hundreds in 0..9 {
@@ -137,10 +141,7 @@ async fn a_worker_reads_a_view_and_what_it_leaves_out() {
         return serve(folder.as_ref()).await;
     }
     let folder = tempfile::tempdir().unwrap();
-    let mut options = Options::default();
-    options.upkeep.interval = std::time::Duration::from_secs(3600);
-    let database = Database::open_with(folder.path(), options).await.unwrap();
-    let mut workers = [(); 2].map(|()| Second::start(folder.path().to_str().unwrap()));
+    let (database, mut workers) = start(folder.path()).await;
     let urls = workers.each_mut().map(|worker| worker.message().unwrap().parse().unwrap());
     run(&database, "CREATE TABLE events (n BIGINT, kind TEXT)").await;
     let view = "CREATE MATERIALIZED VIEW sums AS SELECT kind, sum(n) FROM events GROUP BY 1";

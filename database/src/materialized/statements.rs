@@ -1,12 +1,10 @@
 //! `CREATE`, `DROP` and `REFRESH MATERIALIZED VIEW`.
 
-use std::collections::BTreeSet;
-
 use fulmar_catalog::{Change, MaterializedView, Rights, Scope};
 
 use super::definition::materialize;
 use crate::planning::{Planner, no_such_table};
-use crate::statements::create_unless_taken;
+use crate::statements::views;
 use crate::syntax::{CreateView, Drop, NamedOptions};
 use crate::{Error, Result, Rows};
 
@@ -16,27 +14,17 @@ pub(crate) async fn create(
     create: CreateView,
     options: NamedOptions,
 ) -> Result<Rows> {
-    let CreateView { name, if_taken, query } = create;
-    create_unless_taken(planner, &name, if_taken, async {
-        let mut changes = Vec::new();
-        if planner.is_taken(&name) {
-            changes.push(removal(named(planner, &name)?));
-        }
-        changes.push(Change::CreateView { name: name.clone(), query: query.clone() });
-        changes.push(materialize(planner, &name, query, options).await?);
-        changes.extend(planner.requester().claim(Scope::View(name.clone())));
-        planner.commit(changes).await?;
-        Ok(Rows::done())
-    })
-    .await
+    let define =
+        async { materialize(planner, &create.name, create.query.clone(), options).await.map(Some) };
+    views::create_with(planner, &create, removal_by_name, define).await
 }
 
 pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
-    let names: BTreeSet<_> = drop.names.iter().collect();
-    let names = names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
-    let changes = names.map(|name| named(planner, name).map(removal));
-    planner.commit(changes.collect::<Result<_>>()?).await?;
-    Ok(Rows::done())
+    views::drop_with(planner, drop, removal_by_name).await
+}
+
+fn removal_by_name(planner: &Planner, name: &str) -> Result<Change> {
+    named(planner, name).map(removal)
 }
 
 pub(crate) async fn refresh(planner: &Planner<'_>, name: &str) -> Result<Rows> {

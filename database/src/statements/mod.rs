@@ -26,7 +26,7 @@ use crate::syntax::IfTaken;
 use crate::{ErrorKind, Result, Rows};
 
 /// Runs `create` unless the name is taken by something that must stay.
-pub(crate) async fn create_unless_taken(
+async fn create_unless_taken(
     planner: &Planner<'_>,
     name: &str,
     if_taken: IfTaken,

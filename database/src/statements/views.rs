@@ -9,17 +9,33 @@ use crate::planning::Planner;
 use crate::syntax::{CreateView, Drop};
 use crate::{Error, Result, Rows};
 
+/// The change that removes the view of this name, if it is of the right kind.
+type Removal = fn(&Planner, &str) -> Result<Change>;
+
 pub(crate) async fn create(planner: &Planner<'_>, create: CreateView) -> Result<Rows> {
-    let CreateView { name, if_taken, query } = create;
-    create_unless_taken(planner, &name, if_taken, async {
-        let mut changes = Vec::new();
-        if planner.is_taken(&name) {
-            changes.push(removal(planner, &name)?);
-        }
-        let plan = planner.plan_view(&query, &[&name]).await?;
+    let check = async {
+        let plan = planner.plan_view(&create.query, &[&create.name]).await?;
         let state = &planner.context.state;
         state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-        changes.push(Change::CreateView { name: name.clone(), query });
+        Ok(None)
+    };
+    create_with(planner, &create, removal, check).await
+}
+
+/// `define` checks the query, and gives any change that goes with the view's creation.
+pub(crate) async fn create_with(
+    planner: &Planner<'_>,
+    CreateView { name, if_taken, query }: &CreateView,
+    removal: Removal,
+    define: impl Future<Output = Result<Option<Change>>>,
+) -> Result<Rows> {
+    create_unless_taken(planner, name, *if_taken, async {
+        let mut changes = Vec::new();
+        if planner.is_taken(name) {
+            changes.push(removal(planner, name)?);
+        }
+        changes.push(Change::CreateView { name: name.clone(), query: query.clone() });
+        changes.extend(define.await?);
         changes.extend(planner.requester().claim(Scope::View(name.clone())));
         planner.commit(changes).await?;
         Ok(Rows::done())
@@ -28,6 +44,10 @@ pub(crate) async fn create(planner: &Planner<'_>, create: CreateView) -> Result<
 }
 
 pub(crate) async fn drop(planner: &Planner<'_>, drop: Drop) -> Result<Rows> {
+    drop_with(planner, drop, removal).await
+}
+
+pub(crate) async fn drop_with(planner: &Planner<'_>, drop: Drop, removal: Removal) -> Result<Rows> {
     let names: BTreeSet<_> = drop.names.iter().collect();
     let names = names.into_iter().filter(|name| !drop.if_exists || planner.is_taken(name));
     planner.commit(names.map(|name| removal(planner, name)).collect::<Result<_>>()?).await?;
