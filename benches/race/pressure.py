@@ -4,7 +4,6 @@ It needs pgbench, and a store from race.py.
 """
 
 import argparse
-import http.client
 import statistics
 import threading
 import time
@@ -22,7 +21,7 @@ OVERLOAD = 10
 def ask(server: Fulmar, sql: str) -> tuple[str, float]:
     """How the request ended, and after how many milliseconds."""
     began = time.perf_counter()
-    connection = http.client.HTTPConnection(server.urls["http"].removeprefix("http://"))
+    connection = server.connect()
     connection.request("POST", "/v1/sql", sql, {"Authorization": server.authorization})
     response = connection.getresponse()
     response.read()

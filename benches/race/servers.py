@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import http.client
 import itertools
 import os
 import random
@@ -60,7 +61,7 @@ class Fulmar(Server):
         parser.add_argument("--fulmar", default="fulmar", help="the command, built in release")
         parser.add_argument("--home", type=Path, default=home, help="where race.py put its stores")
 
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, *flags: str) -> None:
         self.folder, self.password = tempfile.TemporaryDirectory(), secrets.token_hex()
         self.authorization = "Basic " + base64.b64encode(f"admin:{self.password}".encode()).decode()
         store = shutil.copytree(args.home / "fulmar", Path(self.folder.name) / "db")
@@ -68,7 +69,7 @@ class Fulmar(Server):
         os.sync()
         ports = [f"--{protocol}=127.0.0.1:0" for protocol in ("http", "flight", "postgres")]
         self.process = subprocess.Popen(
-            [args.fulmar, "serve", "--db", store, *ports],
+            [args.fulmar, "serve", "--db", store, *ports, *flags],
             env=os.environ | {"FULMAR_ADMIN_PASSWORD": self.password},
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -77,6 +78,9 @@ class Fulmar(Server):
         listed = itertools.takewhile(lambda line: line != "ready\n", self.process.stdout or [])
         self.urls = dict(line.split() for line in listed)
         self.port = urlsplit(self.urls["postgres"]).port or 0
+
+    def connect(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection(self.urls["http"].removeprefix("http://"))
 
     def __enter__(self) -> Self:
         return self

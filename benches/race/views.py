@@ -135,6 +135,7 @@ def in_projection_terms(query: dict[str, Any]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     race.add_data_arguments(parser)
+    race.add_stream_argument(parser)
     parser.set_defaults(runs=5)
     parser.add_argument(
         "--scans",
