@@ -10,13 +10,13 @@ use crate::lanes::{Lane, map, vectorized, with_lanes};
 use crate::{CodeSet, Coded, Intervals, Rows, Selection};
 
 /// A calculation on ordinals: integers, or decimals without their point.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Arithmetic {
     node: Node,
     bounds: RangeInclusive<i64>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Node {
     Constant,
     Column(Arc<Coded>, Frame),

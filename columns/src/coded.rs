@@ -122,6 +122,11 @@ impl Coded {
         set.codes.judge(Some(&0), Some(&(self.code_count - 1)))
     }
 
+    /// The same for one block, as far as its zone map tells.
+    pub fn judge_block(&self, block: usize, set: &CodeSet) -> Verdict {
+        self.landmarks.judge_block(block, set)
+    }
+
     /// Drops the selected rows whose codes are not in the set. With `zone_maps`, blocks that match
     /// wholly or not at all are not read.
     pub fn keep(&self, set: &CodeSet, selection: &mut Selection, zone_maps: bool) {

@@ -131,7 +131,12 @@ impl Axis {
 }
 
 #[inline(always)]
-fn extend<L: Lane>(codes: &[L], cells: &mut Vec<u32>, places: u32, place: impl Fn(u64) -> u32) {
+pub(crate) fn extend<L: Lane>(
+    codes: &[L],
+    cells: &mut Vec<u32>,
+    places: u32,
+    place: impl Fn(u64) -> u32,
+) {
     if cells.is_empty() {
         *cells = map(codes, |code| place(code.code()));
     } else {
@@ -176,11 +181,16 @@ impl Grid {
     /// Each row's cell.
     pub fn locate(&self, rows: &Rows) -> Vec<u32> {
         let mut cells = Vec::new();
-        for axis in self.axes.iter().filter(|axis| axis.places() > 1) {
-            with_lanes!(&axis.read(rows), codes => vectorized!(axis.extend(codes, &mut cells)));
-        }
+        self.locate_within(rows, &mut cells);
         cells.resize(rows.len(), 0);
         cells
+    }
+
+    /// Turns each row's layer into its cell, where each layer is a whole grid.
+    pub fn locate_within(&self, rows: &Rows, layers: &mut Vec<u32>) {
+        for axis in self.axes.iter().filter(|axis| axis.places() > 1) {
+            with_lanes!(&axis.read(rows), codes => vectorized!(axis.extend(codes, layers)));
+        }
     }
 
     /// The cell of all the rows of a block, if they share one.

@@ -107,6 +107,7 @@ impl Database {
             snapshots: store.clone(),
             files: Arc::new(FileReader::new(store.objects().clone(), Some(address.clone()))),
             cache: ColumnCache::new(options.cache_bytes, options.encoding),
+            passes: Default::default(),
         });
         let fence = access::fence(&address, &options, storage.files.stores())?;
         let upkeep = Upkeep::start(store.clone(), storage.clone(), options.upkeep.clone());

@@ -88,7 +88,7 @@ impl Entry {
 }
 
 /// Names one execution of one scan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RunId(u64);
 
 impl RunId {

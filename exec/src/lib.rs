@@ -20,6 +20,7 @@ mod row_address;
 mod scan;
 mod segment;
 mod settings;
+mod shared;
 mod source;
 
 pub use aggregate::{ScanAggregateExec, WideAggregateExec};
@@ -39,4 +40,5 @@ pub use scan::{
 };
 pub use segment::MemorySegment;
 pub use settings::Settings;
+pub use shared::Passes;
 pub use source::{Segment, SnapshotSource, Storage, TableSnapshots};

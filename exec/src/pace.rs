@@ -27,3 +27,23 @@ pub fn paced<S: Stream + Unpin>(mut items: S) -> impl Stream<Item = S::Item> + U
         poll
     })
 }
+
+/// The same for a loop.
+pub(crate) struct Pace {
+    busy_since: Instant,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { busy_since: Instant::now() }
+    }
+}
+
+impl Pace {
+    pub(crate) async fn pause_if_due(&mut self) {
+        if self.busy_since.elapsed() >= SLICE {
+            tokio::task::yield_now().await;
+            self.busy_since = Instant::now();
+        }
+    }
+}

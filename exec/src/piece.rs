@@ -57,6 +57,16 @@ impl Piece {
         Self::new(positions, columns, 0..rows, filter)
     }
 
+    /// The same rows of some of its columns, for a scan with this filter.
+    pub(crate) fn with_only(&self, positions: &[usize], filter: Arc<Filter>) -> Self {
+        let columns = positions.iter().map(|&position| self.column(position).clone());
+        Self::new(positions, columns, self.rows.clone(), filter)
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.columns.iter().flatten().map(|column| column.memory_bytes()).sum()
+    }
+
     /// Leaves out the rows that `filter` does not keep, too.
     pub(crate) fn restrict(&mut self, filter: &Filter) {
         let both = [Filter::clone(&self.filter), filter.clone()];

@@ -43,6 +43,18 @@ extensions_options! {
         pub delta_aggregation: bool, default = true
         /// About how many deltas a thread merges at once.
         pub merge_rows: usize, default = 131_072
+        /// Have large scans of one table that run at once share a pass over it.
+        pub shared_scans: bool, default = true
+        /// How many must be running. With 1, even a lone scan goes through a pass.
+        pub crowd_min: usize, default = 2
+        /// How many rows in memory make a scan large. A sixteenth as many do in Parquet.
+        pub shared_rows_min: u64, default = 1_000_000
+        /// In a shared pass, give each row only to the queries whose comparisons it passes.
+        pub query_index: bool, default = true
+        /// In a shared pass, aggregate once for the queries that differ only in their filters.
+        pub pooled_aggregation: bool, default = true
+        /// Share, index and pool wherever that is possible, and not only where it pays.
+        pub force_query_index: bool, default = false
         /// Answer queries from materialized views.
         pub view_rewriting: bool, default = true
         /// Plan a query once for all the values that it is run with.

@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use fulmar_catalog::{DataFile, Definition, SortKey, TableId, Version};
 
 use crate::files::FileReader;
-use crate::{ColumnCache, MemorySegment, Portion};
+use crate::{ColumnCache, MemorySegment, Passes, Portion};
 
 /// Some of a table's rows, which never change.
 #[derive(Clone, Debug)]
@@ -94,4 +94,5 @@ pub struct Storage {
     pub snapshots: Arc<dyn SnapshotSource>,
     pub files: Arc<FileReader>,
     pub cache: ColumnCache,
+    pub passes: Passes,
 }

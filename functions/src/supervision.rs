@@ -37,7 +37,8 @@ thread_local! {
     static UNASKED_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-fn current() -> Option<Arc<dyn Supervisor>> {
+/// The statement that this thread is working for.
+pub fn current() -> Option<Arc<dyn Supervisor>> {
     CURRENT.with_borrow(Clone::clone)
 }
 

@@ -94,6 +94,7 @@ pub fn storage(store: &Arc<Store>) -> Arc<Storage> {
         files: Arc::new(FileReader::new(store.objects().clone(), None)),
         // Without a cache, a file that is wrongly deleted is missed.
         cache: ColumnCache::new(0, Encoding::Adaptive),
+        passes: Default::default(),
     })
 }
 

@@ -3,25 +3,28 @@
 use std::sync::Arc;
 
 use arrow::array::AsArray;
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
 
 use crate::coded::Meaning;
 use crate::lanes::{Lane, with_lanes};
 use crate::ordinal::Ordinal;
-use crate::{Coded, Rows};
+use crate::{Coded, Rows, roll_up};
 
 /// What is gathered for one group.
 pub trait Statistic: Clone + Default {
     /// Nulls fall at random, so they are passed too, which saves a branch.
     fn add(&mut self, value: f64, is_value: bool);
+
+    fn merge(&mut self, other: &Self);
 }
 
 #[derive(Debug)]
 pub struct Doubles<S> {
     column: Arc<Coded>,
     /// The value of each code, if the column has a dictionary.
-    entries: Vec<f64>,
+    entries: ScalarBuffer<f64>,
     groups: Vec<S>,
 }
 
@@ -31,11 +34,11 @@ impl<S: Statistic> Doubles<S> {
         let entries = match &column.meaning {
             Meaning::Frame(frame) => match &frame.data_type {
                 DataType::UInt64 => return None,
-                of => (of.is_integer() || *of == DataType::Float64).then(Vec::new)?,
+                of => (of.is_integer() || *of == DataType::Float64).then(|| Vec::new().into())?,
             },
             Meaning::Dictionary(dictionary) => {
                 let doubles = cast(&dictionary.entries, &DataType::Float64).ok()?;
-                doubles.as_primitive::<Float64Type>().values().to_vec()
+                doubles.as_primitive::<Float64Type>().values().clone()
             }
         };
         Some(Self { column, entries, groups: vec![S::default(); groups] })
@@ -59,6 +62,13 @@ impl<S: Statistic> Doubles<S> {
             }
             Meaning::Dictionary(_) => add(all, codes, groups, first, |code| entries[code as usize]),
         });
+    }
+
+    /// Its groups taken as layers of `width`, and some of those added up.
+    #[must_use]
+    pub fn rolled_up(&self, layers: &[u16], width: usize) -> Self {
+        let groups = roll_up(&self.groups, layers, vec![S::default(); width], S::merge);
+        Self { column: self.column.clone(), entries: self.entries.clone(), groups }
     }
 
     pub fn group(&self, group: u32) -> &S {
@@ -95,6 +105,11 @@ impl Statistic for Sum {
     fn add(&mut self, value: f64, is_value: bool) {
         self.sum += or_zero(value, is_value);
         self.count += u64::from(is_value);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.sum += other.sum;
+        self.count += other.count;
     }
 }
 
@@ -148,5 +163,25 @@ impl Statistic for Spread {
         if self.count > self.settled_count {
             self.move_centre(value);
         }
+    }
+
+    /// Chan's formula, with the means kept as centres and distances so as to lose no digits.
+    fn merge(&mut self, other: &Self) {
+        if self.count == 0 || other.count == 0 {
+            if other.count > 0 {
+                self.clone_from(other);
+            }
+            return;
+        }
+        let (ours, theirs) = (self.count as f64, other.count as f64);
+        let (all, apart) = (ours + theirs, other.centre - self.centre);
+        let gap = apart + (other.distances / theirs - self.distances / ours);
+        let error =
+            self.squared_error() + other.squared_error() + gap * gap * (ours * theirs / all);
+        let distances = self.distances + other.distances;
+        let centre = self.centre + (distances + theirs * apart) / all;
+        let left = distances + ours * (self.centre - centre) + theirs * (other.centre - centre);
+        self.count += other.count;
+        (self.centre, self.distances, self.squares) = (centre, left, error + left / all * left);
     }
 }

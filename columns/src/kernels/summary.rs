@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 
 use crate::lanes::{Lane, Lanes, vectorized, with_lanes};
 use crate::mask::LiveSummaries;
-use crate::{Arithmetic, BLOCK_ROWS, Coded, Mask, Rows};
+use crate::{Arithmetic, BLOCK_ROWS, Coded, Mask, Rows, roll_up};
 
 /// What one group has seen. No field can overflow in fewer than 2^32 rows.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +40,14 @@ impl Summary {
         self.low_sum += code & u64::from(u32::MAX);
         self.high_sum += code >> 32;
     }
+
+    fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.low_sum += other.low_sum;
+        self.high_sum += other.high_sum;
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
+    }
 }
 
 /// Summarises one column for each of a number of groups.
@@ -52,7 +60,7 @@ pub struct Summaries {
     live_blocks: Option<LiveSummaries>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Source {
     Column(Arc<Coded>),
     Computed(Arithmetic),
@@ -124,12 +132,14 @@ impl Summaries {
             Some(mask) => self.of_live(block, mask),
             None => self.column().landmarks.blocks[block].summary,
         };
-        let summary = &mut self.groups[group as usize];
-        summary.count += added.count;
-        summary.low_sum += added.low_sum;
-        summary.high_sum += added.high_sum;
-        summary.min = summary.min.min(added.min);
-        summary.max = summary.max.max(added.max);
+        self.groups[group as usize].merge(&added);
+    }
+
+    /// Its groups taken as layers of `width`, and some of those added up.
+    #[must_use]
+    pub fn rolled_up(&self, layers: &[u16], width: usize) -> Self {
+        let groups = roll_up(&self.groups, layers, vec![Summary::EMPTY; width], Summary::merge);
+        Self { source: self.source.clone(), extremes: self.extremes, groups, live_blocks: None }
     }
 
     /// How many values that are not null the group has.

@@ -2,6 +2,7 @@
 
 mod masks;
 mod ordered;
+mod query_index;
 mod samples;
 mod shortcuts;
 

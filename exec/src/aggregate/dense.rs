@@ -1,10 +1,12 @@
 //! Aggregates one piece, with a slot for each cell of the keys' grid.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryConsumer;
-use fulmar_columns::{BLOCK_ROWS, Grid, Rows, Summaries};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use fulmar_columns::{BLOCK_ROWS, Grid, Rows, Summaries, roll_up};
 
 use super::call::{Accumulating, Groups};
 use super::plan::{Aggregation, Call};
@@ -15,7 +17,7 @@ use crate::batch::batch_of;
 use crate::scan::{Cursor, WINDOW_ROWS};
 
 /// This many slots cost next to nothing to clear and to look through.
-const CELLS_FREE: usize = 4096;
+pub(super) const CELLS_FREE: usize = 4096;
 
 /// Beyond this many slots, they miss the cache as a hash table would.
 const CELLS_MAX: usize = 1 << 19;
@@ -31,34 +33,22 @@ pub(super) fn aggregate(
     if rows == 0 {
         return Ok(Some(RecordBatch::new_empty(aggregation.schema.clone())));
     }
-    let cells_max = rows.clamp(CELLS_FREE, CELLS_MAX) as u32;
-    let only = |position| cursor.piece.filter.values_of(position);
-    let Some(grid) = aggregation.keys.grid(&cursor.piece, only, cells_max) else { return Ok(None) };
-    let reservation = (grid.cells() > CELLS_FREE)
-        .then(|| MemoryConsumer::new("ScanAggregateExec").register(context.memory_pool()));
-    let bytes = grid.cells() * (aggregation.calls.len() + 1) * Summaries::BYTES_PER_GROUP;
-    if reservation.as_ref().is_some_and(|reservation| reservation.try_grow(bytes).is_err()) {
+    let Some(mut slots) = Slots::for_rows(aggregation, cursor, rows, context)? else {
         return Ok(None);
-    }
-    let mut slots = Slots::new(aggregation, grid, cursor)?;
-    while let Some(rows) = cursor.next_stretch(WINDOW_ROWS / 4)? {
-        cursor.run.metrics.rows_aggregated.add(match &rows {
-            Rows::Range(range) => cursor.piece.count_live(range.clone()),
-            _ => rows.len(),
-        });
-        slots.update(cursor, &rows)?;
-    }
+    };
+    slots.take(cursor)?;
     slots.finish().map(Some)
 }
 
-struct Slots<'a> {
+pub(crate) struct Slots<'a> {
     aggregation: &'a Aggregation,
-    grid: Grid,
+    grid: Arc<Grid>,
     tallies: Vec<Tally>,
     row_counts: RowCounts,
     states: Vec<State<'a>>,
     /// Set if any call uses DataFusion's accumulators.
     groups: Option<Groups>,
+    _memory: Option<MemoryReservation>,
 }
 
 enum RowCounts {
@@ -75,10 +65,37 @@ enum State<'a> {
 }
 
 impl<'a> Slots<'a> {
-    fn new(aggregation: &'a Aggregation, grid: Grid, cursor: &Cursor) -> Result<Self> {
+    /// For about so many of the cursor's rows. `None` if its keys do not suit a grid.
+    pub(crate) fn for_rows(
+        aggregation: &'a Aggregation,
+        cursor: &Cursor,
+        rows: usize,
+        context: &TaskContext,
+    ) -> Result<Option<Self>> {
+        let cells_max = rows.clamp(CELLS_FREE, CELLS_MAX) as u32;
+        let only = |position| cursor.piece.filter.values_of(position);
+        let grid = aggregation.keys.grid(&cursor.piece, only, cells_max);
+        grid.map_or(Ok(None), |grid| Self::new(aggregation, grid, None, cursor, context))
+    }
+
+    /// `None` if there is no memory for it, or if it has `layers` and a call that needs DataFusion.
+    pub(super) fn new(
+        aggregation: &'a Aggregation,
+        grid: Grid,
+        layers: Option<usize>,
+        cursor: &Cursor,
+        context: &TaskContext,
+    ) -> Result<Option<Self>> {
         // The last slot is for deleted rows.
-        let slots = grid.cells() + 1;
-        let (mut tallies, cells) = (Vec::new(), aggregation.grouped.then_some(slots));
+        let slots = grid.cells() * layers.unwrap_or(1) + 1;
+        let memory = (slots - 1 > CELLS_FREE)
+            .then(|| MemoryConsumer::new("ScanAggregateExec").register(context.memory_pool()));
+        let bytes = slots * (aggregation.calls.len() + 1) * Summaries::BYTES_PER_GROUP;
+        if memory.as_ref().is_some_and(|memory| memory.try_grow(bytes).is_err()) {
+            return Ok(None);
+        }
+        let cells = (aggregation.grouped || layers.is_some()).then_some(slots);
+        let mut tallies = Vec::new();
         let state = |call: &'a Call| {
             if let Some(shortcut) = &call.shortcut {
                 if shortcut.counts_all_rows() {
@@ -101,8 +118,27 @@ impl<'a> Slots<'a> {
             None => RowCounts::Own(vec![0; slots]),
         };
         let accumulates = states.iter().any(|state| matches!(state, State::Accumulating(_)));
-        let groups = accumulates.then(|| Groups::new(grid.cells()));
-        Ok(Self { aggregation, grid, tallies, row_counts, states, groups })
+        if accumulates && layers.is_some() {
+            return Ok(None);
+        }
+        let (groups, grid) = (accumulates.then(|| Groups::new(grid.cells())), Arc::new(grid));
+        Ok(Some(Self { aggregation, grid, tallies, row_counts, states, groups, _memory: memory }))
+    }
+
+    pub(super) fn grid(&self) -> &Arc<Grid> {
+        &self.grid
+    }
+
+    /// Aggregates the cursor's rows, until they run out.
+    pub(crate) fn take(&mut self, cursor: &mut Cursor) -> Result<()> {
+        while let Some(rows) = cursor.next_stretch(WINDOW_ROWS / 4)? {
+            cursor.run.metrics.rows_aggregated.add(match &rows {
+                Rows::Range(range) => cursor.piece.count_live(range.clone()),
+                _ => rows.len(),
+            });
+            self.update(cursor, &rows)?;
+        }
+        Ok(())
     }
 
     /// Whole blocks that fall in one cell are taken from their summaries.
@@ -145,18 +181,8 @@ impl<'a> Slots<'a> {
             }
             _ => self.aggregation.grouped.then(|| self.grid.locate(rows)),
         };
-        let cells = cells.as_deref();
-        match (&mut self.row_counts, cells) {
-            (RowCounts::Tallied(_), _) => {}
-            (RowCounts::Own(counts), None) => counts[0] += rows.len() as u32,
-            (RowCounts::Own(counts), Some(cells)) => {
-                let counts = &mut counts[..];
-                cells.iter().for_each(|&cell| counts[cell as usize] += 1);
-            }
-        }
-        self.tallies
-            .iter_mut()
-            .try_for_each(|tally| tally.update(cursor, &self.grid, rows, cells))?;
+        let (cells, grid) = (cells.as_deref(), self.grid.clone());
+        self.tally(cursor, rows, cells, &|rows| grid.locate(rows))?;
         let Some(groups) = &mut self.groups else { return Ok(()) };
         groups.assign(cells.unwrap_or_default());
         for state in &mut self.states {
@@ -167,18 +193,75 @@ impl<'a> Slots<'a> {
         Ok(())
     }
 
-    fn finish(self) -> Result<RecordBatch> {
-        let row_count = |cell: u32| match &self.row_counts {
+    /// Counts rows, and gives them to the tallies. `locate` finds the `cells` of any of them.
+    pub(super) fn tally(
+        &mut self,
+        cursor: &Cursor,
+        rows: &Rows,
+        cells: Option<&[u32]>,
+        locate: &dyn Fn(&Rows) -> Vec<u32>,
+    ) -> Result<()> {
+        match (&mut self.row_counts, cells) {
+            (RowCounts::Tallied(_), _) => {}
+            (RowCounts::Own(counts), None) => counts[0] += rows.len() as u32,
+            (RowCounts::Own(counts), Some(cells)) => {
+                let counts = &mut counts[..];
+                cells.iter().for_each(|&cell| counts[cell as usize] += 1);
+            }
+        }
+        self.tallies.iter_mut().try_for_each(|tally| tally.update(cursor, rows, cells, locate))
+    }
+
+    /// Some of its layers, added up.
+    pub(super) fn rolled_up(&self, layers: &[u16]) -> Self {
+        let width = self.grid.cells();
+        let states = self.states.iter().filter_map(|state| match *state {
+            State::CountRows(shortcut) => Some(State::CountRows(shortcut)),
+            State::Tallied(shortcut, index) => Some(State::Tallied(shortcut, index)),
+            State::Accumulating(_) => None,
+        });
+        Self {
+            aggregation: self.aggregation,
+            grid: self.grid.clone(),
+            tallies: self.tallies.iter().map(|tally| tally.rolled_up(layers, width)).collect(),
+            row_counts: match &self.row_counts {
+                RowCounts::Tallied(index) => RowCounts::Tallied(*index),
+                RowCounts::Own(counts) => {
+                    RowCounts::Own(roll_up(counts, layers, vec![0; width], |all, one| *all += one))
+                }
+            },
+            states: states.collect(),
+            groups: None,
+            _memory: None,
+        }
+    }
+
+    fn rows_in(&self, cell: u32) -> u64 {
+        match &self.row_counts {
             RowCounts::Tallied(index) => self.tallies[*index].count(cell),
             RowCounts::Own(counts) => counts[cell as usize].into(),
-        };
-        let used: Vec<_> = (0..self.grid.cells() as u32).filter(|&at| row_count(at) > 0).collect();
+        }
+    }
+
+    /// How many rows it has taken.
+    pub(crate) fn rows(&self) -> usize {
+        (0..self.grid.cells() as u32).map(|cell| self.rows_in(cell) as usize).sum()
+    }
+
+    pub(crate) fn finish(mut self) -> Result<RecordBatch> {
+        let used: Vec<_> =
+            (0..self.grid.cells() as u32).filter(|&at| self.rows_in(at) > 0).collect();
+        if used.is_empty() {
+            return Ok(RecordBatch::new_empty(self.aggregation.schema.clone()));
+        }
         // Cells may share a key. The final aggregate merges them, as it does those of other pieces.
         let mut arrays = self.aggregation.keys.on_cells(&self.grid, &used)?;
-        for (state, call) in self.states.into_iter().zip(&self.aggregation.calls) {
+        for (state, call) in
+            std::mem::take(&mut self.states).into_iter().zip(&self.aggregation.calls)
+        {
             match state {
                 State::CountRows(shortcut) => {
-                    let counts = used.iter().copied().map(row_count).collect();
+                    let counts = used.iter().map(|&cell| self.rows_in(cell)).collect();
                     arrays.extend(partial_state(call, shortcut, counts, Found::Nothing)?)
                 }
                 State::Tallied(shortcut, index) => {

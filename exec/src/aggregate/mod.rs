@@ -7,6 +7,7 @@
 mod call;
 mod dense;
 mod plan;
+mod pool;
 mod shortcut;
 mod state;
 mod stream;
@@ -29,9 +30,12 @@ use datafusion::physical_plan::{
 
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 
-use self::plan::Aggregation;
+pub(crate) use self::dense::Slots;
+pub(crate) use self::plan::Aggregation;
+pub(crate) use self::pool::Pool;
 pub use self::wide::WideAggregateExec;
 use crate::ScanExec;
+use crate::shared::Reader;
 
 /// Stands in for a partial [`AggregateExec`] whose input is a [`ScanExec`].
 #[derive(Debug)]
@@ -167,11 +171,12 @@ impl ExecutionPlan for ScanAggregateExec {
         };
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let (aggregate, task) = (self.aggregate.clone(), context.clone());
-        let states = scan.work_through(partition, &context, self.schema(), move |cursors| {
+        let reader = Reader { aggregation: Some(aggregation.clone()), context };
+        let states = scan.work_through(partition, reader, self.schema(), move |findings| {
             stream::states(
                 aggregate.clone(),
                 aggregation.clone(),
-                cursors,
+                findings,
                 task.clone(),
                 metrics.clone(),
             )

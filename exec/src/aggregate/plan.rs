@@ -8,17 +8,23 @@ use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use fulmar_catalog::Definition;
 
+use super::dense::CELLS_FREE;
 use super::shortcut::Shortcut;
 use crate::ScanExec;
-use crate::filter::simplify;
+use crate::filter::{Filter, simplify};
 use crate::formula::{Formulas, renumber};
+use crate::scan::Cursor;
 
 #[derive(Debug)]
-pub(super) struct Aggregation {
+pub(crate) struct Aggregation {
     /// Keys, then each call's state.
     pub(super) schema: SchemaRef,
-    pub(super) grouped: bool,
+    pub(crate) grouped: bool,
+    /// Whether no call has more to evaluate for a row than comparisons and arithmetic.
+    pub(crate) is_plain: bool,
+    table: Arc<Definition>,
     pub(super) keys: Formulas,
     pub(super) calls: Vec<Call>,
 }
@@ -61,11 +67,15 @@ impl Aggregation {
                 shortcut: shortcut(function, filter.as_ref()),
             })
         });
+        let calls: Vec<_> = calls.collect::<Result<_>>()?;
+        let is_plain = |it: &Shortcut| it.condition.as_ref().is_none_or(Filter::only_compares);
         Ok(Self {
+            is_plain: calls.iter().all(|call| call.shortcut.as_ref().is_some_and(is_plain)),
+            table: scan.spec().definition.clone(),
             schema: aggregate.schema(),
             grouped: !aggregate.group_expr().is_true_no_grouping(),
             keys: formulas(&aggregate.group_expr().input_exprs())?,
-            calls: calls.collect::<Result<_>>()?,
+            calls,
         })
     }
 
@@ -75,5 +85,31 @@ impl Aggregation {
                 .calls
                 .iter()
                 .all(|call| call.shortcut.as_ref().is_some_and(Shortcut::counts_all_rows))
+    }
+
+    /// Whether the cursor's rows need only be counted, untested.
+    pub(crate) fn needs_no_rows(&self, cursor: &Cursor) -> bool {
+        self.only_counts_rows() && cursor.branch.keeps_everything()
+    }
+
+    /// Whether a block that the filter keeps whole would be taken from its summaries.
+    pub(crate) fn summarises(&self, cursor: &Cursor, block: usize) -> bool {
+        let grid = self.keys.grid(&cursor.piece, |_| None, CELLS_FREE as u32);
+        self.calls.iter().all(|call| call.shortcut.as_ref().is_some_and(Shortcut::takes_blocks))
+            && grid.is_some_and(|grid| grid.locate_block(block).is_some())
+    }
+}
+
+/// Equal ones give the same states for the same rows.
+impl PartialEq for Aggregation {
+    fn eq(&self, other: &Self) -> bool {
+        fn parts(call: &Call) -> impl PartialEq {
+            (&call.function, &call.arguments, &call.filter)
+        }
+        std::ptr::eq(self, other)
+            || (&self.schema, self.grouped, &self.keys)
+                == (&other.schema, other.grouped, &other.keys)
+                && self.calls.iter().map(parts).eq(other.calls.iter().map(parts))
+                && self.table == other.table
     }
 }

@@ -95,6 +95,10 @@ impl Shortcut {
         self.condition.as_ref().map(|one| Branch::bind(one, &cursor.piece, &cursor.run))
     }
 
+    pub(super) fn takes_blocks(&self) -> bool {
+        matches!(self, Self { subject: Subject::Rows | Subject::Column(_), condition: None, .. })
+    }
+
     pub(super) fn counts_all_rows(&self) -> bool {
         matches!(self, Self { subject: Subject::Rows, condition: None, .. })
     }

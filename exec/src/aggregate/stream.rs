@@ -19,17 +19,18 @@ use super::state::{Found, partial_state};
 use super::{dense, over};
 use crate::batch::batch_of;
 use crate::replay::ReplayExec;
-use crate::scan::{Batches, Cursor, Cursors};
+use crate::scan::{Batches, Cursor, Finding, Findings};
 
 pub(super) fn states(
     aggregate: Arc<AggregateExec>,
     aggregation: Arc<Aggregation>,
-    cursors: Cursors,
+    findings: Findings,
     context: Arc<TaskContext>,
     metrics: BaselineMetrics,
 ) -> Batches {
     let time = metrics.elapsed_compute().clone();
-    let router = Router { aggregate, aggregation, cursors: cursors.fuse(), context, time };
+    let router =
+        Router { aggregate, aggregation, findings: findings.fuse(), context, time, counted: None };
     stream::try_unfold(Some(router), Router::next_states)
         .try_flatten()
         .try_filter(|states| std::future::ready(states.num_rows() > 0))
@@ -40,9 +41,11 @@ pub(super) fn states(
 struct Router {
     aggregate: Arc<AggregateExec>,
     aggregation: Arc<Aggregation>,
-    cursors: stream::Fuse<Cursors>,
+    findings: stream::Fuse<Findings>,
     context: Arc<TaskContext>,
     time: Time,
+    /// The rows so far, if that is all that is asked for.
+    counted: Option<u64>,
 }
 
 enum Routed {
@@ -52,27 +55,29 @@ enum Routed {
 
 impl Router {
     async fn next(&mut self) -> Result<Option<Routed>> {
-        let Some(mut cursor) = self.cursors.try_next().await? else { return Ok(None) };
-        if self.aggregation.only_counts_rows() {
-            let mut count = 0;
-            loop {
+        while let Some(finding) = self.findings.try_next().await? {
+            let mut cursor = match finding {
+                Finding::States(states) => return Ok(Some(Routed::States(states))),
+                Finding::Rows(cursor) => cursor,
+            };
+            if self.aggregation.only_counts_rows() {
                 let rows = cursor.count()?;
                 cursor.run.metrics.rows_aggregated.add(rows);
-                count += rows as u64;
-                let Some(next) = self.cursors.try_next().await? else { break };
-                cursor = next;
+                *self.counted.get_or_insert_default() += rows as u64;
+                continue;
             }
-            let mut counts = Vec::new();
-            for call in &self.aggregation.calls {
-                if let Some(shortcut) = &call.shortcut {
-                    counts.extend(partial_state(call, shortcut, vec![count], Found::Nothing)?);
-                }
-            }
-            return Ok(Some(Routed::States(batch_of(self.aggregation.schema.clone(), counts, 1)?)));
+            let _timer = self.time.timer();
+            let states = dense::aggregate(&self.aggregation, &mut cursor, &self.context)?;
+            return Ok(Some(states.map_or_else(|| Routed::Rows(Box::new(cursor)), Routed::States)));
         }
-        let _timer = self.time.timer();
-        let states = dense::aggregate(&self.aggregation, &mut cursor, &self.context)?;
-        Ok(Some(states.map_or_else(|| Routed::Rows(Box::new(cursor)), Routed::States)))
+        let Some(count) = self.counted.take() else { return Ok(None) };
+        let mut counts = Vec::new();
+        for call in &self.aggregation.calls {
+            if let Some(shortcut) = &call.shortcut {
+                counts.extend(partial_state(call, shortcut, vec![count], Found::Nothing)?);
+            }
+        }
+        Ok(Some(Routed::States(batch_of(self.aggregation.schema.clone(), counts, 1)?)))
     }
 
     /// DataFusion's aggregate is set up only when a piece needs it, and then drives the rest.

@@ -2,7 +2,7 @@
 
 use arrow::array::ArrayRef;
 use datafusion::common::{Result, internal_datafusion_err};
-use fulmar_columns::{Doubles, Grid, Mask, Rows, Spread, Sum, Summaries};
+use fulmar_columns::{Doubles, Mask, Rows, Spread, Sum, Summaries};
 
 use super::plan::Call;
 use super::shortcut::{Shortcut, Statistic, Subject};
@@ -105,17 +105,27 @@ impl Tally {
     pub(super) fn update(
         &mut self,
         cursor: &Cursor,
-        grid: &Grid,
         rows: &Rows,
         cells: Option<&[u32]>,
+        locate: &dyn Fn(&Rows) -> Vec<u32>,
     ) -> Result<()> {
         let Some(condition) = &mut self.condition else {
             self.gathered.update(rows, cells);
             return Ok(());
         };
         let rows = condition.among(rows, cursor)?;
-        self.gathered.update(&rows, cells.map(|_| grid.locate(&rows)).as_deref());
+        self.gathered.update(&rows, cells.map(|_| locate(&rows)).as_deref());
         Ok(())
+    }
+
+    /// Its cells taken as layers of `width`, and some of those added up. It takes no more rows.
+    pub(super) fn rolled_up(&self, layers: &[u16], width: usize) -> Self {
+        let gathered = match &self.gathered {
+            Gathered::Exact(summaries) => Gathered::Exact(summaries.rolled_up(layers, width)),
+            Gathered::Floats(sums) => Gathered::Floats(sums.rolled_up(layers, width)),
+            Gathered::Spreads(spreads) => Gathered::Spreads(spreads.rolled_up(layers, width)),
+        };
+        Self { gathered, condition: None, position: None }
     }
 
     /// How many values that are not null the cell has.

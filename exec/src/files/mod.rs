@@ -42,6 +42,7 @@ pub use failure::{Fault, LostFile, UnreachableFile};
 pub use footer::Footer;
 pub use object::Stamp;
 pub use reader::FileReader;
+pub(crate) use reader::Precision;
 pub use sort::{sort_batch, sort_keys, sort_order};
 pub use types::{Unpaired, map_leaves, pair_fields, position_of, stored_type, widens};
 pub use widening::is_widening;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use fulmar_catalog::{ColumnDefinition, ColumnSource, DataFile, Location, TableId};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -26,6 +26,13 @@ use super::{Address, ObjectStores, ReadRequest};
 const FOOTER_CACHE_BYTES: u64 = 64 << 20;
 
 const CHECKED_TABLES_MAX: usize = 1024;
+
+/// The smallest parts of a file that pruning is to rule out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Precision {
+    RowGroups,
+    Pages,
+}
 
 /// Reads the files of one database, its own and registered ones.
 #[derive(Debug)]
@@ -115,9 +122,7 @@ impl FileReader {
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         // The stream holds the entry, which keeps the file from being collected.
         let entry = file.clone();
-        let named = move |failure: Failure| {
-            failure.naming(entry.name(), matches!(entry.location, Location::Registered(_)))
-        };
+        let named = move |failure| named(failure, &entry);
         let batches = self.decode(file, request).await.map_err(&named)?;
         Ok(batches.map_err(named).boxed())
     }
@@ -137,21 +142,44 @@ impl FileReader {
             output.expect(request.spans(0..file.rows).collect());
             return Ok(output.without_decoding(batch_rows));
         }
-        let object = self.open(file)?;
-        let mut key = footer_key(file);
-        let mut footer = self.footers.get_or_read(&key, Footer::read(&object, file.seal)).await?;
-        let object = object.checked_by(footer.sums.clone());
-        let mut selection = Selection::of_row_groups(&footer, file, &request);
-        if selection.is_partial() || request.pruning.is_some() && selection.rows() > 0 {
-            key.has_page_index = true;
-            footer = self.footers.get_or_read(&key, footer.with_page_index(&object)).await?;
-            selection.prune_pages(&footer, file, &request);
-        }
+        let (object, footer, selection) = self.select(file, &request, Precision::Pages).await?;
         if selection.rows() == 0 {
             return nothing();
         }
         output.expect(selection.places());
         Decoder { object, footer, selection, batch_rows }.decode(output).await
+    }
+
+    /// How many of the requested rows pruning leaves.
+    pub(crate) async fn rows_to_decode(
+        &self,
+        file: &DataFile,
+        request: &ReadRequest,
+        precision: Precision,
+    ) -> Result<u64> {
+        let selected = self.select(file, request, precision).await;
+        Ok(selected.map_err(|failure| named(failure, file))?.2.rows())
+    }
+
+    async fn select(
+        &self,
+        file: &DataFile,
+        request: &ReadRequest,
+        precision: Precision,
+    ) -> Result<(Object, Arc<Footer>, Selection), Failure> {
+        let object = self.open(file)?;
+        let mut key = footer_key(file);
+        let mut footer = self.footers.get_or_read(&key, Footer::read(&object, file.seal)).await?;
+        let object = object.checked_by(footer.sums.clone());
+        let mut selection = Selection::of_row_groups(&footer, file, request);
+        if precision == Precision::Pages
+            && (selection.is_partial() || request.pruning.is_some() && selection.rows() > 0)
+        {
+            key.has_page_index = true;
+            footer = self.footers.get_or_read(&key, footer.with_page_index(&object)).await?;
+            selection.prune_pages(&footer, file, request);
+        }
+        Ok((object, footer, selection))
     }
 
     pub(super) fn open(&self, file: &DataFile) -> Result<Object, Failure> {
@@ -184,6 +212,10 @@ impl FileReader {
         let (store, path) = self.stores.resolve(address).map_err(Failure::other)?;
         Ok(Object::Remote(RemoteFile { store, path, bytes, expected, sums: None }))
     }
+}
+
+fn named(failure: Failure, file: &DataFile) -> DataFusionError {
+    failure.naming(file.name(), matches!(file.location, Location::Registered(_)))
 }
 
 fn footer_key(file: &DataFile) -> FooterKey {

@@ -81,16 +81,10 @@ impl Bound {
         }
     }
 
-    /// Drops the rows, of the `selected` many, for which the test is not true.
-    pub(super) fn keep(
-        &mut self,
-        piece: &Piece,
-        selection: &mut Selection,
-        mut selected: usize,
-        run: &Run,
-    ) -> Result<()> {
+    /// Evaluates it for every combination of codes, if with so many more rows to come that pays.
+    pub(super) fn tabulate(&mut self, rows: usize, run: &Run) -> Result<()> {
         if let Self::Evaluated { test, tabulator, .. } = self
-            && let Some((grid, table)) = tabulator.tabulate(&test.formula, selected)
+            && let Some((grid, table)) = tabulator.tabulate(&test.formula, rows)
         {
             run.metrics.cells_evaluated.add(grid.cells());
             let set = CodeSet::of_verdicts(as_boolean_array(&table[0])?);
@@ -99,6 +93,18 @@ impl Bound {
                 None => Self::Cells(grid, set),
             };
         }
+        Ok(())
+    }
+
+    /// Drops the rows, of the `selected` many, for which the test is not true.
+    pub(super) fn keep(
+        &mut self,
+        piece: &Piece,
+        selection: &mut Selection,
+        mut selected: usize,
+        run: &Run,
+    ) -> Result<()> {
+        self.tabulate(selected, run)?;
         match self {
             Self::Codes(test) => test.column.keep(&test.set, selection, run.zone_maps),
             Self::Cells(grid, set) => grid.keep(set, selection),

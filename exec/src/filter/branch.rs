@@ -4,8 +4,10 @@
 //! first, in the order that has paid best so far. Those that can fail keep their written order, so
 //! that none meets a row that its guard excludes.
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
-use fulmar_columns::{Intervals, Rows, Selection};
+use fulmar_columns::{Coded, Demand, Intervals, Rows, Sample, Selection, Verdict};
 
 use super::bound::{Bound, OnCodes};
 use super::{Connective, Filter, Tree};
@@ -52,13 +54,55 @@ impl Branch {
         self.cost().is_infinite()
     }
 
-    /// The tests on codes that every kept row passes, each with its branch.
-    pub(crate) fn required_codes(&self) -> impl Iterator<Item = (&OnCodes, &Self)> {
-        let conjuncts = match &self.kind {
+    fn conjuncts(&self) -> &[Self] {
+        match &self.kind {
             Kind::Join(Connective::And, all) => all,
             _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// The tests on codes that every kept row passes, each with its branch.
+    pub(crate) fn required_codes(&self) -> impl Iterator<Item = (&OnCodes, &Self)> {
+        self.conjuncts().iter().filter_map(|branch| Some((branch.on_codes()?, branch)))
+    }
+
+    /// The same, for an index of queries.
+    pub(crate) fn demand(&self, sample: &mut Sample) -> Demand {
+        Demand::new(self.required_codes().map(|(test, _)| (&test.column, &test.set)), sample)
+    }
+
+    /// Whether it has no other tests.
+    pub(crate) fn is_all_codes(&self) -> bool {
+        self.conjuncts().iter().all(|branch| branch.on_codes().is_some())
+    }
+
+    /// Whether zone maps show that it keeps every row of a block.
+    pub(crate) fn keeps_block(&self, block: usize) -> bool {
+        let keeps = |test: &OnCodes| test.column.judge_block(block, &test.set) == Verdict::All;
+        self.conjuncts().iter().all(|branch| branch.on_codes().is_some_and(keeps))
+    }
+
+    /// Drops its required tests of these columns, which every row that it is given has passed.
+    pub(crate) fn settle(&mut self, columns: &[Arc<Coded>]) {
+        let is_settled = |branch: &Self| {
+            let tested = branch.on_codes().map(|test| &test.column);
+            tested.is_some_and(|tested| columns.iter().any(|one| Arc::ptr_eq(one, tested)))
         };
-        conjuncts.iter().filter_map(|branch| Some((branch.on_codes()?, branch)))
+        if is_settled(self) {
+            *self = Tree::EVERYTHING.into();
+        } else if let Kind::Join(Connective::And, all) = &mut self.kind {
+            all.retain(|branch| !is_settled(branch));
+        }
+    }
+
+    /// Turns expressions into sets of codes at once, if they have no more values than `cells_max`.
+    pub(crate) fn tabulate(&mut self, cells_max: usize, run: &Run) {
+        match &mut self.kind {
+            Kind::Join(_, all) => all.iter_mut().for_each(|one| one.tabulate(cells_max, run)),
+            Kind::If(parts) => parts.iter_mut().for_each(|one| one.tabulate(cells_max, run)),
+            // One that fails stays an expression, and fails again if a row reaches it.
+            Kind::Leaf(leaf) => drop(leaf.tabulate(cells_max, run)),
+        }
     }
 
     fn on_codes(&self) -> Option<&OnCodes> {

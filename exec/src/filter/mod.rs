@@ -121,6 +121,11 @@ impl Filter {
         self.leaves().into_iter().filter_map(Leaf::test).flat_map(|test| test.formula.positions())
     }
 
+    /// Whether each test compares a column with literals.
+    pub(crate) fn only_compares(&self) -> bool {
+        self.leaves().iter().all(|leaf| leaf.values().is_some())
+    }
+
     /// A set that holds the column's value in every row that is kept.
     pub(crate) fn values_of(&self, position: usize) -> Option<&ValueSet> {
         self.conjuncts().iter().find_map(|conjunct| {

@@ -124,6 +124,12 @@ impl Formulas {
     }
 }
 
+impl PartialEq for Formulas {
+    fn eq(&self, other: &Self) -> bool {
+        self.exprs == other.exprs && self.positions().eq(other.positions())
+    }
+}
+
 /// `expr` with each column's index replaced, where `new_index` gives one.
 pub(crate) fn renumber(
     expr: &PhysicalExprRef,

@@ -2,15 +2,15 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 use datafusion::physical_plan::metrics::{BaselineMetrics, RecordOutput};
 use futures::TryStreamExt;
 
-use super::{Cursor, Cursors};
+use super::{Cursor, Finding, Findings};
 
 /// Gives a partition's rows in batches, up to a limit.
 pub(super) struct Output {
-    pub(super) cursors: Cursors,
+    pub(super) findings: Findings,
     pub(super) current: Option<Box<Cursor>>,
     pub(super) schema: SchemaRef,
     pub(super) batch_rows: usize,
@@ -30,8 +30,11 @@ impl Output {
                     return Ok(Some((batch.record_output(&self.metrics), self)));
                 }
             }
-            let Some(cursor) = self.cursors.try_next().await? else { break };
-            self.current = Some(Box::new(cursor));
+            match self.findings.try_next().await? {
+                Some(Finding::Rows(cursor)) => self.current = Some(Box::new(cursor)),
+                Some(Finding::States(_)) => return internal_err!("a scan of rows found states"),
+                None => break,
+            }
         }
         Ok(None)
     }

@@ -44,6 +44,13 @@ impl Candidates {
         }
     }
 
+    pub(super) fn first(&self) -> Option<usize> {
+        match self {
+            Self::Ranges(ranges) => ranges.front().map(|range| range.start),
+            Self::Listed(rows) => rows.front().map(|&row| row as usize),
+        }
+    }
+
     /// Drops what zone maps and seeks rule out.
     pub(super) fn skip(&mut self, branch: &Branch, run: &Run) {
         let Self::Ranges(ranges) = self else { return };

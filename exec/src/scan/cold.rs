@@ -6,7 +6,7 @@ use std::sync::{Arc, Once};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 use fulmar_catalog::{ColumnDefinition, DataFile};
 use fulmar_columns::{Column, Encoding, Selection};
 use futures::{StreamExt, TryStreamExt};
@@ -14,13 +14,21 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::open::{Pieces, key};
-use super::tasks::Task;
-use super::{Run, WINDOW_ROWS};
+use super::tasks::{Task, TaskId};
+use super::{Crew, Run, ScanSpec, WINDOW_ROWS};
+use crate::Segment;
 use crate::cache::ColumnKey;
-use crate::files::{ReadRequest, RowTest, ZoneTest};
+use crate::files::{Precision, ReadRequest, RowTest, ZoneTest};
 use crate::filter::{Branch, Connective, Filter, Tree};
 use crate::piece::Piece;
 use crate::pruning::Pruning;
+
+/// From this many scans on, encoding a batch's numbers costs less than it saves them.
+const SCANS_TO_ENCODE_MIN: usize = 4;
+
+/// Each scan has to be set up anew for each batch, so those of a crowd are larger.
+const CROWD_BATCH_ROWS: usize = 4 * WINDOW_ROWS;
+const CROWD_BATCH_BYTES_MAX: u64 = 64 << 20;
 
 impl Run {
     /// One column of a part of a file, with its deleted rows.
@@ -52,7 +60,7 @@ impl Run {
         columns
     }
 
-    /// Strings that came as a dictionary stay codes. Nothing else is worth encoding for one use.
+    /// Strings that came as a dictionary stay codes. Nothing else is worth encoding for one scan.
     fn piece(
         &self,
         positions: &[usize],
@@ -62,7 +70,9 @@ impl Run {
         let columns = positions.iter().zip(batch.columns()).map(|(&position, array)| {
             let keyed =
                 array.as_any_dictionary_opt().filter(|keyed| keyed.values().len() < array.len());
-            let encoding = if keyed.is_some() { Encoding::Adaptive } else { Encoding::Plain };
+            let pays = self.serves >= SCANS_TO_ENCODE_MIN && array.data_type().is_primitive();
+            let encoding =
+                if keyed.is_some() || pays { Encoding::Adaptive } else { Encoding::Plain };
             Ok(Arc::new(Column::encode(&with_entries_of(array, self.column(position))?, encoding)))
         });
         Ok(Piece::new(
@@ -87,10 +97,7 @@ impl Run {
         let keys = needed.iter().map(|&position| key(file, &task.part, self.column(position)));
         let notice =
             Arc::new(Notice { run: self.clone(), keys: keys.collect(), given: Once::new() });
-        let dynamic = self.dynamic.as_ref().map(|dynamic| dynamic.current()).transpose()?;
-        let dynamic = dynamic.map(|(_, dynamic)| Filter::clone(&dynamic));
-        let all = Tree::join(Connective::And, [filter.clone(), wanted].into_iter().chain(dynamic));
-        let pruning = Pruning::new(all, self.spec.definition.clone()).filter(|_| self.zone_maps);
+        let pruning = self.pruning([filter.clone(), wanted])?;
 
         // The reader filters first if that spares it decoding other columns for the rows that fail.
         let tested: Vec<_> = filter.positions().sorted_unstable().dedup().collect();
@@ -119,9 +126,9 @@ impl Run {
             deleted: file.deleted.clone(),
             first_address: task.address,
             only: allowed.map(|rows| ranges(&rows, start)),
-            pruning: pruning.map(|pruning| Arc::new(pruning) as Arc<dyn ZoneTest>),
+            pruning,
             filter: early.map(|early| Arc::new(early) as Arc<dyn RowTest>),
-            batch_rows: self.spec.limit.map_or(WINDOW_ROWS, |limit| limit.clamp(1024, WINDOW_ROWS)),
+            batch_rows: self.batch_rows(file),
         };
         let pieces = self.storage.files.read(file, request).await?.map(move |batch| {
             let batch = batch?;
@@ -130,6 +137,65 @@ impl Run {
             notice.run.piece(&positions, &batch, &late)
         });
         Ok(pieces.boxed())
+    }
+
+    /// A task's rows, with every column and page that any of these scans needs for its filter. They
+    /// agree on the table's columns and on the file's deleted rows, and `task` is the first's.
+    pub(crate) async fn stream_for_all(scans: &[(&Self, &Filter)], task: &Task) -> Result<Pieces> {
+        let (Some((first, _)), Segment::File(file)) = (scans.first(), &task.segment) else {
+            return internal_err!("a shared read needs a scan and a file");
+        };
+        let positions = scans.iter().flat_map(|(run, filter)| run.positions(filter));
+        let projection = positions.sorted_unstable().dedup().collect();
+        let spec = Arc::new(ScanSpec { projection, limit: None, ..ScanSpec::clone(&first.spec) });
+        let (storage, settings) = (first.storage.clone(), first.settings.clone());
+        let reader = Self {
+            serves: scans.len(),
+            zone_maps: scans.iter().all(|(run, _)| run.zone_maps),
+            ..Self::new(storage, spec, settings, Crew::default(), Tree::EVERYTHING)
+        };
+        let wanted = Tree::join(Connective::Or, scans.iter().map(|&(_, filter)| filter.clone()));
+        Arc::new(reader).stream(file, task, Tree::EVERYTHING, None, wanted).await
+    }
+
+    /// How many of a task's rows it would have to decode.
+    pub(crate) async fn rows_to_stream(
+        &self,
+        at: TaskId,
+        filter: &Filter,
+        precision: Precision,
+    ) -> Result<u64> {
+        let task = self.task(at);
+        let (Segment::File(file), pruning @ Some(_)) =
+            (&task.segment, self.pruning([filter.clone()])?)
+        else {
+            return Ok(task.slice.len() as u64);
+        };
+        let columns = self.positions(filter).into_iter().map(|at| self.column(at).clone());
+        let all = ReadRequest::all(file, columns.collect(), WINDOW_ROWS);
+        let request = ReadRequest { rows: task.rows(), pruning, ..all };
+        self.storage.files.rows_to_decode(file, &request, precision).await
+    }
+
+    /// Rules out row groups and pages by these filters and the dynamic one.
+    fn pruning(
+        &self,
+        filters: impl IntoIterator<Item = Filter>,
+    ) -> Result<Option<Arc<dyn ZoneTest>>> {
+        let dynamic = self.dynamic.as_ref().map(|dynamic| dynamic.current()).transpose()?;
+        let dynamic = dynamic.map(|(_, dynamic)| Filter::clone(&dynamic));
+        let all = Tree::join(Connective::And, filters.into_iter().chain(dynamic));
+        let pruning = Pruning::new(all, self.spec.definition.clone()).filter(|_| self.zone_maps);
+        Ok(pruning.map(|pruning| Arc::new(pruning) as _))
+    }
+
+    fn batch_rows(&self, file: &DataFile) -> usize {
+        let crowd_bytes = file.decoded_bytes / file.rows.max(1) * CROWD_BATCH_ROWS as u64;
+        match self.spec.limit {
+            Some(limit) => limit.clamp(1024, WINDOW_ROWS),
+            None if self.serves > 1 && crowd_bytes <= CROWD_BATCH_BYTES_MAX => CROWD_BATCH_ROWS,
+            None => WINDOW_ROWS,
+        }
     }
 }
 

@@ -15,7 +15,8 @@ use futures::channel::oneshot;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt};
 
-use super::{Cursor, Run};
+use super::{Findings, Run};
+use crate::shared::Reader;
 
 /// A few times what it takes to wake another thread and hear back from it.
 const WORTH_HELP: Duration = Duration::from_micros(300);
@@ -26,7 +27,6 @@ const PATIENCE: Duration = Duration::from_micros(200);
 /// How many batches each helper may be ahead of the reader.
 const BATCHES_AHEAD: usize = 8;
 
-pub(crate) type Cursors = BoxStream<'static, Result<Cursor>>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// The help that a scan may call on.
@@ -45,30 +45,31 @@ impl Crew {
     }
 }
 
-/// What `work` makes of a partition's cursors. It may be called once for each thread.
+/// What `work` makes of a partition's findings. It may be called once for each thread.
 pub(super) fn work_through(
     run: Arc<Run>,
     partition: usize,
     schema: SchemaRef,
-    work: impl Fn(Cursors) -> Batches + Send + Sync + 'static,
+    reader: Reader,
+    work: impl Fn(Findings) -> Batches + Send + Sync + 'static,
 ) -> Batches {
     let count = run.tasks_of(partition);
     let helpers = run.crew.helpers.min(count.saturating_sub(1));
     if helpers == 0 || run.spec.limit.is_some() {
-        return work(run.cursors(partition, 0..count));
+        return work(run.findings(partition, 0..count, &reader));
     }
     let next = Arc::new(AtomicUsize::new(0));
     let mut queue =
         std::iter::from_fn(move || Some(next.fetch_add(1, Relaxed)).filter(|&at| at < count));
     let (work, (called, from_helpers)) = (Arc::new(work), oneshot::channel());
     let mut call = Some({
-        let (run, work, queue) = (run.clone(), work.clone(), queue.clone());
+        let (run, work, queue, reader) = (run.clone(), work.clone(), queue.clone(), reader.clone());
         move || {
             let mut builder =
                 RecordBatchReceiverStreamBuilder::new(schema, helpers * BATCHES_AHEAD);
             for _ in 0..helpers {
                 let (sender, mut batches) =
-                    (builder.tx(), work(run.cursors(partition, queue.clone())));
+                    (builder.tx(), work(run.findings(partition, queue.clone(), &reader)));
                 builder.spawn(async move {
                     while let Some(batch) = batches.next().await
                         && sender.send(batch).await.is_ok()
@@ -79,7 +80,9 @@ pub(super) fn work_through(
             drop(called.send(builder.build()));
         }
     });
-    let (started, eager, mut taken) = (Instant::now(), run.crew.eager, 0);
+    // A scan that joins a crowd has no use for helpers.
+    let eager = run.crew.eager && !run.storage.passes.is_crowded(&run);
+    let (started, mut taken) = (Instant::now(), 0);
     let (took_all, unneeded) = oneshot::channel();
     let mut took_all = Some(took_all);
     let own = std::iter::from_fn(move || {
@@ -106,5 +109,6 @@ pub(super) fn work_through(
     // Helpers that came too late for any task are not waited for.
     let unneeded = unneeded.or_else(|_| std::future::pending::<Result<(), ()>>());
     let from_helpers = from_helpers.into_stream().flat_map(|called| stream::iter(called).flatten());
-    stream::select(work(run.cursors(partition, own)), from_helpers.take_until(unneeded)).boxed()
+    stream::select(work(run.findings(partition, own, &reader)), from_helpers.take_until(unneeded))
+        .boxed()
 }

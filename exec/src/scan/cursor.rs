@@ -23,22 +23,49 @@ const RANGE_ROWS_MIN: usize = 64;
 /// Strings of a batch this small are copied, so that it does not carry a whole dictionary about.
 const COMPACTED_ROWS_MAX: usize = 1024;
 
+/// An expression with no more values than this takes little time to evaluate for all.
+const TABULATED_CELLS_MAX: usize = 4096;
+
 pub(crate) struct Cursor {
     pub(crate) run: Arc<Run>,
     pub(crate) piece: Piece,
-    branch: Branch,
+    pub(crate) branch: Branch,
     dynamic: Option<(Generation, Branch)>,
     /// `None` until the first rows are asked for, since a count may not need them.
     candidates: Option<Candidates>,
     candidates_done: usize,
     /// Rows that were kept, and how many of them have been handed out.
     kept: Option<(Rows, usize)>,
+    /// Set in a shared pass: it gives no window from this row on, until that is moved.
+    pause: Option<usize>,
 }
 
 impl Cursor {
     pub(crate) fn new(run: Arc<Run>, piece: Piece) -> Self {
         let branch = Branch::bind(&piece.filter, &piece, &run);
-        Self { run, piece, branch, dynamic: None, candidates: None, candidates_done: 0, kept: None }
+        let (dynamic, candidates, candidates_done, kept, pause) = Default::default();
+        Self { run, piece, branch, dynamic, candidates, candidates_done, kept, pause }
+    }
+
+    /// How many rows it has yet to test, once zone maps, seeks and indexes have had their say.
+    pub(crate) fn rows_left(&mut self) -> usize {
+        let Self { run, piece, branch, candidates, .. } = self;
+        candidates.get_or_insert_with(|| Candidates::new(piece, branch, run)).len()
+    }
+
+    /// Makes what it can of its filter into tests on codes, without waiting for rows to come.
+    pub(crate) fn tabulate(&mut self) {
+        self.branch.tabulate(TABULATED_CELLS_MAX, &self.run);
+    }
+
+    /// Has it run out before this row, which ends a window, until it is told another.
+    pub(crate) fn pause_at(&mut self, row: usize) {
+        self.pause = Some(row);
+    }
+
+    /// Has it test these rows, which ascend, and no others that it had left.
+    pub(crate) fn continue_with(&mut self, rows: Vec<u32>) {
+        (self.candidates, self.pause) = (Some(Candidates::Listed(rows.into())), Some(usize::MAX));
     }
 
     /// How many rows a new cursor will give, judging by the first of them. Zero is exact.
@@ -151,7 +178,7 @@ impl Cursor {
 
     /// The rows of the next window that the filter keeps, which may include deleted ones.
     fn next_selection(&mut self) -> Result<Option<Selection>> {
-        let Self { run, piece, branch, dynamic, .. } = self;
+        let Self { run, piece, branch, dynamic, pause, .. } = self;
         let candidates = self.candidates.get_or_insert_with(|| Candidates::new(piece, branch, run));
         if let Some((generation, filter)) =
             run.dynamic.as_ref().map(DynamicFilter::current).transpose()?
@@ -162,6 +189,9 @@ impl Cursor {
             candidates.skip(tightened, run);
             candidates.look_up(tightened, run);
             run.metrics.rows_skipped_by_dynamic_filters.add(before - candidates.len());
+        }
+        if pause.is_some_and(|pause| candidates.first().is_none_or(|row| row >= pause)) {
+            return Ok(None);
         }
         let Some(mut selection) = candidates.next() else {
             // The branches are spent, so this happens once.

@@ -51,6 +51,12 @@ counters! {
     rows_deleted,
     /// From Parquet, without entering the cache.
     rows_streamed,
+    /// In the chunks that it took in a shared pass.
+    rows_shared,
+    /// Those of them that an index of the queries went through for it.
+    rows_routed,
+    /// Those of them that were aggregated once for several queries.
+    rows_pooled,
     blocks_skipped,
     rows_skipped_by_zone_maps,
     rows_skipped_by_seeks,

@@ -2,6 +2,7 @@
 //!
 //! When it runs, it takes a snapshot and prunes its files (`run`), shares the rest among its
 //! partitions (`tasks`), brings their columns into memory (`open`), and filters them (`cursor`).
+//! Amid other scans of the table, it may leave its tasks to a shared pass (`findings`).
 //! An aggregating table's deltas are merged on the way (`keyed`).
 
 mod batches;
@@ -10,6 +11,7 @@ mod cold;
 mod cracking;
 mod crew;
 mod cursor;
+mod findings;
 mod indexes;
 mod keyed;
 mod metrics;
@@ -50,18 +52,20 @@ use itertools::Itertools;
 use tokio::sync::OnceCell;
 
 use self::batches::Output;
+pub(crate) use self::crew::Batches;
 pub use self::crew::Crew;
-pub(crate) use self::crew::{Batches, Cursors};
 pub(crate) use self::cursor::{Cursor, WINDOW_ROWS};
+pub(crate) use self::findings::{Finding, Findings};
 use self::keyed::Reading;
-pub(crate) use self::open::Held;
+pub(crate) use self::open::{Held, Opened};
 pub use self::portion::Portion;
 pub(crate) use self::run::Run;
 pub use self::spec::{ScanSpec, Shard};
-pub(crate) use self::tasks::parts;
+pub(crate) use self::tasks::{Task, TaskId, parts};
 pub use self::together::UntakenSnapshots;
 use crate::filter::{Filter, has_subquery, literal, simplify};
 use crate::formula::renumber;
+use crate::shared::Reader;
 use crate::{Segment, Settings, Storage, TableSnapshots, paced};
 
 /// The share of rows that a predicate is assumed to keep, as DataFusion's own filter assumes.
@@ -259,20 +263,21 @@ impl ScanExec {
         drop(self.run.set(trial));
     }
 
-    /// What `work` makes of a cursor over each piece of one partition, as batches of `schema`.
+    /// What `work` makes of one partition's findings, as batches of `schema`.
     pub(crate) fn work_through(
         &self,
         partition: usize,
-        context: &TaskContext,
+        reader: Reader,
         schema: SchemaRef,
-        work: impl Fn(Cursors) -> Batches + Send + Sync + 'static,
+        work: impl Fn(Findings) -> Batches + Send + Sync + 'static,
     ) -> Batches {
-        let (scan, settings) = (self.clone(), Settings::of(context.session_config().options()));
+        let (scan, settings) =
+            (self.clone(), Settings::of(reader.context.session_config().options()));
         let batches = async move {
             let start = || Run::start(&scan, settings).map_ok(Arc::new);
             let run = scan.run.get_or_try_init(start).await?.clone();
-            let work = move |cursors| paced(work(paced(cursors).boxed())).boxed();
-            let batches = crew::work_through(run, partition, schema, work);
+            let work = move |findings| paced(work(paced(findings).boxed())).boxed();
+            let batches = crew::work_through(run, partition, schema, reader, work);
             Ok(batches.inspect_ok(move |batch| scan.crew.count(batch.num_rows())))
         };
         batches.try_flatten_stream().boxed()
@@ -374,9 +379,10 @@ impl ExecutionPlan for ScanExec {
         let (schema, batch_rows) = (self.schema(), context.session_config().batch_size());
         let rows_left = self.spec.limit.unwrap_or(usize::MAX);
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let batches = self.work_through(partition, &context, self.schema(), move |cursors| {
+        let reader = Reader { aggregation: None, context };
+        let batches = self.work_through(partition, reader, self.schema(), move |findings| {
             let (schema, metrics) = (schema.clone(), metrics.clone());
-            let output = Output { cursors, current: None, schema, batch_rows, rows_left, metrics };
+            let output = Output { findings, current: None, schema, batch_rows, rows_left, metrics };
             stream::try_unfold(output, Output::next).boxed()
         });
         Ok(Box::pin(cooperative(RecordBatchStreamAdapter::new(self.schema(), batches))))

@@ -7,28 +7,24 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use fulmar_catalog::{ColumnDefinition, DataFile};
 use fulmar_columns::Column;
+use futures::StreamExt;
 use futures::future::Either;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::tasks::{Task, TaskId};
-use super::{Cursor, Cursors, Run};
+use super::{Cursor, Run};
 use crate::cache::{ColumnKey, Item};
 use crate::deleted::{Deleted, count_within};
-use crate::files::Address;
 use crate::filter::{Filter, Leaf, Tree};
 use crate::piece::Piece;
 use crate::{Segment, pruning};
 
-/// How many files are opened ahead, to hide the latency of a bucket.
-const OPEN_AHEAD: usize = 4;
-
 /// An array's offsets reach only 2 GB, and a column of a part is encoded or indexed all at once.
 const HELD_PART_BYTES_MAX: u64 = 1 << 30;
 
-pub(super) type Pieces = BoxStream<'static, Result<Piece>>;
+pub(crate) type Pieces = BoxStream<'static, Result<Piece>>;
 
 /// Rows that are in memory need no box.
 type TaskPieces = Either<stream::Iter<std::option::IntoIter<Result<Piece>>>, Pieces>;
@@ -36,7 +32,7 @@ type TaskPieces = Either<stream::Iter<std::option::IntoIter<Result<Piece>>>, Pie
 /// From this many tasks on, encoding one to see what it holds adds little to a scan.
 const TASKS_TO_SAMPLE_MIN: usize = 8;
 
-enum Opened {
+pub(crate) enum Opened {
     Nothing,
     InMemory(Piece),
     /// With what is left to test, and the rows that indexes allow.
@@ -57,35 +53,6 @@ pub(crate) enum Held {
 }
 
 impl Run {
-    /// A cursor over each piece of these tasks of one partition.
-    pub(super) fn cursors(
-        self: &Arc<Self>,
-        partition: usize,
-        tasks: impl Iterator<Item = usize> + Send + 'static,
-    ) -> Cursors {
-        let run = self.clone();
-        let open = move |index: usize| {
-            let run = run.clone();
-            async move {
-                // Cached pieces never wait, and a query must still be cancellable.
-                tokio::task::coop::consume_budget().await;
-                let at = TaskId { partition, index };
-                let pieces = match run.merged_pieces(at) {
-                    Some(merged) => merged.right_stream(),
-                    None => run.pieces(at, Tree::EVERYTHING).await?,
-                };
-                Result::<_>::Ok(pieces.map_ok(move |piece| Cursor::new(run.clone(), piece)))
-            }
-        };
-        // A task that is opened ahead is no longer there for a helper to take.
-        match self.crew.helpers > 0
-            && self.storage.files.root().is_some_and(|root| matches!(root, Address::Local(_)))
-        {
-            true => stream::iter(tasks).then(open).try_flatten().boxed(),
-            false => stream::iter(tasks).map(open).buffered(OPEN_AHEAD).try_flatten().boxed(),
-        }
-    }
-
     /// A task's rows. Some that are not `wanted` may be left out.
     pub(super) async fn pieces(self: &Arc<Self>, at: TaskId, wanted: Filter) -> Result<TaskPieces> {
         Ok(match self.open(at, false).await? {
@@ -101,7 +68,7 @@ impl Run {
     /// Opens one of all the partitions' tasks without streaming it. A large scan's columns enter the
     /// cache even on their first use, if they fit in its free room.
     pub(crate) async fn hold(self: &Arc<Self>, number: usize) -> Result<Held> {
-        if self.keyed.task_count() > 0 {
+        if self.merges_deltas() {
             return Ok(Held::NotInMemory);
         }
         let Some(at) = self.task_numbered(number) else { return Ok(Held::Nothing) };
@@ -122,7 +89,7 @@ impl Run {
     }
 
     /// The columns that the filter and the projection need, by position in the table.
-    pub(super) fn positions(&self, filter: &Filter) -> Vec<usize> {
+    pub(crate) fn positions(&self, filter: &Filter) -> Vec<usize> {
         let all = filter.positions().chain(self.spec.projection.iter().copied());
         all.sorted_unstable().dedup().collect()
     }
@@ -136,7 +103,7 @@ impl Run {
         Some(task.slice.len() - count_within(deleted, &task.rows()))
     }
 
-    async fn open(&self, at: TaskId, is_eager: bool) -> Result<Opened> {
+    pub(crate) async fn open(&self, at: TaskId, is_eager: bool) -> Result<Opened> {
         let task = self.task(at);
         let mut unindexed = self.filter.clone();
         if let Segment::File(file) = &task.segment {

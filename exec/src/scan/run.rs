@@ -18,17 +18,17 @@ use crate::{Segment, Settings, Storage, TableSnapshots, pruning};
 
 #[derive(Debug)]
 pub(crate) struct Run {
-    pub(super) id: RunId,
-    pub(super) storage: Arc<Storage>,
-    pub(super) spec: Arc<ScanSpec>,
+    pub(crate) id: RunId,
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) spec: Arc<ScanSpec>,
     pub(crate) settings: Settings,
-    pub(super) crew: Crew,
+    pub(crate) crew: Crew,
     pub(super) filter: Filter,
-    pub(super) dynamic: Option<DynamicFilter>,
+    pub(crate) dynamic: Option<DynamicFilter>,
     pub(crate) zone_maps: bool,
     pub(super) use_indexes: bool,
     /// Where the column of rows' addresses stands, if the table has been given one.
-    pub(super) address_position: Option<usize>,
+    pub(crate) address_position: Option<usize>,
     /// For each partition.
     pub(super) tasks: Vec<Vec<Task>>,
     /// More tasks, for an aggregating table. In each partition they follow the others.
@@ -37,8 +37,12 @@ pub(crate) struct Run {
     pub(super) postings_expected: Vec<AtomicUsize>,
     /// In all the files that it reads.
     pub(super) file_rows: u64,
+    /// The same, and in the memtable.
+    pub(crate) table_rows: u64,
     /// How many more chunks it may index.
     pub(super) cracks_left: AtomicU64,
+    /// How many scans it reads for. More than one if it was made for a shared pass.
+    pub(super) serves: usize,
     pub(super) early_filters: EarlyFilters,
     pub(crate) metrics: ScanMetrics,
 }
@@ -131,7 +135,9 @@ impl Run {
             keyed: Keyed::Nothing,
             postings_expected: Vec::new(),
             file_rows: 0,
+            table_rows: 0,
             cracks_left: AtomicU64::new(0),
+            serves: 1,
             early_filters: EarlyFilters::default(),
             metrics: ScanMetrics::default(),
         }
@@ -153,6 +159,7 @@ impl Run {
         let files = segments.iter().filter(|(_, segment)| matches!(segment, Segment::File(_)));
         self.metrics.files_scanned.add(files.clone().count());
         self.file_rows = files.map(|(_, file)| file.rows()).sum();
+        self.table_rows = segments.iter().map(|(_, segment)| segment.rows()).sum();
         self.cracks_left = (self.file_rows / self.settings.rows_per_crack.max(1)).into();
         // Each slice of a file is opened anew, which a query that is likely to be short would notice.
         let helpers = if self.crew.eager { self.crew.helpers } else { 0 };
@@ -162,7 +169,11 @@ impl Run {
         }
     }
 
-    pub(super) fn task(&self, at: TaskId) -> &Task {
+    pub(crate) fn merges_deltas(&self) -> bool {
+        self.keyed.task_count() > 0
+    }
+
+    pub(crate) fn task(&self, at: TaskId) -> &Task {
         &self.tasks[at.partition][at.index]
     }
 

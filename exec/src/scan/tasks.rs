@@ -17,28 +17,28 @@ pub(super) const SLICE_ROWS_MIN: u64 = 1 << 16;
 
 /// Some rows for one partition to scan.
 #[derive(Clone, Debug)]
-pub(super) struct Task {
-    pub(super) segment: Segment,
+pub(crate) struct Task {
+    pub(crate) segment: Segment,
     /// Row numbers within the segment.
-    pub(super) part: Range<u64>,
+    pub(crate) part: Range<u64>,
     /// Row numbers within the part.
-    pub(super) slice: Range<usize>,
+    pub(crate) slice: Range<usize>,
     /// That of the segment's first row.
-    pub(super) address: u64,
+    pub(crate) address: u64,
 }
 
 impl Task {
     /// Its slice, as row numbers within the segment.
-    pub(super) fn rows(&self) -> Range<u64> {
+    pub(crate) fn rows(&self) -> Range<u64> {
         self.part.start + self.slice.start as u64..self.part.start + self.slice.end as u64
     }
 }
 
 /// Where a task stands among its partition's.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct TaskId {
-    pub(super) partition: usize,
-    pub(super) index: usize,
+pub(crate) struct TaskId {
+    pub(crate) partition: usize,
+    pub(crate) index: usize,
 }
 
 /// Gives each partition about as many rows, in the order of the segments. Each comes with its

@@ -59,6 +59,7 @@ impl Tables {
             files: self.storage.files.clone(),
             // What is read once must not push out the tables' columns.
             cache: ColumnCache::new(0, Encoding::Plain),
+            passes: Default::default(),
         };
         let tables = Self { storage: Arc::new(storage), ..self.clone() };
         Ok(Arc::new(ParquetFiles { tables, table, found }))

@@ -57,7 +57,12 @@ impl Fixture {
         let store = Store::open_folder(&root, StoreOptions::default()).await.unwrap();
         let files = Arc::new(FileReader::new(store.objects().clone(), Some(Address::Local(root))));
         let cache = ColumnCache::new(1 << 20, Encoding::Adaptive);
-        let storage = Arc::new(Storage { snapshots: store.clone(), files, cache });
+        let storage = Arc::new(Storage {
+            snapshots: store.clone(),
+            files,
+            cache,
+            passes: Default::default(),
+        });
         let (scan_rules, planner) = (Arc::default(), Arc::new(Planner));
         let (requester, conversions) = Default::default();
         let tables =
