@@ -20,7 +20,8 @@ enum State {
     /// So views have no parts.
     Memtable,
     Files,
-    /// Half of each insert is flushed, so views have parts for some rows.
+    /// Half of each insert is flushed, so views have parts for some rows. Each query also runs
+    /// through a shared pass.
     Both,
     Optimized,
     Reopened,
@@ -77,6 +78,12 @@ impl Subject {
             let next = self.execute(sql).await;
             assert_eq!(sorted(&next), sorted(&last), "run {run} of {sql} in {:?}", self.state);
             last = next;
+        }
+        if self.state == State::Both {
+            crate::force_sharing(&self.session);
+            let shared = self.execute(sql).await;
+            assert_eq!(sorted(&shared), sorted(&last), "a shared run of {sql}");
+            crate::FORCED_SHARING.iter().try_for_each(|(name, _)| self.session.reset(name))?;
         }
         last
     }

@@ -4,6 +4,7 @@
 //! `FULMAR_SEEDS=100..900` runs other seeds.
 
 mod changes;
+mod crowds;
 mod deleted;
 mod queries;
 mod shortcuts;
@@ -25,7 +26,7 @@ use crate::text::{TextRows, rows_as_text, sorted};
 
 const QUERIES_PER_TABLE: usize = 16;
 
-const SWITCHES: [&str; 13] = [
+const SWITCHES: [&str; 16] = [
     "zone_maps",
     "seeks",
     "encoded_filters",
@@ -39,6 +40,9 @@ const SWITCHES: [&str; 13] = [
     "dynamic_filters",
     "lookup_joins",
     "plan_cache",
+    "shared_scans",
+    "query_index",
+    "pooled_aggregation",
 ];
 
 fn seeds() -> std::ops::Range<u64> {
@@ -90,7 +94,10 @@ async fn check(seed: u64) -> Vec<String> {
     failures.extend(differs.map(|difference| format!("seed {seed}: the table\n{difference}")));
 
     for _ in 0..QUERIES_PER_TABLE {
-        let (shape, session) = (random.random(), database.session());
+        let (shape, session) = (random.random::<u64>(), database.session());
+        if shape.is_multiple_of(4) {
+            crate::force_sharing(&session);
+        }
         let partitions = random.random_range(1..4);
         run(&session, &format!("SET datafusion.execution.target_partitions = {partitions}")).await;
         if random.random() {

@@ -8,7 +8,7 @@ use datafusion::prelude::SessionContext;
 use fulmar::{Database, Options, Session};
 
 use super::{difference, run};
-use crate::text::{rows_as_text, sorted};
+use crate::text::{TextRows, rows_as_text, sorted};
 
 const ROWS: &str = "
     SELECT value AS n, value / 100 AS hundred, value * 7919 % 100003 AS scattered,
@@ -141,9 +141,11 @@ pub(super) fn leisurely() -> Options {
 }
 
 pub(super) async fn counts_any(session: &Session, counter: &str, sql: &str) -> bool {
-    let plan =
-        rows_as_text(&run(session, &format!("EXPLAIN ANALYZE {sql}")).await).concat().concat();
-    plan.split(&format!("{counter}=")).skip(1).any(|rest| !rest.starts_with('0'))
+    shows(&rows_as_text(&run(session, &format!("EXPLAIN ANALYZE {sql}")).await), counter)
+}
+
+pub(super) fn shows(plan: &TextRows, counter: &str) -> bool {
+    plan.concat().concat().split(&format!("{counter}=")).skip(1).any(|rest| !rest.starts_with('0'))
 }
 
 #[tokio::test(flavor = "multi_thread")]

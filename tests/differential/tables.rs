@@ -34,8 +34,12 @@ pub struct Table {
 
 impl Table {
     pub fn draw(random: &mut StdRng) -> Self {
-        use Kind::*;
         let rows = *[1, 70, 900, 900, 5000, 5000, 20_000].choose(random).unwrap();
+        Self::with_rows(random, rows)
+    }
+
+    pub fn with_rows(random: &mut StdRng, rows: usize) -> Self {
+        use Kind::*;
         let others = [Integer, Integer, Float, Decimal, Boolean, Text, Text, Date, Time, List];
         let mut kinds = vec![Integer, Text, Time];
         kinds.extend((0..random.random_range(1..6)).map(|_| *others.choose(random).unwrap()));

@@ -7,6 +7,7 @@ mod alterations;
 mod cancelling;
 mod corrections;
 mod costly;
+mod crowds;
 mod describing;
 mod embedding;
 mod ingest;

@@ -1,5 +1,7 @@
 //! Random queries over a table called `t`.
 
+mod panels;
+
 use datafusion::arrow::array::Array;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
@@ -8,6 +10,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
+pub use self::panels::{panel, risky};
 use super::tables::{Kind, Table};
 
 /// Queries from one `shape` differ only in their literals.
@@ -25,6 +28,12 @@ pub fn draw_change(literals: &mut StdRng, table: &Table) -> (String, usize, Stri
     let value = generator.pick(&[literal.as_str(), literal.as_str(), "NULL"]);
     let value = format!("arrow_cast({value}, '{}')", table.rows.column(index).data_type());
     (generator.condition(depth), index, value)
+}
+
+/// A select list, whose items are called `a0`, `a1` and so on for the prefix `a`.
+fn named(exprs: Vec<String>, prefix: &str) -> String {
+    let items = exprs.iter().zip(0..).map(|(expr, n)| format!("{expr} AS {prefix}{n}"));
+    Vec::from_iter(items).join(", ")
 }
 
 struct Generator<'a> {
@@ -55,10 +64,7 @@ impl Generator<'_> {
             0 => String::new(),
             depth => format!("WHERE {}", self.condition(depth / 2)),
         };
-        let named = |exprs: Vec<String>, prefix: &str| {
-            Vec::from_iter(exprs.iter().zip(0..).map(|(expr, n)| format!("{expr} AS {prefix}{n}")))
-        };
-        let calls = named(self.several(4, Self::aggregate), "a").join(", ");
+        let calls = named(self.several(4, Self::aggregate), "a");
         match self.random.random_range(0..15) {
             13 | 14 => self.union(&filter, &calls),
             9 | 10 => self.join(&filter),
@@ -81,7 +87,7 @@ impl Generator<'_> {
             }
             0 => format!(
                 "SELECT {} FROM t {filter}",
-                named(self.several(2, Self::key), "k").join(", ")
+                named(self.several(2, Self::key), "k")
             ),
             1 => {
                 let (order, limit) = (self.pick(&["", "DESC", "NULLS FIRST"]), self.pick(&[1, 10]));
@@ -105,7 +111,7 @@ impl Generator<'_> {
                 let positions = ["1", "2", "3"][..keys.len()].join(", ");
                 format!(
                     "SELECT {}, {calls} FROM t {filter} GROUP BY {positions}",
-                    named(keys, "k").join(", ")
+                    named(keys, "k")
                 )
             }
         }

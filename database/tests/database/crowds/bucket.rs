@@ -1,0 +1,134 @@
+//! Crowds that stream a table from a bucket, which counts and holds back their requests.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use fulmar_database::{Database, ErrorKind};
+use futures::future::join_all;
+use futures::stream::BoxStream;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+};
+use tokio::sync::{Notify, RwLock};
+use tokio::time::timeout;
+
+use super::{PATIENCE, ask, fill, options, total};
+use crate::cancelling::start;
+
+async fn filled() -> (Database, Arc<Watched>) {
+    let (bucket, mut options) = (Arc::new(Watched::default()), options());
+    options.store.bucket = Some(bucket.clone());
+    options.set("fulmar.column_cache", "false").unwrap();
+    let database = Database::open_with("s3://in-memory/db", options).await.unwrap();
+    fill(&database.session()).await;
+    // From here on, the files' footers are at hand.
+    ask(&database.session(), &total(1).0).await.unwrap();
+    (database, bucket)
+}
+
+#[tokio::test]
+async fn thirty_two_scans_fetch_at_most_twice_the_bytes_of_one() {
+    let (database, bucket) = filled().await;
+    let session = database.session();
+    let fetched_by = async |scans: usize| {
+        let (queries, right): (Vec<_>, Vec<_>) = (0..scans).map(|n| total(500 + n)).unzip();
+        let before = bucket.bytes.load(Relaxed);
+        let answers = join_all(queries.iter().map(|sql| ask(&session, sql))).await;
+        assert_eq!(Vec::from_iter(answers.into_iter().map(|it| it.unwrap())), right);
+        bucket.bytes.load(Relaxed) - before
+    };
+    let (one, many) = (fetched_by(1).await, fetched_by(32).await);
+    assert!(0 < one && many <= 2 * one, "one fetched {one} bytes, and 32 fetched {many}");
+    session.set("fulmar.shared_scans", "false").unwrap();
+    assert!(fetched_by(4).await > 3 * one);
+}
+
+#[tokio::test]
+async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
+    let (database, bucket) = filled().await;
+    let held = bucket.gate.write().await;
+    let mut crowd = Vec::from_iter((1..7).map(|n| {
+        let (session, (sql, right)) = (Arc::new(database.session()), total(n * 100));
+        (start(&session, &sql), session, right)
+    }));
+    timeout(PATIENCE, bucket.held_back.notified()).await.unwrap();
+    // The first to come are the likeliest to be fetching for the others.
+    for (query, session, _) in crowd.drain(..3) {
+        session.canceller().cancel();
+        let outcome = timeout(PATIENCE, query).await.unwrap().unwrap();
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Cancelled);
+    }
+    drop(held);
+    for (query, _, right) in crowd {
+        assert_eq!(timeout(PATIENCE, query).await.unwrap().unwrap().unwrap(), right);
+    }
+}
+
+#[derive(Debug, Default)]
+struct Watched {
+    objects: InMemory,
+    /// Fetched from data files.
+    bytes: AtomicU64,
+    /// Reads of data files wait while this is held for writing.
+    gate: RwLock<()>,
+    held_back: Notify,
+}
+
+impl fmt::Display for Watched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("watched")
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Watched {
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        let reply = self.objects.get_opts(location, options).await?;
+        if location.extension() == Some("parquet") {
+            if self.gate.try_read().is_err() {
+                self.held_back.notify_one();
+            }
+            drop(self.gate.read().await);
+            self.bytes.fetch_add(reply.range.end - reply.range.start, Relaxed);
+            // As in a real bucket, others run while a request is under way.
+            tokio::task::yield_now().await;
+        }
+        Ok(reply)
+    }
+
+    async fn put_opts(&self, to: &Path, payload: PutPayload, opts: PutOptions) -> Result<PutResult> {
+        self.objects.put_opts(to, payload, opts).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        to: &Path,
+        opts: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        self.objects.put_multipart_opts(to, opts).await
+    }
+
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, Result<Path>>,
+    ) -> BoxStream<'static, Result<Path>> {
+        self.objects.delete_stream(locations)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.objects.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.objects.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.objects.copy_opts(from, to, options).await
+    }
+}
