@@ -247,13 +247,15 @@ macro_rules! answers {
     )*};
 }
 
+// The first run streams columns, the second keeps them and its plan, the third finds both, and by
+// the fourth the plan's history has settled.
 answers! {
-    in_the_memtable: Memtable, Adaptive, 10;
-    in_files: Files, Adaptive, 10;
-    in_both: Both, Adaptive, 10;
-    after_optimize: Optimized, Adaptive, 10;
-    after_reopening: Reopened, Adaptive, 10;
-    in_registered_files: Registered, Adaptive, 10;
+    in_the_memtable: Memtable, Adaptive, 4;
+    in_files: Files, Adaptive, 4;
+    in_both: Both, Adaptive, 4;
+    after_optimize: Optimized, Adaptive, 4;
+    after_reopening: Reopened, Adaptive, 4;
+    in_registered_files: Registered, Adaptive, 4;
     plain: Files, Plain, 3;
     dictionary: Files, Dictionary, 3;
     frame_of_reference: Files, FrameOfReference, 3;

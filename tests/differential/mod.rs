@@ -45,8 +45,9 @@ const SWITCHES: [&str; 16] = [
     "pooled_aggregation",
 ];
 
+/// Enough to force each encoding once.
 fn seeds() -> std::ops::Range<u64> {
-    crate::seeds(0..28)
+    crate::seeds(0..2 * Encoding::NAMED.len() as u64)
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -85,10 +85,7 @@ impl Generator<'_> {
                     self.literal(1)
                 )
             }
-            0 => format!(
-                "SELECT {} FROM t {filter}",
-                named(self.several(2, Self::key), "k")
-            ),
+            0 => format!("SELECT {} FROM t {filter}", named(self.several(2, Self::key), "k")),
             1 => {
                 let (order, limit) = (self.pick(&["", "DESC", "NULLS FIRST"]), self.pick(&[1, 10]));
                 let first = self.pick(&["c0", "c1", "c2"]);
@@ -109,10 +106,7 @@ impl Generator<'_> {
                 keys.sort();
                 keys.dedup();
                 let positions = ["1", "2", "3"][..keys.len()].join(", ");
-                format!(
-                    "SELECT {}, {calls} FROM t {filter} GROUP BY {positions}",
-                    named(keys, "k")
-                )
+                format!("SELECT {}, {calls} FROM t {filter} GROUP BY {positions}", named(keys, "k"))
             }
         }
     }

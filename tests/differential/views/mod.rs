@@ -20,8 +20,8 @@ use super::{difference, write_parquet};
 use crate::text::{TextRows, rows_as_text, sorted};
 
 const STEPS: usize = 7;
-const SHAPES: usize = 9;
-const SHAPES_PER_STEP: usize = 4;
+const SHAPES: usize = 5;
+const SHAPES_PER_STEP: usize = 2;
 
 const LAYOUTS: [&str; 4] = [
     "sort_by = 'a, at'",

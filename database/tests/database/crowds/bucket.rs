@@ -101,7 +101,12 @@ impl ObjectStore for Watched {
         Ok(reply)
     }
 
-    async fn put_opts(&self, to: &Path, payload: PutPayload, opts: PutOptions) -> Result<PutResult> {
+    async fn put_opts(
+        &self,
+        to: &Path,
+        payload: PutPayload,
+        opts: PutOptions,
+    ) -> Result<PutResult> {
         self.objects.put_opts(to, payload, opts).await
     }
 

@@ -156,7 +156,8 @@ async fn a_reader_that_pauses_or_leaves_holds_up_nobody() {
         amid_a_crowd(&fixture.session, async {}).await;
         let mut batches: Vec<_> = rest.try_collect().await.unwrap();
         batches.push(first);
-        let mut found: Vec<usize> = text(&batches).split("; ").map(|n| n.parse().unwrap()).collect();
+        let mut found: Vec<usize> =
+            text(&batches).split("; ").map(|n| n.parse().unwrap()).collect();
         found.sort_unstable();
         assert!(right == found, "it gets each of its rows once");
     })
@@ -170,14 +171,16 @@ async fn a_seek_or_an_index_look_up_does_not_join() {
     fixture.run(&format!("CREATE TABLE t WITH (sort_by = 'n') AS {rows} FROM range({ROWS})")).await;
     fixture.run("OPTIMIZE TABLE t").await;
     fixture.run("SET fulmar.shared_rows_min = 1000").await;
-    for (condition, counter) in
-        [("n = 12345", "rows_skipped_by_seeks="), ("array_has(tags, 7)", "rows_skipped_by_indexes=")]
-    {
+    for (condition, counter) in [
+        ("n = 12345", "rows_skipped_by_seeks="),
+        ("array_has(tags, 7)", "rows_skipped_by_indexes="),
+    ] {
         let sql = format!("SELECT sum(x), max(n) FROM t WHERE {condition}");
         for _ in 0..2 {
             fixture.run(&sql).await;
         }
-        let plan = amid_a_crowd(&fixture.session, fixture.run(&format!("EXPLAIN ANALYZE {sql}"))).await;
+        let plan =
+            amid_a_crowd(&fixture.session, fixture.run(&format!("EXPLAIN ANALYZE {sql}"))).await;
         assert!(plan.contains(counter) && !plan.contains("rows_shared="), "{plan}");
     }
 }
