@@ -79,7 +79,7 @@ impl Cursor {
 
     /// Counts the rows of a new cursor, without listing them.
     pub(crate) fn count(&mut self) -> Result<usize> {
-        if self.branch.keeps_everything() {
+        if self.branch.keeps_everything() && self.pause.is_none() {
             let Piece { rows, allowed, deleted, .. } = &self.piece;
             let Some(allowed) = allowed else { return Ok(self.piece.count_live(rows.clone())) };
             let rows = rows.start as u32..rows.end as u32;
