@@ -73,7 +73,7 @@ impl Boarding {
             }
             None => {
                 let mut sample = Sample::of(cursor.piece.rows.clone());
-                self.fills_cores(crowd) && Routing::suits(cursor.branch.demand(&mut sample))
+                self.fills_cores(crowd) && Routing::suits(&cursor.branch.demand(&mut sample))
             }
         };
         (gains || self.run.settings.force_query_index).then_some(rider)

@@ -202,6 +202,7 @@ fn form_routings(members: &mut [Member], rows: usize) -> Vec<(Routing, Vec<Vec<u
     let offered: Vec<_> = (0..members.len()).filter(|&at| is_offered(&members[at])).collect();
     let demands: Vec<_> = offered.iter().map(|&number| &members[number].demand).collect();
     let always = members.iter().any(|member| member.rider.run.settings.force_query_index);
+    let routings = Routing::choose(&demands, rows, always);
     let with_lists = |mut routing: Routing| {
         for number in &mut routing.members {
             *number = offered[*number];
@@ -213,5 +214,5 @@ fn form_routings(members: &mut [Member], rows: usize) -> Vec<(Routing, Vec<Vec<u
         let lists = vec![Vec::new(); routing.members.len()];
         (routing, lists)
     };
-    Routing::choose(&demands, rows, always).into_iter().map(with_lists).collect()
+    routings.into_iter().map(with_lists).collect()
 }
