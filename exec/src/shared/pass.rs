@@ -13,8 +13,9 @@ use hashbrown::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{self, Handle};
 
+use super::Rider;
 use super::seat::{Chunk, Leg, Parcel, Seat};
-use super::{Rider, stop};
+use super::stop::{self, Legs};
 use crate::cache::RunId;
 use crate::scan::Run;
 
@@ -153,7 +154,7 @@ impl Driver {
         }
     }
 
-    fn next_stop(&mut self) -> Option<(Stop, Vec<(Arc<Rider>, Leg)>)> {
+    fn next_stop(&mut self) -> Option<(Stop, Legs)> {
         let mut state = self.pass.state.lock();
         let hungry = state.seats.values().filter(|seat| seat.is_hungry());
         let Some((_, chunk)) = hungry.filter_map(|seat| seat.next_chunk(state.hand)).min() else {

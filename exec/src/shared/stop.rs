@@ -20,6 +20,9 @@ use crate::scan::{Cursor, Finding, Opened, Run, TaskId};
 /// Beyond that each reads the chunk alone.
 const KEPT_BYTES_MAX: usize = 256 << 20;
 
+/// Those of one chunk, each with its rider.
+pub(super) type Legs = Vec<(Arc<Rider>, Leg)>;
+
 /// A rider that has to read the chunk from Parquet.
 struct Streamer<'a> {
     /// Among the stop's.
@@ -31,7 +34,7 @@ struct Streamer<'a> {
 }
 
 /// A parcel for each leg.
-pub(super) async fn visit(legs: Vec<(Arc<Rider>, Leg)>) -> Vec<Parcel> {
+pub(super) async fn visit(legs: Legs) -> Vec<Parcel> {
     let (riders, legs): (Vec<_>, Vec<_>) = legs.into_iter().unzip();
     let mut parcels: Vec<_> = legs.iter().map(|leg| Parcel::Returned(leg.at)).collect();
     let (mut numbers, mut cursors) = (Vec::new(), Vec::new());
