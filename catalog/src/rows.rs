@@ -36,6 +36,13 @@ impl RowSet {
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
+
+    pub fn is_disjoint(&self, other: &Self) -> bool {
+        let is_apart = |(file, rows): (&FileId, &RoaringBitmap)| {
+            other.filed.get(file).is_none_or(|others| rows.is_disjoint(others))
+        };
+        self.filed.iter().all(is_apart) && self.logged.is_disjoint(&other.logged)
+    }
 }
 
 /// Names a row of a memtable, however that process has merged and sorted it.
@@ -76,6 +83,13 @@ impl LoggedRows {
     pub fn contains(&self, LoggedRow { version, ordinal }: LoggedRow) -> bool {
         let at = self.0.partition_point(|span| (span.version, span.end) <= (version, ordinal));
         self.0.get(at).is_some_and(|span| span.version == version && span.start <= ordinal)
+    }
+
+    fn is_disjoint(&self, other: &Self) -> bool {
+        self.0.iter().all(|own| {
+            let at = other.0.partition_point(|it| (it.version, it.end) <= (own.version, own.start));
+            other.0.get(at).is_none_or(|next| (next.version, next.start) >= (own.version, own.end))
+        })
     }
 
     /// Takes out the rows that records after `version` brought.

@@ -119,6 +119,7 @@ impl Store {
         let was_draining = {
             let mut queue = self.leader.queue.lock();
             self.check_is_open()?;
+            write.link().inspect(|link| link.note_queued());
             queue.waiting.push_back(Waiting { write, held, reply });
             std::mem::replace(&mut queue.is_draining, true)
         };
@@ -252,6 +253,11 @@ impl Store {
                     self.step_down(writer).await;
                     break;
                 }
+            }
+        }
+        for (write, outcome) in group.iter().zip(&outcomes) {
+            if let (Some(link), Ok(version)) = (write.link(), outcome) {
+                link.note_committed(*version);
             }
         }
         // First, so that a caller's arrays are freed by the caller: Python's may need its lock.

@@ -133,7 +133,8 @@ impl Draft {
         changes.extend(rows.iter().map(|(table, _)| Change::expect_columns_of(table)));
         let rows = rows.into_iter().map(|(table, rows)| (table.id, rows)).collect();
         let receipts = self.receipts.values().copied().collect();
-        Ok(Transaction { changes, rows, receipts, claims: self.claims.iter().cloned().collect() })
+        let claims = self.claims.iter().cloned().collect();
+        Ok(Transaction { changes, rows, receipts, claims, link: None })
     }
 }
 

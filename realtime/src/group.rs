@@ -12,7 +12,7 @@ use fulmar_catalog::{CatalogError, Receipt, ReceiptKey, TableId, Version};
 
 use crate::record::StoredRecord;
 use crate::snapshot::Step;
-use crate::{Result, StoreError, Transaction, Unchanged};
+use crate::{Link, Result, StoreError, Transaction, Unchanged};
 
 /// A few rows for one table, which may share their record and their version with others.
 #[derive(Clone, Debug)]
@@ -49,9 +49,9 @@ impl Encoded {
                 record.bytes()
             )));
         }
-        let claims = std::mem::take(&mut transaction.claims);
+        let (claims, link) = (std::mem::take(&mut transaction.claims), transaction.link.take());
         drop(transaction);
-        Ok(Self { transaction: Transaction { claims, ..record.load()? }, record })
+        Ok(Self { transaction: Transaction { claims, link, ..record.load()? }, record })
     }
 }
 
@@ -60,6 +60,13 @@ impl Write {
         match self {
             Self::Record(encoded, _) => encoded.record.bytes(),
             Self::Append(append) => append.bytes,
+        }
+    }
+
+    pub fn link(&self) -> Option<&Link> {
+        match self {
+            Self::Record(encoded, _) => encoded.transaction.link.as_deref(),
+            Self::Append(_) => None,
         }
     }
 
@@ -84,10 +91,12 @@ pub(crate) fn take_in(
             Write::Append(append) => appends.entry(append.table).or_default().push((place, append)),
             Write::Record(encoded, condition) => {
                 let Encoded { record, transaction } = encoded.as_ref();
-                outcomes[place] = (step.check(condition))
+                outcomes[place] = (write.link().map_or(Ok(()), |link| link.check(&step.catalog)))
+                    .and_then(|()| step.check(condition))
                     .and_then(|()| check_keys(step, &transaction.receipts, now))
                     .and_then(|()| step.add(transaction, now))
-                    .inspect(|_| records.push(record.clone()));
+                    .inspect(|_| records.push(record.clone()))
+                    .inspect_err(|_| write.link().into_iter().for_each(Link::note_failed));
             }
         }
     }

@@ -15,6 +15,7 @@ mod history;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 mod keys;
+mod line;
 mod log;
 mod memtable;
 mod moves;
@@ -43,6 +44,7 @@ pub use disk::Disk;
 pub use draft::Draft;
 pub use error::{Result, StoreError};
 pub use group::Append;
+pub use line::{Ahead, Arrival, InLine, Link};
 pub use memtable::Memtable;
 pub use moves::{Flushing, Keeping, Landing, Trace, Watch};
 pub use operations::Operation;

@@ -68,7 +68,12 @@ impl StoredRecord {
         });
         let rows = rows.collect::<Result<_, FormatError>>()?;
         let receipts = self.receipts.clone();
-        Ok(Transaction { changes: changes.unwrap_or_default(), rows, receipts, claims: Vec::new() })
+        Ok(Transaction {
+            changes: changes.unwrap_or_default(),
+            rows,
+            receipts,
+            ..Transaction::default()
+        })
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,5 +1,6 @@
 //! The order of a table's segments, by which its rows have their addresses.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fulmar_catalog::{DataFile, LoggedRows, RowSet, Table, TableId};
@@ -13,6 +14,16 @@ use crate::memtable::Run;
 enum Holder<'a> {
     File(&'a Arc<DataFile>),
     Run(&'a Run),
+}
+
+impl Holder<'_> {
+    /// The same for copies that differ only in what is deleted, while any of them lasts.
+    fn identity(&self) -> *const () {
+        match self {
+            Self::File(file) => Arc::as_ptr(&file.readers.0),
+            Self::Run(run) => Arc::as_ptr(&run.names).cast(),
+        }
+    }
 }
 
 impl Snapshot {
@@ -41,6 +52,17 @@ impl Snapshot {
             }
         }
         RowSet { logged: LoggedRows::union(logged), ..named }
+    }
+
+    /// For each of the table's segments, its position in a `later` snapshot, if it is known to be
+    /// there. It has the same rows at the same positions, but more of them may be deleted.
+    pub fn positions_in(&self, later: &Self, table: TableId) -> Vec<Option<usize>> {
+        let identities = |snapshot: &Self| -> Vec<_> {
+            let holders = snapshot.catalog.table(table).map(|table| snapshot.holders(table));
+            holders.into_iter().flatten().map(|holder| holder.identity()).collect()
+        };
+        let positions: HashMap<_, _> = identities(later).into_iter().zip(0..).collect();
+        identities(self).iter().map(|identity| positions.get(identity).copied()).collect()
     }
 
     /// A plain table's files all have the earliest place, and so come before its memtable.

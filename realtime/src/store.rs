@@ -20,6 +20,7 @@ use tokio::sync::Notify;
 use crate::commit::Leader;
 use crate::durable::DurableFolder;
 use crate::footprint::LogSizes;
+use crate::line::Lines;
 use crate::log::{BucketLog, FolderLog, Log};
 use crate::moves::Moves;
 use crate::past::Past;
@@ -54,6 +55,7 @@ pub struct Store {
     pub(crate) past: Past,
     pub(crate) timeline: Timeline,
     pub(crate) log_sizes: LogSizes,
+    pub(crate) lines: Arc<Lines>,
     pub(crate) moves: Moves,
     pub(crate) pauses: Pauses,
     pub(crate) writes: Writes,
@@ -123,6 +125,7 @@ impl Store {
             past: Past::default(),
             timeline: Timeline::default(),
             log_sizes: LogSizes::default(),
+            lines: Arc::default(),
             moves: Moves::default(),
             pauses: Pauses::default(),
             writes: Writes::default(),

@@ -1,9 +1,11 @@
 //! What one log record does.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use fulmar_catalog::{Change, Receipt, TableId, Version};
 
-use crate::Claim;
+use crate::{Claim, Link};
 
 /// Changes and rows that commit together or not at all. The changes apply first.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +17,8 @@ pub struct Transaction {
     pub receipts: Vec<Receipt>,
     /// The leader checks them, and they are not logged.
     pub claims: Vec<Claim>,
+    /// See [`crate::InLine::link`]. It is not logged.
+    pub link: Option<Arc<Link>>,
 }
 
 /// The condition that no record has added rows to some tables, or removed any, after the version

@@ -39,6 +39,7 @@ pub(crate) struct Ticket {
     /// Returned, or written.
     pub rows: AtomicU64,
     stop: SetOnce<Error>,
+    needs_no_turn: SetOnce<()>,
     pub(super) end: OnceLock<End>,
 }
 
@@ -116,6 +117,7 @@ impl Ticket {
             is_low: false.into(),
             rows: 0.into(),
             stop: SetOnce::new(),
+            needs_no_turn: SetOnce::new(),
             end: OnceLock::new(),
         }
     }
@@ -148,6 +150,15 @@ impl Ticket {
 
     pub fn duration(&self) -> Duration {
         self.end.get().map_or_else(|| self.started.elapsed(), |end| end.took)
+    }
+
+    /// Lets another statement have its turn in a lane, if it has one. It runs on without.
+    pub fn give_up_turn(&self) {
+        self.needs_no_turn.set(()).ok();
+    }
+
+    pub async fn until_turn_is_given_up(&self) {
+        self.needs_no_turn.wait().await;
     }
 
     /// Makes the statement fail with `reason`, unless it has begun to commit.

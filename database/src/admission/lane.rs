@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use fulmar_functions::batch_bytes;
 use fulmar_provider::Batches;
+use futures::future::{Either, select};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -153,11 +154,19 @@ impl Lane {
         let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let (lane, its_ticket) = (self.clone(), ticket.clone());
         let task = self.pool.spawn(async move {
-            let began = turn.since;
-            let mut rows = statement.await?;
+            let (began, statement) = (turn.since, pin!(statement));
+            let given_up = pin!(its_ticket.until_turn_is_given_up());
+            let (mut rows, turn) = match select(statement, given_up).await {
+                Either::Left((rows, _)) => (rows?, Some(turn)),
+                Either::Right(((), statement)) => {
+                    drop(turn);
+                    (statement.await?, None)
+                }
+            };
             let source = rows.take_stream();
             drop(head.send((rows, source.is_some())));
             let Some(source) = source else { return Ok(()) };
+            let turn = turn.expect("only a change gives up its turn, and it has no stream");
             let outcome = lane.relay(&its_ticket, turn, source, &sender).await;
             if outcome.is_ok() && !sender.is_closed() {
                 timed(began.elapsed());

@@ -37,7 +37,7 @@ use datafusion::sql::parser::{ExplainStatement, Statement as Parsed};
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 use fulmar_catalog::{Catalog, Change, Rights, Scope, Table, Version};
-use fulmar_exec::ScanExec;
+use fulmar_exec::{ScanExec, SharedSnapshot};
 use fulmar_functions::supervision;
 use fulmar_provider::{Batches, Requester, Tables};
 use fulmar_realtime::{Snapshot, Transaction};
@@ -381,16 +381,39 @@ impl<'a> Planner<'a> {
         state: &SessionState,
         plan: LogicalPlan,
     ) -> Result<SendableRecordBatchStream> {
-        let (task, plan) = (&self.context.task, self.optimize(plan)?);
-        let plan = self.computed(state.query_planner().create_physical_plan(&plan, state)).await?;
-        let plan = self.pinned(plan)?;
+        self.start(self.plan_physical_with(state, plan).await?, self.shared_snapshot())
+    }
+
+    /// Optimizes a plan, for [`Self::start`].
+    pub async fn plan_physical(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        self.plan_physical_with(&self.context.state, plan).await
+    }
+
+    async fn plan_physical_with(
+        &self,
+        state: &SessionState,
+        plan: LogicalPlan,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.optimize(plan)?;
+        Ok(self.computed(state.query_planner().create_physical_plan(&plan, state)).await?)
+    }
+
+    pub fn start(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        snapshot: SharedSnapshot,
+    ) -> Result<SendableRecordBatchStream> {
+        let (task, plan) = (&self.context.task, self.pinned(plan, &snapshot)?);
         let batches = self.compute(|| execute_stream(plan, task.clone()))?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), self.watched(batches.boxed()))))
     }
 
-    /// Has every scan read the version that the plan was made for, however late it starts.
-    fn pinned(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let snapshot = self.shared_snapshot();
+    /// Has every scan read this snapshot, however late it starts.
+    fn pinned(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        snapshot: &SharedSnapshot,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
         // Files that are read in place have a storage and a snapshot of their own.
         let is_ours = |scan: &&ScanExec| Arc::ptr_eq(scan.storage(), &self.database.tables.storage);
         let pinned = plan.transform_up(|node| {
@@ -421,7 +444,8 @@ impl<'a> Planner<'a> {
         }
         let mut state = self.context.state.clone();
         state.mark_start_execution();
-        let plan = self.pinned(self.computed(state.create_physical_plan(&plan)).await?)?;
+        let plan = self.computed(state.create_physical_plan(&plan)).await?;
+        let plan = self.pinned(plan, &self.shared_snapshot())?;
         self.with_view_notes(&query, execute_stream(plan, self.context.task.clone())?)
     }
 }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use fulmar_catalog::{Rights, Scope};
+use fulmar_realtime::{Arrival, InLine};
 use futures::{FutureExt, StreamExt};
 
 use super::Session;
@@ -18,7 +20,7 @@ use crate::limits::STATEMENT_BYTES;
 use crate::rows::Body;
 use crate::stack::poll_with_room;
 use crate::statements::dispatch;
-use crate::syntax::{Insert, Statement};
+use crate::syntax::{Insert, Statement, changed_table};
 use crate::{
     Command, Error, Outcome, ParamValues, Prepared, Result, Resume, Rows, ScalarValue, resume,
 };
@@ -155,13 +157,19 @@ impl Session {
         if weight != Weight::Control {
             self.spend()?;
         }
-        if self.0.caller.client.is_none() || matches!(weight, Weight::Control | Weight::Light) {
-            return self.perform(prepared, values, ticket).await;
+        let is_direct =
+            self.0.caller.client.is_none() || matches!(weight, Weight::Control | Weight::Light);
+        let _syntax = if is_direct { None } else { self.reserve_for(&prepared)? };
+        let place = match self.line_up(&prepared) {
+            Some(arrival) => Some(ticket.unless_stopped(pin!(arrival.start().map(Ok))).await?),
+            None => None,
+        };
+        if is_direct {
+            return self.perform(prepared, values, ticket, place).await;
         }
-        let _syntax = self.reserve_for(&prepared)?;
         let (admission, priority) = (&self.shared().admission, self.priority());
         if weight == Weight::Query && priority != Priority::Low {
-            let start = self.movable(prepared.clone(), values.clone(), ticket);
+            let start = self.movable(prepared.clone(), values.clone(), ticket, None);
             let trial = pin!(admission.try_as_small(prepared.shape(), start));
             if let Some(rows) = ticket.unless_stopped(trial).await? {
                 return Ok(rows);
@@ -173,9 +181,29 @@ impl Session {
         };
         let (database, shape) = (self.0.database.clone(), prepared.shape());
         let timed = move |took| database.0.admission.note_queued_run(shape, took);
-        let mut run = Box::pin(lane.run(ticket, self.movable(prepared, values, ticket), timed));
+        let mut run =
+            Box::pin(lane.run(ticket, self.movable(prepared, values, ticket, place), timed));
         // The threads of low priority may be slow to notice.
         if weight == Weight::Query { ticket.unless_stopped(run.as_mut()).await } else { run.await }
+    }
+
+    /// Gives a `DELETE` or an `UPDATE` its place among its table's, before anything can overtake it.
+    /// One whose user may not change the table gets none, so that it holds nobody up.
+    fn line_up(&self, prepared: &Prepared) -> Option<Arrival> {
+        let is_change = matches!(prepared.command(), Command::Update | Command::Delete);
+        if !is_change || self.0.transactions.open().is_some() {
+            return None;
+        }
+        let (store, name) =
+            (&self.shared().tables.store, changed_table(prepared.text(), prepared.tokens())?);
+        if let Some(user) = self.user() {
+            let snapshot = store.current();
+            let table = Scope::Table(snapshot.catalog.table_named(&name)?.id);
+            if user.has_lost([(table, Rights::WRITE)].iter(), &snapshot).unwrap_or(true) {
+                return None;
+            }
+        }
+        Some(store.line_up(name))
     }
 
     /// Counts a long statement's own memory, while it waits and while it is planned.
@@ -196,9 +224,10 @@ impl Session {
         prepared: Prepared,
         values: Vec<ScalarValue>,
         ticket: &Arc<Ticket>,
+        place: Option<InLine>,
     ) -> Call<'static, Rows> {
         let (session, ticket) = (self.share(), ticket.clone());
-        Box::pin(async move { session.perform(prepared, values, &ticket).await })
+        Box::pin(async move { session.perform(prepared, values, &ticket, place).await })
     }
 
     /// Runs a statement on this thread.
@@ -207,6 +236,7 @@ impl Session {
         prepared: Prepared,
         values: Vec<ScalarValue>,
         ticket: &Arc<Ticket>,
+        place: Option<InLine>,
     ) -> Result<Rows> {
         let command = prepared.command();
         // A write is stopped through its input, so that it is never dropped while it commits.
@@ -237,7 +267,7 @@ impl Session {
                 }
                 _ => true,
             };
-            let run = Box::pin(dispatch::run(self, planner, statement));
+            let run = Box::pin(dispatch::run(self, planner, statement, place));
             if is_deep { poll_with_room(run).await } else { run.await }
         });
         let mut rows = if may_be_dropped { ticket.unless_stopped(run).await? } else { run.await? };

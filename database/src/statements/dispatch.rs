@@ -1,6 +1,7 @@
 //! Hands each kind of statement to the code that carries it out.
 
 use fulmar_catalog::Scope;
+use fulmar_realtime::InLine;
 
 use super::{
     change, columns, export, insert, kill, options, retention, show, tables, transfer, vacuum,
@@ -16,6 +17,7 @@ pub(crate) async fn run(
     session: &Session,
     owned: Planner<'_>,
     statement: Statement,
+    place: Option<InLine>,
 ) -> Result<Rows> {
     let planner = &owned;
     planner.authorize(&statement)?;
@@ -37,7 +39,7 @@ pub(crate) async fn run(
         Statement::DropMaterializedViews(drop) => materialized::drop(planner, drop).await,
         Statement::Refresh(name) => materialized::refresh(planner, &name).await,
         Statement::Change(it) => {
-            Rows::counted(Box::pin(change::change(session, planner, it)).await?)
+            Rows::counted(Box::pin(change::change(session, planner, it, place)).await?)
         }
         Statement::Insert(insert) => Rows::written(insert::insert(planner, insert).await?),
         Statement::CopyFrom(copy) => Rows::written(load::copy_from(planner, copy).await?),

@@ -34,7 +34,7 @@ pub(crate) use grammar::transactions::{
     SETTINGS as TRANSACTION_SETTINGS, setting as transaction_setting,
 };
 pub(crate) use grammar::{
-    parse_expression, parse_list, parse_merges, parse_query, parse_tokens, scan,
+    changed_table, parse_expression, parse_list, parse_merges, parse_query, parse_tokens, scan,
 };
 pub use headings::Heading;
 pub(crate) use headings::Headings;

@@ -16,6 +16,7 @@ mod limits;
 mod lost_history;
 mod memory;
 mod merging;
+mod ordering;
 mod parameters;
 mod plan_cache;
 mod resuming;

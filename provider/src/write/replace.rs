@@ -15,13 +15,14 @@ use futures::future::{try_join, try_join_all};
 use futures::{SinkExt, StreamExt, TryStreamExt};
 
 use super::new_files::Uploads;
+use super::size::held_bytes;
 use super::{Batches, Matching};
 use crate::Tables;
 
 /// A delete, and any rows that take the place of its own. Dropping it removes its files.
 #[derive(Debug, Default)]
 pub struct Replacement {
-    pub(super) transaction: Transaction,
+    pub transaction: Transaction,
     pub(super) uploads: Vec<Arc<Uploads>>,
     pub(super) rows: u64,
 }
@@ -30,6 +31,11 @@ impl Replacement {
     /// How many rows it deletes.
     pub fn rows(&self) -> u64 {
         self.rows
+    }
+
+    /// What its new rows take, unless they are in files.
+    pub fn memory_bytes(&self) -> usize {
+        self.transaction.rows.iter().map(|(_, batch)| held_bytes(batch)).sum()
     }
 }
 

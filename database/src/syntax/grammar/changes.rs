@@ -4,11 +4,21 @@ use datafusion::sql::sqlparser::ast::{self, Ident, SelectItem, SetExpr};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::{Grammar, parse_query};
-use crate::syntax::{Columns, Insert, Query, Statement, quote};
+use crate::syntax::{Columns, Insert, Query, Statement, Tokens, quote};
 use crate::{Error, Result};
 
 /// A column, and its new value.
 type Assignment = (String, ast::Expr);
+
+/// The table that a `DELETE` or an `UPDATE` names, without reading the rest of it.
+pub(crate) fn changed_table(text: &str, tokens: &Tokens) -> Option<String> {
+    /// As in `DELETE FROM fulmar.public.t`.
+    const TOKENS_MAX: usize = 7;
+    let start = tokens.list.iter().filter(|one| !matches!(one.token, Token::Whitespace(_)));
+    let mut grammar = Grammar::over(text, start.take(TOKENS_MAX).cloned().collect()).ok()?;
+    let is_change = grammar.words("UPDATE") || grammar.words("DELETE FROM");
+    grammar.table_name().ok().filter(|_| is_change)
+}
 
 impl Grammar<'_> {
     pub(super) fn delete(&mut self) -> Result<Statement> {

@@ -15,7 +15,7 @@ use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::tokens::{Offsets, Tokens, number_parameters, tokenize};
 use super::{NamedOptions, Query, Statement, past, survey};
@@ -23,6 +23,7 @@ use crate::catalog::{CATALOG, PUBLIC};
 use crate::limits::BRACKET_DEPTH;
 use crate::stack::with_room;
 use crate::{Error, Result, redact};
+pub(crate) use changes::changed_table;
 pub(crate) use merges::parse_merges;
 
 /// A statement's tokens. Its parameters become `$1`, `$2`, …, whose names are returned.
@@ -59,6 +60,12 @@ struct Grammar<'a> {
 }
 
 impl<'a> Grammar<'a> {
+    fn over(text: &'a str, tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        // The parser takes a few steps for each bracket.
+        let builder = DFParserBuilder::new(tokens).with_recursion_limit(3 * BRACKET_DEPTH.most);
+        Ok(Self { text, offsets: Offsets::new(text), parser: builder.build()? })
+    }
+
     /// Reads all of the text with `rule`.
     fn read<T>(
         text: &'a str,
@@ -71,9 +78,7 @@ impl<'a> Grammar<'a> {
                 true => past::with_clauses_as_arguments(tokens.list)?,
                 false => tokens.list,
             };
-            // The parser takes a few steps for each bracket.
-            let builder = DFParserBuilder::new(list).with_recursion_limit(3 * BRACKET_DEPTH.most);
-            let mut grammar = Self { text, offsets: Offsets::new(text), parser: builder.build()? };
+            let mut grammar = Self::over(text, list)?;
             let parsed = rule(&mut grammar).and_then(|parsed| grammar.end().map(|()| parsed));
             parsed
                 .map_err(|error| if grammar.has_as_of() { past::with_advice(error) } else { error })

@@ -1,6 +1,5 @@
-//! `DELETE` and `UPDATE`.
-//!
-//! Each runs as an ordinary query that also gives the address of every row that it finds:
+//! A `DELETE` or an `UPDATE` runs as an ordinary query that also gives the address of every row that
+//! it finds:
 //!
 //! ```text
 //! UPDATE t SET n = n + 1 FROM u WHERE t.id = u.id
@@ -11,7 +10,6 @@
 //!
 //! In an aggregating table the query gives each merged row's key in the place of an address.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -19,88 +17,25 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::sql::sqlparser::ast::{SelectItem, SetExpr};
 use fulmar_catalog::{ColumnDefinition, Table};
-use fulmar_provider::Replacement;
-use fulmar_realtime::Keeping;
-use futures::StreamExt;
 
-use super::insert::{converted, select};
-use super::values;
 use crate::planning::Planner;
-use crate::syntax::{Insert, Query};
-use crate::{Cause, Error, Result, Session};
+use crate::statements::insert::converted;
+use crate::statements::values;
+use crate::syntax::Query;
+use crate::{Error, Result};
 
-/// Once it has its turn, only another session's `TRUNCATE`, `ALTER` and the like can overtake it.
-const ATTEMPTS_MAX: usize = 8;
-
-/// Returns the number of rows that it deleted or updated.
-pub(super) async fn change(
-    session: &Session,
+/// `query` selects the values of the `assigned` columns.
+pub(super) async fn plan(
     planner: &Planner<'_>,
-    change: Insert,
-) -> Result<u64> {
-    if planner.standing.transaction().is_some() {
-        let replacement = prepare(planner, &change).await?;
-        return Ok(planner.tables().replace(replacement).await?);
-    }
-    let (store, table) = (&planner.database.tables.store, planner.table(&change.table)?);
-    let id = table.id;
-    store.become_leader().await?;
-    let _moves = store.watch_moves(Keeping::All);
-    // The first attempt holds nobody back, so that changes to different rows share their syncs.
-    let (mut turn, mut attempts) = (None, 1);
-    loop {
-        let mut fresh = session.planner().await?.for_statement(planner.parameters().to_vec());
-        fresh.ticket = planner.ticket;
-        let replacement = prepare(&fresh, &change).await?;
-        let shared = match turn {
-            None if replacement.rows() > 0 => wait(planner, store.share_turn([id])).await?,
-            _ => Vec::new(),
-        };
-        match fresh.tables().replace(replacement).await.map_err(Error::from) {
-            Err(lost) if lost.cause() == Cause::Conflict && attempts < ATTEMPTS_MAX => {
-                attempts += 1
-            }
-            outcome => return outcome,
-        }
-        drop(shared);
-        if turn.is_none() {
-            let own = wait(planner, store.take_turn(id)).await?;
-            let mut pause = None;
-            // Any write of one of its keys can overtake it.
-            if table.definition.is_aggregating() {
-                let pausable = store.pausable(id);
-                pause = Some((wait(planner, pausable.pause()).await?, pausable));
-                wait(planner, store.let_commits_pass()).await?;
-            }
-            // The pause must end first, as the next to have the turn begins another.
-            turn = Some((pause, own));
-        }
-    }
-}
-
-/// Waits, unless the statement is stopped.
-pub(super) async fn wait<T>(planner: &Planner<'_>, work: impl Future<Output = T>) -> Result<T> {
-    match planner.ticket {
-        Some(ticket) => ticket.unless_stopped(pin!(async { Ok(work.await) })).await,
-        None => Ok(work.await),
-    }
-}
-
-/// Does all but commit.
-async fn prepare(planner: &Planner<'_>, change: &Insert) -> Result<Replacement> {
-    let table = planner.writable(&change.table)?;
-    let assigned = select(&table.definition, &change.columns)?;
-    let plan = planner.plan_query(with_values(change.query.clone(), &assigned)?).await?;
-    let (plan, columns) = new_rows(planner, table, plan, &assigned)?;
+    table: &Table,
+    query: Query,
+    assigned: &[ColumnDefinition],
+) -> Result<LogicalPlan> {
+    let plan = planner.plan_query(with_values(query, assigned)?).await?;
+    let (plan, columns) = new_rows(planner, table, plan, assigned)?;
     let identity = plan.schema().columns().into_iter().skip(columns.len()).map(Expr::Column);
     let values = converted(planner, &plan, &columns)?.into_iter().chain(identity);
-    let matches = planner.execute(LogicalPlanBuilder::from(plan).project(values)?.build()?).await?;
-    let (tables, snapshot) = (planner.tables(), planner.snapshot());
-    if !table.definition.is_aggregating() {
-        return Ok(tables.prepare_replacement(snapshot, table, matches.boxed()).await?);
-    }
-    let run = |plan| async move { Ok(Box::pin(planner.execute(plan)).await?.boxed()) };
-    Ok(Box::pin(tables.prepare_key_replacement(snapshot, table, matches.boxed(), run)).await?)
+    Ok(LogicalPlanBuilder::from(plan).project(values)?.build()?)
 }
 
 /// Reads each value as `INSERT` would read it for its column.
