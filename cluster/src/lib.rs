@@ -5,9 +5,14 @@
 
 mod codec;
 mod coordinator;
+mod node;
 mod worker;
 
 pub use coordinator::{Cluster, distribute};
+pub use node::{
+    Answers, Berth, Channels, ClusterOptions, ClusterTls, Handler, Member, NODES_FOLDER, Node,
+    NodeId, NodeReport, PeerError, Refusal, Replies, Role, Roles, Secret, unary,
+};
 pub use worker::worker;
 
 /// Carries the session's time zone, because DataFusion's own settings do not reach workers.

@@ -9,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProviderList, TableProvider};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
+use fulmar_cluster::Node;
 use fulmar_exec::files::{Address, FileReader, ObjectStores};
 use fulmar_exec::{ColumnCache, Settings, Storage};
 use fulmar_provider::{Batches, Fence, Matching, Requester, Tables, WriteKey, Written};
@@ -31,7 +32,7 @@ use crate::settings::{self, Context, Contexts};
 use crate::sources::Sources;
 use crate::stack::poll_with_room;
 use crate::upkeep::Upkeep;
-use crate::{Client, Error, LoadOptions, Options, Result, Session, Statistics};
+use crate::{Client, Error, LoadOptions, Options, Result, Session, Statistics, cluster};
 
 /// A future that is boxed by a function that is never inlined. An `async fn` is compiled anew in each
 /// crate that awaits it, and these would add minutes to every program's build.
@@ -62,6 +63,7 @@ pub(crate) struct Shared {
     serving: Once,
     pub passwords: Passwords,
     pub fence: Arc<Fence>,
+    pub node: Option<Arc<Node>>,
 }
 
 impl Database {
@@ -102,7 +104,12 @@ impl Database {
         let address = address_of(location)?;
         options.store.encoding = options.encoding;
         options.upkeep.write = options.write.clone();
+        let berth = cluster::bind(&mut options)?;
         let store = open_store(&address, &options).await?;
+        let node = match berth {
+            Some(berth) => Some(cluster::start(berth, &store, &address, &options).await?),
+            None => None,
+        };
         let storage = Arc::new(Storage {
             snapshots: store.clone(),
             files: Arc::new(FileReader::new(store.objects().clone(), Some(address.clone()))),
@@ -112,7 +119,7 @@ impl Database {
         let fence = access::fence(&address, &options, storage.files.stores())?;
         let upkeep = Upkeep::start(store.clone(), storage.clone(), options.upkeep.clone());
 
-        Ok(Self(Arc::new_cyclic(|shared| {
+        let shared = Arc::new_cyclic(|shared| {
             let tables = Tables {
                 store,
                 storage,
@@ -148,8 +155,11 @@ impl Database {
                 context,
                 conduct,
                 activity,
+                node,
             }
-        })))
+        });
+        cluster::join(&shared).await?;
+        Ok(Self(shared))
     }
 
     /// A new session, with its own settings. It costs next to nothing.
@@ -193,6 +203,7 @@ impl Database {
     /// Refuses clients' new statements, but for such as `COMMIT`. Waits up to `grace` for those
     /// that are running, and then cancels them.
     pub async fn drain(&self, grace: Duration) {
+        self.0.node.iter().for_each(|node| node.retire());
         self.0.activity.drain(grace).await;
     }
 
@@ -309,6 +320,9 @@ impl Database {
         Box::pin(async move {
             self.0.sources.close().await;
             self.0.upkeep.close().await;
+            if let Some(node) = &self.0.node {
+                node.leave().await;
+            }
             Ok(self.0.tables.store.close().await?)
         })
     }

@@ -10,10 +10,12 @@ use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
 use fulmar_catalog::CatalogError;
+use fulmar_cluster::PeerError;
 use fulmar_exec::files::{LostFile, UnreachableFile};
 use fulmar_formats::TextError;
 use fulmar_provider::{MayNotAddColumn, OutOfBounds};
 use fulmar_realtime::StoreError;
+use serde::{Deserialize, Serialize};
 
 use crate::limits::BRACKET_DEPTH;
 
@@ -30,7 +32,7 @@ pub struct Error {
 }
 
 /// What to do about an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// Correct the statement or its input. Nothing was changed.
@@ -60,7 +62,7 @@ pub enum ErrorKind {
 }
 
 /// What exactly went wrong, where a protocol has a code for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Cause {
     Other,
@@ -158,6 +160,8 @@ impl Error {
         } else if let Some(error) = error.downcast_ref::<StoreError>() {
             error.clone().into()
         } else if let Some(error) = error.downcast_ref::<CatalogError>() {
+            error.clone().into()
+        } else if let Some(error) = error.downcast_ref::<PeerError>() {
             error.clone().into()
         } else if error.is::<UnreachableFile>() {
             Self::new(ErrorKind::Unavailable, error.to_string())

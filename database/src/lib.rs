@@ -9,6 +9,7 @@ mod access;
 mod activity;
 mod admission;
 mod catalog;
+mod cluster;
 mod command;
 mod database;
 mod error;
@@ -47,6 +48,9 @@ pub use database::Database;
 pub use datafusion::common::{ParamValues, ScalarValue};
 pub use error::{Cause, Error, ErrorKind, Result};
 pub use fulmar_catalog::UserId;
+pub use fulmar_cluster::{
+    ClusterOptions, ClusterTls, Member, Node, NodeId, NodeReport, Role, Roles, Secret,
+};
 pub use fulmar_exec::{Encoding, batch_of};
 pub use fulmar_formats::unpacked_bytes;
 pub use fulmar_provider::{WriteOptions, Written};

@@ -8,7 +8,8 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::session::Conduct;
 use crate::{
-    AdmissionOptions, Encoding, Error, Result, StoreOptions, UpkeepOptions, WriteOptions, settings,
+    AdmissionOptions, ClusterOptions, Encoding, Error, Result, StoreOptions, UpkeepOptions,
+    WriteOptions, settings,
 };
 
 /// How a database is opened. The defaults suit the memory of the machine or its container.
@@ -27,6 +28,8 @@ pub struct Options {
     /// How rows are written to files. It overrides `upkeep.write`.
     pub write: WriteOptions,
     pub admission: AdmissionOptions,
+    /// Makes this process a node of the cluster that serves the database.
+    pub cluster: Option<ClusterOptions>,
     /// The folders, files and URLs under which clients' statements may read and write.
     pub allowed_paths: Vec<String>,
     /// What they may not reach even there. The database's own folder need not be listed.
@@ -63,6 +66,7 @@ impl Default for Options {
             upkeep: UpkeepOptions::default(),
             write,
             admission: AdmissionOptions::default(),
+            cluster: None,
             allowed_paths: Vec::new(),
             protected_paths: Vec::new(),
             settings: Vec::new(),

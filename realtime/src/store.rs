@@ -144,6 +144,15 @@ impl Store {
         &self.objects
     }
 
+    /// Writes the marker of a new database in a bucket, which must come before any other object.
+    pub async fn mark_as_database(&self) -> Result<()> {
+        if !self.is_marked.load(SeqCst) {
+            root::mark_as_database(self.objects()).await?;
+            self.is_marked.store(true, SeqCst);
+        }
+        Ok(())
+    }
+
     pub fn options(&self) -> &StoreOptions {
         &self.options
     }

@@ -22,7 +22,7 @@ use std::time::Duration;
 use fulmar_catalog::{Incident, SourceId};
 use fulmar_realtime::Store;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -86,6 +86,16 @@ impl Sources {
     /// Says that there may be a source to start.
     pub fn attend(&self) {
         self.crew.attention.notify_one();
+    }
+
+    /// Looks for sources to start whenever the cluster's leader may have changed.
+    pub fn follow(&self, mut changes: watch::Receiver<()>) {
+        let crew = self.crew.clone();
+        self.crew.threads.spawn(self.crew.stop.clone().run_until_cancelled_owned(async move {
+            while changes.changed().await.is_ok() {
+                crew.attention.notify_one();
+            }
+        }));
     }
 
     /// Stops the sources and waits for them. What they have read but not committed is read again.
