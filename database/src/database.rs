@@ -329,7 +329,8 @@ impl Database {
 
     /// Plans against the newest version, with the settings that sessions start with.
     pub(crate) async fn planner(&self) -> Result<Planner<'_>> {
-        Planner::new(&self.0, self.0.context.clone(), None, Default::default()).await
+        let latest = self.0.tables.store.latest().await?;
+        Planner::new(&self.0, self.0.context.clone(), None, Default::default(), latest).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Instant;
 
 use fulmar_catalog::Version;
 use tokio::sync::Mutex;
@@ -17,6 +18,8 @@ pub(crate) struct Follower {
     place: Mutex<Place>,
     /// How many catch-ups have begun.
     begun: AtomicU64,
+    /// When the last one that succeeded began.
+    pub complete_as_of: parking_lot::Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, Default)]
@@ -37,7 +40,7 @@ impl Store {
             return Ok(());
         }
         let number = self.follower.begun.fetch_add(1, SeqCst) + 1;
-        let mut gone_after = None;
+        let (begun_at, mut gone_after) = (Instant::now(), None);
         loop {
             let snapshot = self.current();
             let version = snapshot.version;
@@ -53,6 +56,7 @@ impl Store {
             match read {
                 Read::End => {
                     *place = Place { reader: Some((version, reader)), finished: number };
+                    *self.follower.complete_as_of.lock() = Some(begun_at);
                     return Ok(());
                 }
                 Read::Groups(groups) => {

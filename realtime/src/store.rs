@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 use std::{fs, io};
 
 use async_trait::async_trait;
@@ -169,6 +169,15 @@ impl Store {
             self.catch_up().await?;
         }
         Ok(self.current())
+    }
+
+    /// A snapshot with every write that was acknowledged before `time`, or before now. It is free
+    /// too if this handle has read the log to its end since then.
+    pub async fn latest_as_of(&self, time: Option<Instant>) -> Result<Arc<Snapshot>> {
+        if time.is_some() && *self.follower.complete_as_of.lock() > time {
+            return self.check_is_open().map(|()| self.current());
+        }
+        self.latest().await
     }
 
     /// Whether it is known that no other handle has the database open. Never so in a bucket.

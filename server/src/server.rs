@@ -35,7 +35,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns once it is the database's writer, and is listening.
+    /// Returns once it is listening, and is the database's writer or a node of its cluster.
     pub fn start(database: &Database, options: ServerOptions) -> BoxFuture<'static, Result<Self>> {
         Box::pin(Self::listen(database.clone(), options))
     }
@@ -43,7 +43,7 @@ impl Server {
     async fn listen(database: Database, options: ServerOptions) -> Result<Self> {
         let tls = options.tls.as_ref().map(Tls::load).transpose()?;
         check_addresses(&options)?;
-        database.become_writer().await?;
+        database.check_can_serve().await?;
         let mut sockets = Vec::new();
         for protocol in Protocol::ALL {
             if let Some(address) = options.address(protocol) {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Arc;
 
-use fulmar_database::{Error, Result};
+use fulmar_database::{ClusterTls, Error, Result};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::ring;
@@ -40,6 +40,19 @@ impl Tls {
         let mut config = self.0.clone();
         config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
         Arc::new(config).into()
+    }
+}
+
+impl TlsFiles {
+    /// Uses these between nodes too. Their certificates are signed by `authority`, a PEM file, or
+    /// else by one that the system trusts.
+    pub fn for_cluster(&self, authority: Option<&Path>) -> Result<ClusterTls> {
+        let read = |path: &Path| {
+            read_certificates(path)?;
+            std::fs::read(path).map_err(|cause| unreadable("certificate", path, cause))
+        };
+        let authorities = authority.map(read).transpose()?;
+        Ok(ClusterTls { server: Arc::new(Tls::load(self)?.0), authorities })
     }
 }
 

@@ -64,6 +64,8 @@ impl Node {
             run: secret::random(),
             roles: options.roles,
             cores: std::thread::available_parallelism().map_or(1, usize::from),
+            host: hostname::get().unwrap_or_default().to_string_lossy().into_owned(),
+            process_id: std::process::id(),
             release: env!("CARGO_PKG_VERSION").to_owned(),
             started_at: SystemTime::now(),
         };

@@ -26,6 +26,8 @@ pub(super) struct Card {
     pub run: u128,
     pub roles: Roles,
     pub cores: usize,
+    pub host: String,
+    pub process_id: u32,
     pub release: String,
     pub started_at: SystemTime,
 }

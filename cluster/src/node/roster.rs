@@ -8,18 +8,24 @@ use super::{Member, Node};
 #[derive(Clone, Debug)]
 pub struct NodeReport {
     pub member: Member,
-    /// `up`, `leaving` or `unreachable`.
+    /// One of [`Self::STATES`].
     pub state: &'static str,
     pub is_self: bool,
     pub is_leader: bool,
     /// The newest version of the database that it had seen at its last heartbeat.
     pub version: Option<u64>,
     pub round_trip: Option<Duration>,
+    pub host: String,
+    pub process_id: u32,
     /// Which release of Fulmar it runs.
     pub release: String,
     pub started_at: SystemTime,
     /// Why it is unreachable.
     pub problem: Option<String>,
+}
+
+impl NodeReport {
+    pub const STATES: [&str; 3] = ["up", "leaving", "unreachable"];
 }
 
 impl Node {
@@ -40,6 +46,8 @@ impl Node {
                 Contact::Answered(_, round_trip) => Some(round_trip),
                 _ => None,
             },
+            host: card.host.clone(),
+            process_id: card.process_id,
             release: card.release.clone(),
             started_at: card.started_at,
             problem: match contact {

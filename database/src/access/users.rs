@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use fulmar_catalog::{Access, AccessChange, Account, Change, Digest, UserId, Verifier};
-use fulmar_realtime::Transaction;
+use fulmar_realtime::{Snapshot, Transaction};
 use subtle::ConstantTimeEq;
 
 use super::secrets::{self, ITERATIONS, PASSWORD_BYTES_MAX, SALT_BYTES, sha256, sign};
 use crate::database::Shared;
-use crate::{Database, Error, ErrorKind, Result};
+use crate::{Cause, Database, Error, ErrorKind, Result};
 
 /// The user who is always a superuser, and cannot be dropped.
 pub const ADMIN: &str = "admin";
@@ -80,14 +80,37 @@ impl Users<'_> {
         if self.check_password(ADMIN, password).await.is_ok() {
             return Ok(());
         }
-        let store = &self.0.tables.store;
+        if !self.has_admin().await? && self.create_admin(password).await? {
+            return Ok(());
+        }
+        let latest = self.0.tables.store.latest().await?;
+        let admin = latest.catalog.access().account_named(ADMIN).ok_or_else(wrong_password)?;
+        self.commit_password((admin.id, Vec::new()), password).await
+    }
+
+    /// Makes the user [`ADMIN`] with this password. Returns false if another has done so first.
+    pub async fn create_admin(self, password: &str) -> Result<bool> {
+        match self.commit_password(creation(ADMIN), password).await {
+            Err(error) if error.cause() == Cause::AlreadyExists => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    async fn commit_password(
+        self,
+        (user, mut changes): (UserId, Vec<AccessChange>),
+        password: &str,
+    ) -> Result<()> {
         let password = Some(self.hash(password.to_owned()).await?);
-        let known = store.latest().await?.catalog.access().account_named(ADMIN).map(|it| it.id);
-        let (user, mut changes) = known.map_or_else(|| creation(ADMIN), |id| (id, Vec::new()));
         changes.push(AccessChange::SetPassword { user, password });
         let changes = changes.into_iter().map(Change::Access).collect();
-        store.commit(Transaction { changes, ..Transaction::default() }).await?;
+        self.0.tables.store.commit(Transaction { changes, ..Transaction::default() }).await?;
         Ok(())
+    }
+
+    /// The version that logins are checked against: as new as the database's own settings ask.
+    async fn recent(self) -> Result<Arc<Snapshot>> {
+        Ok(self.0.tables.store.latest_as_of(self.0.conduct.horizon()).await?)
     }
 
     /// Only the first check of a right password is slow, so call this for every request.
@@ -99,7 +122,7 @@ impl Users<'_> {
     }
 
     pub async fn check_token(self, token: &str) -> Result<User> {
-        let (snapshot, digest) = (self.0.tables.store.latest().await?, sha256(token.as_bytes()));
+        let (snapshot, digest) = (self.recent().await?, sha256(token.as_bytes()));
         let account = holder_of(&digest, snapshot.catalog.access()).ok_or_else(|| {
             let message = "the token is unknown or has expired; CREATE TOKEN makes a new one";
             Error::new(ErrorKind::Unauthenticated, message)
@@ -109,11 +132,11 @@ impl Users<'_> {
 
     /// Whether an earlier login still holds. Every statement checks this by itself.
     pub async fn check(self, user: &User) -> Result<()> {
-        user.account(self.0.tables.store.latest().await?.catalog.access()).map(drop)
+        user.account(self.recent().await?.catalog.access()).map(drop)
     }
 
     pub async fn scram(self, name: &str) -> Result<Scram> {
-        let snapshot = self.0.tables.store.latest().await?;
+        let snapshot = self.recent().await?;
         let access = snapshot.catalog.access();
         // The made-up salt is worked out for every name, so that all take as long. Its key is a
         // secret that outlasts restarts, as a real salt does.

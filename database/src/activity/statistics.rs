@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use fulmar_catalog::{DataFile, JobKind, Table};
+use fulmar_cluster::{Node, NodeReport};
 
 use self::MetricKind::{Counter, Gauge};
 use super::Ending;
@@ -39,6 +40,7 @@ impl Statistics {
         all.add_memory(database);
         all.add_tables(database);
         all.add_upkeep(database);
+        database.node.iter().for_each(|node| all.add_cluster(node));
         all.metrics.extend(crate::sources::listing::metrics(database));
         all
     }
@@ -113,6 +115,17 @@ impl Statistics {
         self.one(Counter, "flushed_bytes", "Files that flushes have written", totals.flushed_bytes);
         let waiting = database.tables.store.current().catalog.retired().size() as u64;
         self.one(Gauge, "retired_files", "Replaced files that wait to be deleted", waiting);
+    }
+
+    fn add_cluster(&mut self, node: &Node) {
+        let roster = node.roster();
+        let count = |state| roster.iter().filter(|node| node.state == state).count() as u64;
+        let nodes = NodeReport::STATES.map(|state| (state, count(state)));
+        self.each(Gauge, "cluster_nodes", "Nodes that this one knows of", "state", nodes);
+        let leader = roster.iter().find(|node| node.is_leader);
+        let (has_leader, leads) = (leader.is_some(), leader.is_some_and(|node| node.is_self));
+        self.one(Gauge, "cluster_has_leader", "One while a leader answers", has_leader.into());
+        self.one(Gauge, "cluster_is_leader", "One while this node leads", leads.into());
     }
 
     fn one(&mut self, kind: MetricKind, name: &'static str, help: &'static str, value: u64) {

@@ -4,13 +4,17 @@ mod errors;
 mod secret;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use fulmar_cluster::{Berth, Node};
+use fulmar_cluster::{Berth, Node, Role};
 use fulmar_exec::files::Address;
 use fulmar_realtime::Store;
 
-use crate::database::Shared;
-use crate::{Database, Options, Result};
+use crate::database::{Call, Shared};
+use crate::{Database, Error, ErrorKind, Options, Result};
+
+/// Health checks need no login, so they share one read of the log in this time.
+const HEALTH_PERIOD: Duration = Duration::from_secs(1);
 
 /// Takes the node's port, if there is to be one, and fits the other options to it.
 pub(crate) fn bind(options: &mut Options) -> Result<Option<Berth>> {
@@ -45,5 +49,27 @@ impl Database {
     /// This process in its cluster, if it was opened with [`Options::cluster`].
     pub fn node(&self) -> Option<&Arc<Node>> {
         self.0.node.as_ref()
+    }
+
+    /// Makes sure that a server can do its work. A lone one must be the writer, or become it. A
+    /// node must be able to read the log, and answers queries even while nobody leads.
+    #[inline(never)]
+    pub fn check_can_serve(&self) -> Call<'_, ()> {
+        if self.0.node.is_none() {
+            return self.become_writer();
+        }
+        let (store, lately) = (&self.0.tables.store, Instant::now().checked_sub(HEALTH_PERIOD));
+        Box::pin(async move { Ok(store.latest_as_of(lately).await.map(drop)?) })
+    }
+}
+
+impl Shared {
+    pub(crate) fn check_takes_clients(&self) -> Result<()> {
+        if self.node.as_ref().is_none_or(|node| node.me().roles.has(Role::Root)) {
+            return Ok(());
+        }
+        let message = "this node takes no statements, as it lacks the role `root`; connect to one \
+                       that has it";
+        Err(Error::new(ErrorKind::Unsupported, message))
     }
 }

@@ -114,8 +114,8 @@ impl<'a> Planner<'a> {
         context: Arc<Context>,
         user: Option<&User>,
         transactions: State,
+        latest: Arc<Snapshot>,
     ) -> Result<Self> {
-        let latest = database.tables.store.latest().await?;
         let (standing, snapshot) = Standing::new(user, transactions, latest).await?;
         let (started, aliases) = (Utc::now(), Arc::default());
         Ok(Self {

@@ -1,7 +1,7 @@
 //! The settings that decide how a statement is run, but not how it is planned. They are kept apart,
 //! so that sessions which differ only in these share their plans.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fulmar_catalog::Version;
 
@@ -12,7 +12,11 @@ const PRIORITY: &str = "fulmar.priority";
 const TIMEOUT: &str = "fulmar.statement_timeout";
 const VERSION: &str = "fulmar.version";
 const IDLE_TIMEOUT: &str = "fulmar.idle_timeout";
+const STALENESS: &str = "fulmar.max_staleness";
 const NEWEST: &str = "newest";
+
+/// Well within the time for which replaced files are kept.
+const STALENESS_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Conduct {
@@ -21,6 +25,10 @@ pub(crate) struct Conduct {
     pub idle_timeout: Option<Duration>,
     /// What is read in place of the newest version.
     pub version: Option<Version>,
+    /// How long ago a write may have been acknowledged that a query does not see.
+    pub staleness: Option<Duration>,
+    /// When the request came that holds the next statement.
+    pub requested_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,6 +92,15 @@ impl Conduct {
                 self.idle_timeout =
                     value.map_or(Ok(initial.idle_timeout), |time| parse_time(name, time))?;
             }
+            STALENESS => {
+                let staleness =
+                    value.map_or(Ok(initial.staleness), |time| parse_time(name, time))?;
+                if staleness > Some(STALENESS_MAX) {
+                    let most = time_text(Some(STALENESS_MAX));
+                    return Err(Error::invalid(format!("`{STALENESS}` may be at most {most}")));
+                }
+                self.staleness = staleness;
+            }
             VERSION if value.is_none() => self.version = initial.version,
             VERSION => self.version = Self::version_in(name, value)?,
             _ => return Ok(false),
@@ -91,14 +108,20 @@ impl Conduct {
         Ok(true)
     }
 
+    /// The time before which a query must see every write. `None` is now.
+    pub fn horizon(&self) -> Option<Instant> {
+        self.staleness.and_then(|time| Instant::now().checked_sub(time)).or(self.requested_at)
+    }
+
     /// Each one's name, value and meaning.
-    pub fn entries(self) -> [(&'static str, String, &'static str); 4] {
+    pub fn entries(self) -> [(&'static str, String, &'static str); 5] {
         let version = self.version.map_or(NEWEST.to_owned(), |version| version.to_string());
         [
             (VERSION, version, "The version that is read; with a number, nothing can be written"),
             (PRIORITY, self.priority.name().to_owned(), "On a server: high, low, or auto by size"),
             (TIMEOUT, time_text(self.timeout), "A statement is cancelled after this; 0 is never"),
             (IDLE_TIMEOUT, time_text(self.idle_timeout), "How long a transaction may be idle"),
+            (STALENESS, time_text(self.staleness), "Queries may miss writes that are this recent"),
         ]
     }
 }

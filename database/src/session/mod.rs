@@ -13,7 +13,7 @@ mod write;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::common::config::ConfigEntry;
 use fulmar_catalog::Version;
@@ -100,6 +100,12 @@ impl Session {
     /// and `TO STDOUT` are refused.
     pub fn allow_transfers(&self) {
         self.0.allows_transfers.store(true, Relaxed);
+    }
+
+    /// Says that the next statement was asked for at `time`. If the check of a login has read the
+    /// log since then, a query need not do so again.
+    pub fn note_request(&self, time: Instant) {
+        self.0.conduct.lock().requested_at = Some(time);
     }
 
     /// As `SET name = value`. It is quick if any session has lately done the same.
@@ -194,15 +200,23 @@ impl Session {
 
     /// What the session's next statement sees.
     pub(crate) async fn planner(&self) -> Result<Planner<'_>> {
-        self.planner_for(Command::Select).await
+        self.planner_for(Command::Unknown).await
     }
 
     /// `RESET` and the like work even when the session's version has expired.
     async fn planner_for(&self, command: Command) -> Result<Planner<'_>> {
         let context = self.0.context.lock().clone();
-        let version = self.1.or_else(|| self.0.conduct.lock().version);
-        let planner =
-            Planner::new(self.shared(), context, self.user(), self.0.transactions.state());
+        let (version, horizon) = {
+            let mut conduct = self.0.conduct.lock();
+            let wanted = (self.1.or(conduct.version), conduct.horizon());
+            conduct.requested_at = None;
+            wanted
+        };
+        let transactions = self.0.transactions.state();
+        let only_reads = command == Command::Select && transactions.open.is_none();
+        let latest =
+            self.shared().tables.store.latest_as_of(horizon.filter(|_| only_reads)).await?;
+        let planner = Planner::new(self.shared(), context, self.user(), transactions, latest);
         let planner = planner.await?.for_statement(Vec::new());
         match version.filter(|_| !matches!(command, Command::Set | Command::Reset | Command::Kill))
         {

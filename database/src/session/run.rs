@@ -131,6 +131,7 @@ impl Session {
             return Ok(());
         };
         database.activity.check_open()?;
+        database.check_takes_clients()?;
         let own = self.0.database.users().rate_limit(&client.user);
         let (admission, name) = (&database.admission, client.user.name());
         let Some(rate) = own.or(admission.options.rate_limit) else { return Ok(()) };

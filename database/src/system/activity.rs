@@ -1,4 +1,4 @@
-//! The system's tables about statements, sessions and processes.
+//! The system's tables about statements and sessions.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -6,7 +6,6 @@ use arrow::array::RecordBatch;
 use datafusion::common::Result;
 
 use super::{Listing, batch};
-use crate::admission::cores;
 use crate::planning::Planner;
 
 pub(super) fn queries(planner: &Planner) -> Result<RecordBatch> {
@@ -37,19 +36,5 @@ pub(super) fn sessions(planner: &Planner) -> Result<RecordBatch> {
         ("protocol", all.text(|caller| Some(caller.protocol()))),
         ("client", all.text(|caller| caller.address())),
         ("started_at", all.time(|caller| caller.started_at)),
-    ])
-}
-
-pub(super) fn nodes(planner: &Planner) -> Result<RecordBatch> {
-    let (this, host) = (Listing(vec![planner.database]), hostname::get().ok());
-    batch([
-        ("host", this.text(|_| host.as_ref()?.to_str())),
-        ("process_id", this.count(|_| std::process::id().into())),
-        ("release", this.text(|_| Some(env!("CARGO_PKG_VERSION")))),
-        ("started_at", this.time(|node| node.activity.started_at)),
-        ("cores", this.count(|_| cores().get() as u64)),
-        ("is_writer", this.flag(|node| node.tables.store.is_leader())),
-        ("is_draining", this.flag(|node| node.activity.is_draining())),
-        ("version", this.count(|node| node.tables.store.current().version.0)),
     ])
 }

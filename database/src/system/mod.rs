@@ -2,6 +2,7 @@
 
 mod activity;
 mod compactions;
+mod nodes;
 mod storage;
 mod versions;
 mod views;
@@ -45,7 +46,7 @@ pub(crate) fn table(
         "compactions" => compactions::compactions(planner)?,
         "files" => storage::files(planner)?,
         "history" => versions::history(planner)?,
-        "nodes" => activity::nodes(planner)?,
+        "nodes" => nodes::nodes(planner)?,
         "queries" => activity::queries(planner)?,
         "sessions" => activity::sessions(planner)?,
         "sources" => crate::sources::listing::sources(planner)?,

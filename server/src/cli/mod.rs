@@ -1,5 +1,6 @@
 //! The `fulmar` command.
 
+mod cluster;
 mod demo;
 mod failure;
 mod load;
@@ -48,7 +49,7 @@ enum Command {
     /// Copy CSV, JSON lines or Parquet files into a table, creating it if it is missing
     Load(load::Arguments),
     /// Serve a database over HTTP, Arrow Flight SQL and the Postgres wire
-    Serve(serve::Arguments),
+    Serve(Box<serve::Arguments>),
     /// Look for missing, damaged and orphaned files, without changing anything
     Verify(verify::Arguments),
 }
@@ -129,7 +130,7 @@ fn run(command: Command) -> Result<()> {
             Command::Demo(arguments) => demo::run(arguments).await,
             Command::Sql(arguments) => sql::run(arguments).await,
             Command::Load(arguments) => load::run(arguments).await,
-            Command::Serve(arguments) => serve::run(arguments).await,
+            Command::Serve(arguments) => serve::run(*arguments).await,
             Command::Verify(arguments) => verify::run(arguments).await,
         }
     });

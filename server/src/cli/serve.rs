@@ -8,8 +8,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Args;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use fulmar_database::Database;
 use humantime::parse_duration;
 
+use super::cluster::{Joining, SECRET_VARIABLE};
 use super::output::Stdout;
 use super::stop::Requests;
 use super::{Failure, Location, Result};
@@ -20,7 +22,8 @@ const PASSWORD_VARIABLE: &str = "FULMAR_ADMIN_PASSWORD";
 #[derive(Args)]
 #[command(after_help = "\
 The user `admin` takes its password from FULMAR_ADMIN_PASSWORD. Without that, the first start \
-makes one, in DB/admin-password.")]
+makes one, in DB/admin-password. The nodes of a cluster take their secret from \
+FULMAR_CLUSTER_SECRET. Without that, the first makes one, in DB/cluster-secret.")]
 pub(super) struct Arguments {
     #[command(flatten)]
     location: Location,
@@ -77,12 +80,14 @@ pub(super) struct Arguments {
     #[arg(long, env = "FULMAR_SHUTDOWN_GRACE", value_name = "TIME", value_parser = parse_duration)]
     #[arg(default_value = spelled(ServerOptions::default().shutdown_grace))]
     shutdown_grace: Duration,
+    #[command(flatten)]
+    joining: Joining,
 }
 
 #[derive(Clone)]
-struct Address(Option<SocketAddr>);
+pub(super) struct Address(pub Option<SocketAddr>);
 
-fn address(text: &str) -> Result<Address, String> {
+pub(super) fn address(text: &str) -> Result<Address, String> {
     if text.eq_ignore_ascii_case("off") {
         return Ok(Address(None));
     }
@@ -95,7 +100,7 @@ fn address(text: &str) -> Result<Address, String> {
     Ok(Address(Some(found.min_by_key(SocketAddr::is_ipv6).ok_or(advice)?)))
 }
 
-fn spelled(duration: Duration) -> String {
+pub(super) fn spelled(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
@@ -107,7 +112,7 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
         postgres: arguments.postgres.0,
         tls: tls.map(|(certificate, key)| TlsFiles { certificate, key }),
         allows_plaintext: arguments.allow_plaintext,
-        admin_password: admin_password(arguments.admin_password_file.as_deref())?,
+        admin_password: secret(PASSWORD_VARIABLE, arguments.admin_password_file.as_deref())?,
         first_password_file: first_password_file(&arguments.location.db),
         connections_max: arguments.max_connections,
         login_timeout: arguments.login_timeout,
@@ -120,18 +125,26 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
     database_options.allowed_paths = arguments.allow_path;
     // It must stop promptly, and fills views when it runs again.
     database_options.upkeep.closing_wait = Duration::ZERO;
+    let secret_file = arguments.joining.cluster_secret_file.as_ref();
+    let cluster_secret = || secret(SECRET_VARIABLE, secret_file.map(PathBuf::as_path));
+    arguments.joining.apply(&mut database_options, &options, cluster_secret)?;
     let key = options.tls.as_ref().map(|tls| &tls.key);
-    let secrets = [key, arguments.admin_password_file.as_ref(), Some(&options.first_password_file)];
+    let secrets = [
+        key,
+        secret_file,
+        arguments.admin_password_file.as_ref(),
+        Some(&options.first_password_file),
+    ];
     database_options.protected_paths =
         secrets.into_iter().flatten().map(|path| path.display().to_string()).collect();
 
     raise_open_files_limit();
     let stop =
         Requests::listen(options.shutdown_grace).map_err(Failure::io("listen for signals"))?;
-    let serve = async |database: &_| {
+    let serve = async |database: &Database| {
         let has_tls = options.tls.is_some();
         let server = Server::start(database, options).await?;
-        Stdout::default().write(&announcement(&server, has_tls))?;
+        Stdout::default().write(&announcement(&server, database, has_tls))?;
         stop.first.cancelled().await;
         tokio::select! {
             () = server.shut_down() => {}
@@ -144,18 +157,22 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn admin_password(file: Option<&Path>) -> Result<Option<String>> {
-    let refuse = |problem: &str| Err(Failure::Other(format!("{PASSWORD_VARIABLE} {problem}")));
-    match (env::var(PASSWORD_VARIABLE), file) {
+/// What a variable holds, or the file that stands in for it. Other users could see a flag.
+fn secret(variable: &str, file: Option<&Path>) -> Result<Option<String>> {
+    let refuse = |problem: &str| Err(Failure::Other(format!("{variable} {problem}")));
+    match (env::var(variable), file) {
         (Err(VarError::NotPresent), None) => Ok(None),
         (Err(VarError::NotPresent), Some(file)) => {
             let text = std::fs::read_to_string(file);
             let text = text.map_err(Failure::io(format!("read {}", file.display())))?;
             Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()))
         }
-        (_, Some(_)) => refuse("and --admin-password-file are both given; keep one"),
+        (_, Some(_)) => {
+            let flag = variable.trim_start_matches("FULMAR_").to_lowercase().replace('_', "-");
+            refuse(&format!("and --{flag}-file are both given; keep one"))
+        }
         (Ok(password), None) if !password.is_empty() => Ok(Some(password)),
-        (_, None) => refuse("is empty or not UTF-8; give it a password, or unset it"),
+        (_, None) => refuse("is empty or not UTF-8; give it a value, or unset it"),
     }
 }
 
@@ -171,7 +188,7 @@ fn first_password_file(database: &Path) -> PathBuf {
 }
 
 /// A line for each listener, for people and for the scripts that ask for port 0.
-fn announcement(server: &Server, has_tls: bool) -> String {
+fn announcement(server: &Server, database: &Database, has_tls: bool) -> String {
     let line = |protocol: Protocol| {
         let scheme = match (protocol, has_tls) {
             (Protocol::Http, false) => "http",
@@ -182,7 +199,8 @@ fn announcement(server: &Server, has_tls: bool) -> String {
         };
         Some(format!("{:<9}{scheme}://{}\n", protocol.name(), server.address(protocol)?))
     };
-    Protocol::ALL.into_iter().filter_map(line).chain(["ready\n".to_owned()]).collect()
+    let node = database.node().map(|node| format!("cluster  {}\n", node.me().id));
+    Protocol::ALL.into_iter().filter_map(line).chain(node).chain(["ready\n".to_owned()]).collect()
 }
 
 /// The usual limit of 1,024 is fewer than the connections that are allowed.

@@ -1,6 +1,7 @@
 //! Who sent a request.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::FromRequestParts;
 use axum::http::header::{HOST, ORIGIN};
@@ -30,9 +31,12 @@ impl FromRequestParts<Arc<Shared>> for Caller {
             let message = "a page of another site may not post here with a password; use a token";
             return Err(Problem::new(StatusCode::FORBIDDEN, message));
         }
+        let arrived = Instant::now();
         let user = credentials?.check(shared, Protocol::Http, connection).await?;
         connection.admit(&user)?;
-        Ok(Self(connection.session(shared, user)))
+        let session = connection.session(shared, user);
+        session.note_request(arrived);
+        Ok(Self(session))
     }
 }
 

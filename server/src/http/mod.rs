@@ -66,13 +66,21 @@ async fn health(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse> 
         let error = Error::new(ErrorKind::Unavailable, "the server is shutting down");
         return Err(error.because(Cause::ShuttingDown).into());
     }
-    // Free while it is the writer, and otherwise an attempt to be so again.
-    if let Err(error) = shared.database.become_writer().await {
-        tracing::error!(%error, "the server cannot write");
-        let message = "the server cannot write to its database; see its log";
+    let node = shared.database.node();
+    if let Err(error) = shared.database.check_can_serve().await {
+        let action = if node.is_some() { "read" } else { "write to" };
+        tracing::error!(%error, "the server cannot {action} its database");
+        let message = format!("the server cannot {action} its database; see its log");
         return Err(Error::new(ErrorKind::Unavailable, message).into());
     }
-    Ok(Json(json!({ "status": "ready" })))
+    let Some(node) = node else { return Ok(Json(json!({ "status": "ready" }))) };
+    let leader = node.known_leader();
+    Ok(Json(json!({
+        "status": "ready",
+        "nodes": node.members().len(),
+        "has_leader": leader.is_some(),
+        "is_leader": leader.as_ref() == Some(node.me()),
+    })))
 }
 
 /// Any user may read them, even one with no rights: they name no table, user or statement.

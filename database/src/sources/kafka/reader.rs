@@ -95,10 +95,14 @@ impl Reader<'_> {
     }
 
     /// Whether nothing else has changed the source. After a failure of storage it takes the lead
-    /// back, which settles a commit that was in doubt.
+    /// back, which settles a commit that was in doubt. In a cluster it stops instead, and whoever is
+    /// elected starts the source anew.
     fn is_current(&self) -> Result<bool> {
         let database = self.post.database()?;
         if !database.tables.store.is_leader() {
+            if database.node.is_some() {
+                return Err(StoreError::Closed.into());
+            }
             self.post.wait_for(database.tables.store.become_leader())?;
         }
         Ok(self.post.source().is_some_and(|now| now.step == self.source.step))
