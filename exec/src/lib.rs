@@ -31,7 +31,7 @@ pub use filter::tests_membership;
 pub use fulmar_columns::Encoding;
 pub use fulmar_columns::inverted::{covers as is_indexed, is_sound as is_sound_index};
 pub use index::{INDEX_FOLDER, indexes_of};
-pub use join::{LookupJoinExec, interruptible};
+pub use join::{JoinStrategy, LookupJoinExec, column_in_scan, interruptible};
 pub use pace::paced;
 pub use replay::ReplayExec;
 pub use row_address::{ROW_ADDRESS, address_column};

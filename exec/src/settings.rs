@@ -3,6 +3,8 @@
 use datafusion::common::config::{ConfigExtension, ConfigOptions};
 use datafusion::common::extensions_options;
 
+use crate::JoinStrategy;
+
 extensions_options! {
     /// Each shortcut has a switch here, so that it can be compared with the plain path.
     pub struct Settings {
@@ -55,6 +57,21 @@ extensions_options! {
         pub pooled_aggregation: bool, default = true
         /// Share, index and pool wherever that is possible, and not only where it pays.
         pub force_query_index: bool, default = false
+        /// How a cluster runs joins: auto, lookup, broadcast, copartitioned, preshuffled, shuffle
+        /// or coordinator. A join that cannot be run so gets the automatic choice.
+        pub join_strategy: JoinStrategy, default = JoinStrategy::Auto
+        /// The most rows of a join's side that are sent to every worker.
+        pub broadcast_rows: u64, default = 100_000
+        /// The most bytes that those may take.
+        pub broadcast_bytes: u64, default = 16 << 20
+        /// The most rows of a join's side whose keys are sent to the scan of the other.
+        pub lookup_keys: u64, default = 4096
+        /// A shuffle gets one more worker for each this many rows.
+        pub shuffle_rows: u64, default = 500_000
+        /// An aggregate with this many groups is finished by the workers, after a shuffle.
+        pub shuffle_groups: u64, default = 100_000
+        /// How many workers' partial aggregates one node merges. More get intermediate levels.
+        pub fan_in: usize, default = 32
         /// Answer queries from materialized views.
         pub view_rewriting: bool, default = true
         /// Plan a query once for all the values that it is run with.

@@ -1,6 +1,7 @@
 //! Fulmar's planner rules, and where each stands among DataFusion's.
 
 mod corrections;
+pub mod joins;
 mod numbers;
 mod scan;
 pub mod views;

@@ -11,7 +11,8 @@ pub use tables::{Requester, SqlPlanner, Tables};
 pub use write::{
     Batches, Conversion, Conversions, DATA_FOLDER, Excerpt, FileWriter, Findings, Fitting,
     MERGED_RUNS_MAX, Matching, MayNotAddColumn, NewFiles, Refusal, Replacement, Staged, Staging,
-    WriteKey, WriteOptions, Written, checked_definition, refusal_of, value_hashes,
+    WriteKey, WriteOptions, Written, bucket_of, bucketed, checked_definition, refusal_of,
+    value_hashes,
 };
 
 fn joined(error: tokio::task::JoinError) -> datafusion::common::DataFusionError {

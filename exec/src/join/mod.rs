@@ -7,6 +7,7 @@
 mod interruptible;
 mod peek;
 mod sides;
+mod strategy;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -31,6 +32,8 @@ use futures::{FutureExt, TryFutureExt};
 
 pub use self::interruptible::interruptible;
 use self::sides::Sides;
+pub use self::sides::column_in_scan;
+pub use self::strategy::JoinStrategy;
 use crate::replay::ReplayExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -51,6 +54,11 @@ impl LookupJoinExec {
     pub fn of(plan: &Plan) -> Option<Self> {
         let sides = Sides::choose(plan.downcast_ref::<HashJoinExec>()?)?;
         Some(Self { join: plan.clone(), sides, started: OnceLock::new() })
+    }
+
+    /// The hash join that it stands in for.
+    pub fn join(&self) -> &Plan {
+        &self.join
     }
 
     fn with(&self, join: Plan) -> Plan {

@@ -123,7 +123,7 @@ fn scan_under(plan: &Plan) -> Option<&ScanExec> {
 }
 
 /// The scan that `key`, over the plan's output, is a column of, and where that stands in its table.
-fn column_in_scan<'a>(plan: &'a Plan, key: &PhysicalExprRef) -> Option<(&'a ScanExec, usize)> {
+pub fn column_in_scan<'a>(plan: &'a Plan, key: &PhysicalExprRef) -> Option<(&'a ScanExec, usize)> {
     let (index, cast) = column_under(key)?;
     if cast.is_some_and(|to| !is_wider_integer(plan.schema().field(index).data_type(), to)) {
         return None;

@@ -58,6 +58,7 @@ pub use merge::MERGED_RUNS_MAX;
 pub use new_columns::MayNotAddColumn;
 pub use new_files::{DATA_FOLDER, NewFiles};
 pub use overtaken::Conversions;
+pub use partition::{bucket_of, bucketed};
 pub use replace::Replacement;
 pub use staging::{Staged, Staging};
 pub use writer::FileWriter;

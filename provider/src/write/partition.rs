@@ -63,7 +63,7 @@ fn arrange(
 fn transformed(column: &ArrayRef, transform: Transform) -> Result<ArrayRef, ArrowError> {
     let from_hours: fn(i64) -> i64 = match transform {
         Transform::Identity => return Ok(column.clone()),
-        Transform::Bucket(buckets) => return Ok(bucketed(column, buckets)),
+        Transform::Bucket(buckets) => return Ok(Arc::new(bucketed(column, buckets))),
         Transform::Hour => |hours| hours,
         Transform::Day => |hours| hours.div_euclid(24),
         Transform::Month => |hours| month_of(hours.div_euclid(24)),
@@ -89,19 +89,24 @@ fn month_of(days: i64) -> i64 {
     days.div_euclid(CYCLE_DAYS) * CYCLE_MONTHS + months
 }
 
-fn bucketed(column: &ArrayRef, buckets: u32) -> ArrayRef {
-    let bucket = |bytes: &[u8]| i64::from(crc32fast::hash(bytes) % buckets);
-    let of_number = |number: i128| bucket(&number.to_le_bytes());
+/// The bucket of a value, among so many.
+pub fn bucket_of(value: &Value, buckets: u32) -> u32 {
+    let hash = match value {
+        Value::Ordinal(number) => crc32fast::hash(&number.to_le_bytes()),
+        Value::Bytes(bytes) => crc32fast::hash(bytes),
+    };
+    hash % buckets
+}
+
+/// The bucket of each row. That of a null is null.
+pub fn bucketed(column: &ArrayRef, buckets: u32) -> Int64Array {
+    let bucket = |value: Value| i64::from(bucket_of(&value, buckets));
     // `Value::at` covers every type, but costs an allocation for each row.
     if column.data_type().is_signed_integer()
         && let Ok(numbers) = cast(column, &DataType::Int64)
     {
         let numbers = numbers.as_primitive::<Int64Type>();
-        return Arc::new(numbers.unary::<_, Int64Type>(|number| of_number(number.into())));
+        return numbers.unary(|number| bucket(Value::Ordinal(number.into())));
     }
-    let keys = (0..column.len()).map(|row| match Value::at(column, row)? {
-        Value::Ordinal(number) => Some(of_number(number)),
-        Value::Bytes(bytes) => Some(bucket(&bytes)),
-    });
-    Arc::new(keys.collect::<Int64Array>())
+    (0..column.len()).map(|row| Value::at(column, row).map(bucket)).collect()
 }
