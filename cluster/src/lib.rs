@@ -6,6 +6,7 @@
 mod codec;
 mod coordinator;
 mod node;
+pub mod schedule;
 mod worker;
 
 pub use coordinator::{Cluster, distribute};
