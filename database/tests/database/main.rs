@@ -5,6 +5,7 @@ mod admission;
 mod aggregating;
 mod alterations;
 mod cancelling;
+mod cluster;
 mod corrections;
 mod costly;
 mod crowds;

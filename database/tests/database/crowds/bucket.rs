@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use async_trait::async_trait;
 use fulmar_database::{Database, ErrorKind};
 use futures::future::join_all;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
@@ -70,8 +71,9 @@ async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
 }
 
 #[derive(Debug, Default)]
-struct Watched {
+pub struct Watched {
     objects: InMemory,
+    pub log_listings: AtomicU64,
     /// Fetched from data files.
     bytes: AtomicU64,
     /// Reads of data files wait while this is held for writing.
@@ -126,7 +128,9 @@ impl ObjectStore for Watched {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.objects.list(prefix)
+        self.log_listings.fetch_add((prefix == Some(&"log".into())).into(), Relaxed);
+        let listing = self.objects.list(prefix);
+        stream::once(tokio::task::yield_now().map(|()| listing)).flatten().boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {

@@ -1,7 +1,7 @@
 //! Queries that share a scan stay apart in all else. On one thread, those that start together all
 //! join before the pass begins.
 
-mod bucket;
+pub mod bucket;
 
 use std::fs;
 use std::time::Duration;
