@@ -69,9 +69,10 @@ def test_roles_tls_and_a_given_secret(new_cluster, certificates, tmp_path):
     flags = ["--roles=root", "--advertise=localhost", f"--cluster-secret-file={file}"]
     [front] = cluster.start(1, *flags, f"--allow-path={tmp_path}", tls=certificates)
     assert cluster.leader() is back and front.address.startswith("localhost:")
-    assert front.sql(f"INSERT INTO {front.table('n INT')} VALUES (1)") == [[1]]
+    table = front.table("line TEXT")
+    assert front.sql(f"INSERT INTO {table} VALUES ('a')") == [[1]]
     assert "lacks the role `root`" in back.request("/v1/sql", "SELECT 1")
-    assert "forbidden" in front.request("/v1/sql", f"SELECT * FROM read_csv('{file}')")
+    assert "forbidden" in front.request("/v1/sql", f"COPY {table} FROM '{file}' (format 'csv')")
     assert not any(secret in node.log.read_text() for node in cluster.nodes)
 
     # One that does not trust the others' certificates says so.
@@ -85,9 +86,12 @@ def test_clients_cannot_read_the_stored_secret(new_cluster):
     cluster = new_cluster()
     [node] = cluster.start(1, f"--allow-path={cluster.db.parent}")
     assert len((cluster.db / "cluster-secret").read_text()) > 32
-    for path in [cluster.db / "cluster-secret", cluster.db.parent / "*/cluster-*"]:
-        answer = json.loads(node.request("/v1/sql", f"SELECT * FROM read_csv('{path}')"))
-        assert answer["error"]["code"] in ("forbidden", "invalid")
+    (cluster.db.parent / "cluster-plain").write_text("a line\n")
+    copy = (
+        f"COPY {node.table('line TEXT')} FROM '{cluster.db.parent}/%s' (format 'csv', header false)"
+    )
+    assert node.sql(copy % "**/cluster-*") == [[1]]
+    assert "forbidden" in node.request("/v1/sql", copy % "db/cluster-secret")
     assert cluster.stop(node, signal.SIGINT) == 0
     assert not list(cluster.db.glob("nodes/*"))
 
