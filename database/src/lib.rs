@@ -54,7 +54,7 @@ pub use fulmar_cluster::{
 pub use fulmar_exec::{Encoding, batch_of};
 pub use fulmar_formats::unpacked_bytes;
 pub use fulmar_provider::{WriteOptions, Written};
-pub use fulmar_realtime::{StoreOptions, compact_batch};
+pub use fulmar_realtime::{LogUrl, StoreOptions, compact_batch};
 pub use load::{Existing, LoadOptions, LoadProgress, check_new_name};
 pub use options::Options;
 pub use planning::stored_name;

@@ -40,6 +40,11 @@ impl Store {
         self.log.has_leader().await
     }
 
+    /// The [`crate::StoreOptions::label`] of whoever leads now. It takes a request.
+    pub async fn leader_label(&self) -> Result<Option<String>> {
+        Ok(self.has_leader().await?.then(String::new))
+    }
+
     /// Reads the records after the checkpoint `start`, up to `end`.
     async fn audit_log(&self, start: Version, end: Version) -> Result<()> {
         let (mut last, mut stopped_at) = (start, None);

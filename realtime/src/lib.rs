@@ -45,6 +45,7 @@ pub use draft::Draft;
 pub use error::{Result, StoreError};
 pub use group::Append;
 pub use line::{Ahead, Arrival, InLine, Link};
+pub use log::LogUrl;
 pub use memtable::Memtable;
 pub use moves::{Flushing, Keeping, Landing, Trace, Watch};
 pub use operations::Operation;

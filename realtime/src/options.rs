@@ -8,6 +8,7 @@ use object_store::ObjectStore;
 
 use crate::clock::{Clock, SystemClock};
 use crate::disk::{Disk, SystemDisk};
+use crate::log::LogUrl;
 
 #[derive(Clone, Debug)]
 pub struct StoreOptions {
@@ -17,8 +18,18 @@ pub struct StoreOptions {
     pub flush_wait: Duration,
     /// How sealed runs are encoded.
     pub encoding: Encoding,
-    /// How long after a leader falls silent another may replace it, in a bucket.
+    /// How long after a leader falls silent another may replace it, in a bucket or with
+    /// the log in PostgreSQL.
     pub lease: Duration,
+    /// Whether the handle is a cluster's node. Wherever the log is, it then leads by a short lease,
+    /// which it loses if it freezes.
+    pub is_clustered: bool,
+    /// What stands for [`Self::lease`] in a cluster.
+    pub cluster_lease: Duration,
+    /// What [`crate::Store::leader_label`] tells others while this handle leads.
+    pub label: String,
+    /// The PostgreSQL database that has the log. A log that is still beside the data is moved there.
+    pub log_url: Option<LogUrl>,
     pub clock: Arc<dyn Clock>,
     /// How a folder's files are reached.
     pub disk: Arc<dyn Disk>,
@@ -34,6 +45,10 @@ impl Default for StoreOptions {
             flush_wait: Duration::from_secs(60),
             encoding: Encoding::Adaptive,
             lease: Duration::from_secs(15),
+            is_clustered: false,
+            cluster_lease: Duration::from_secs(4),
+            label: String::new(),
+            log_url: None,
             clock: Arc::new(SystemClock),
             disk: Arc::new(SystemDisk),
             bucket: None,

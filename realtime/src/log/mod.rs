@@ -6,6 +6,7 @@ mod files;
 mod folder;
 mod frame;
 mod lease;
+mod postgres;
 mod segment;
 
 use std::fmt::Debug;
@@ -15,6 +16,7 @@ pub(crate) use bucket::BucketLog;
 use bytes::Bytes;
 pub(crate) use folder::FolderLog;
 use fulmar_catalog::Version;
+pub use postgres::LogUrl;
 
 use crate::Result;
 

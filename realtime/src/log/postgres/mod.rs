@@ -1,0 +1,6 @@
+//! The log in PostgreSQL.
+
+mod tls;
+mod url;
+
+pub use url::LogUrl;
