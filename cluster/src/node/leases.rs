@@ -13,7 +13,7 @@ use fulmar_realtime::Result;
 use futures::TryStreamExt;
 use object_store::Error::NotFound;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::NodeId;
 use super::peers::{Card, Peers};
@@ -42,11 +42,12 @@ impl Leases {
         self.renewals += 1;
         let lease = seal(MAGIC, &(&self.peers.card, self.renewals))?;
         self.objects.put(&path(&self.peers.card.id), lease.into()).await?;
-        let listed: Vec<_> = self.objects.list(Some(&NODES_FOLDER.into())).try_collect().await?;
+        let listed: Vec<ObjectMeta> =
+            self.objects.list(Some(&NODES_FOLDER.into())).try_collect().await?;
         let mut idle = std::mem::take(&mut self.idle);
         let answering: Vec<_> = self.peers.members().iter().map(|it| path(&it.id)).collect();
         let mut holders = answering.clone();
-        for lease in listed.into_iter().map(|object| object.location) {
+        for ObjectMeta { location: lease, .. } in listed {
             if !answering.contains(&lease) && self.inspect(&lease, idle.remove(&lease)).await? {
                 holders.push(lease);
             }

@@ -30,7 +30,7 @@ use tonic::codegen::http::{Request, Response};
 use tonic::server::Grpc;
 use tonic_prost::ProstCodec;
 
-use super::frames::{self, Frame};
+use super::frames::{Frame, Method};
 use super::offload::offload;
 use super::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, PATH_PREFIX, STREAM_WINDOW_BYTES, TOKEN_HEADER};
 use crate::node::secret::Claim;
@@ -187,13 +187,9 @@ fn turn_away(status: Status) -> Responding {
 }
 
 fn answer(handler: Arc<dyn Handler>, request: Request<Body>) -> Responding {
-    let method = tower::service_fn(move |request: tonic::Request<Bytes>| {
-        let frames = frames::of_answers(handler.handle(request.into_inner()));
-        ready(Ok::<_, Status>(tonic::Response::new(frames)))
-    });
     let codec = ProstCodec::<Frame, Bytes>::default();
     let mut server = Grpc::new(codec).max_decoding_message_size(usize::MAX);
-    Box::pin(async move { server.server_streaming(method, request).await })
+    Box::pin(async move { server.server_streaming(Method(handler), request).await })
 }
 
 fn run_stage(worker: Worker, request: Request<Body>) -> Responding {

@@ -2,12 +2,15 @@
 //! off as the whole.
 
 use std::error::Error;
+use std::future::{Ready, ready};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
-use tonic::{Status, Streaming};
+use tonic::server::ServerStreamingService;
+use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Answers, NodeId, PeerError, Refusal, Replies};
+use crate::{Answers, Handler, NodeId, PeerError, Refusal, Replies};
 
 #[derive(Clone, prost::Message)]
 pub(super) struct Frame {
@@ -20,7 +23,20 @@ pub(super) struct Frame {
     refusal: Option<String>,
 }
 
-pub(super) fn of_answers(answers: Answers) -> BoxStream<'static, Result<Frame, Status>> {
+/// A handler, as tonic calls it.
+pub(super) struct Method(pub Arc<dyn Handler>);
+
+impl ServerStreamingService<Bytes> for Method {
+    type Response = Frame;
+    type ResponseStream = BoxStream<'static, Result<Frame, Status>>;
+    type Future = Ready<Result<Response<Self::ResponseStream>, Status>>;
+
+    fn call(&mut self, request: Request<Bytes>) -> Self::Future {
+        ready(Ok(Response::new(of_answers(self.0.handle(request.into_inner())))))
+    }
+}
+
+fn of_answers(answers: Answers) -> BoxStream<'static, Result<Frame, Status>> {
     let next = |answers: Option<Answers>| async move {
         let mut answers = answers?;
         let frame = match answers.next().await {
