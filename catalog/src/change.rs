@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{
     AccessChange, Catalog, ColumnId, DataFile, Definition, FileId, HistoryChange, JobChange,
     Location, Place, RetiredFile, RowSet, Scope, SourceChange, Table, TableId, Version, ViewChange,
@@ -121,7 +123,7 @@ impl Change {
 }
 
 /// Why a change does not apply.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum CatalogError {
     #[error("a table or view named `{0}` already exists; drop it or choose another name")]
     NameTaken(String),

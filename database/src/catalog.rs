@@ -5,13 +5,14 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use fulmar_catalog::{Definition, MaterializedView};
-use fulmar_provider::{PlannedView, SqlPlanner, Tables};
+use fulmar_catalog::{Definition, MaterializedView, TableId};
+use fulmar_provider::{Conversion, PlannedView, SqlPlanner, Tables};
 use fulmar_realtime::StoreError;
 
 use crate::database::Shared;
 use crate::planning::plan_constant;
 use crate::stack::poll_with_room;
+use crate::statements::recipe;
 use crate::system::SystemSchema;
 use crate::{Database, Result};
 
@@ -74,5 +75,11 @@ impl SqlPlanner for StoredSql {
 
     fn plan_default(&self, expression: &str) -> datafusion::common::Result<Expr> {
         plan_constant(&self.database()?.0.context, expression)
+    }
+
+    async fn recall_conversion(&self, table: TableId) -> Option<Conversion> {
+        let database = self.database().ok()?;
+        let recipe = database.0.leaders_recipe(table).await?;
+        poll_with_room(recipe::follow(&database.0, &recipe)).await.ok().flatten()
     }
 }

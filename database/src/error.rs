@@ -92,6 +92,8 @@ pub enum Cause {
     Overloaded,
     ShuttingDown,
     TimedOut,
+    /// The work needs the cluster's leader, which has changed.
+    NotLeader,
 }
 
 impl Error {
@@ -317,6 +319,9 @@ impl From<StoreError> for Error {
             StoreError::Catalog(cause) => return cause.clone().into(),
             StoreError::Expired { .. } => {
                 return Self::invalid(error.to_string()).because(Cause::VersionExpired);
+            }
+            StoreError::NotLeader(cause) => {
+                return Self::new(ErrorKind::Unavailable, cause).because(Cause::NotLeader);
             }
             StoreError::Invalid(_) => ErrorKind::Invalid,
             StoreError::Locked { .. } => ErrorKind::Locked,

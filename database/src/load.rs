@@ -84,7 +84,7 @@ pub(crate) async fn load(
     }
     check_new_name(name)?;
     // Inferring reads every file, which is wasted if another process is the writer.
-    planner.database.tables.store.become_leader().await?;
+    planner.database.tables.store.prepare_to_write().await?;
     let definition = tables::infer(&*schema_of(&files).await?, &options.table)?;
     Box::pin(check(planner, &definition)).await?;
     let rows = read(&files, &definition.columns, None, options.on_progress);

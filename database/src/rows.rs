@@ -11,6 +11,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
 
 use crate::activity::Running;
 use crate::planning::Planner;
@@ -18,7 +19,7 @@ use crate::transaction::Open;
 use crate::{Command, Error, Ingest, Result, Warrant, Written};
 
 /// What a statement did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     /// It is a query, and the rows are its answer.
     Rows,
@@ -41,7 +42,7 @@ pub enum Transfer {
 pub struct Rows {
     outcome: Outcome,
     is_repeat: bool,
-    version: Option<u64>,
+    pub(crate) version: Option<u64>,
     pub(crate) command: Command,
     pub(crate) transfer: Option<Box<Transfer>>,
     schema: SchemaRef,
@@ -65,7 +66,7 @@ impl Body {
 }
 
 impl Rows {
-    fn with(outcome: Outcome, schema: SchemaRef, body: Body) -> Self {
+    pub(crate) fn with(outcome: Outcome, schema: SchemaRef, body: Body) -> Self {
         Self {
             outcome,
             is_repeat: false,

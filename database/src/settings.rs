@@ -1,7 +1,8 @@
 //! What `SET` and `SHOW` see.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use arrow::array::timezone::Tz;
 use datafusion::common::config::{
@@ -40,6 +41,13 @@ const FIXED: [&str; 6] = [
     "datafusion.sql_parser.recursion_limit",
 ];
 
+/// The settings that are not as Fulmar has them by default. Another node needs no others.
+pub(crate) type Choices = Arc<[(String, String)]>;
+
+/// The default of each setting that a session can change.
+static DEFAULTS: LazyLock<BTreeMap<String, String>> =
+    LazyLock::new(|| chosen(&defaults(), &[""]).into_iter().collect());
+
 /// A session's settings, and all that is derived from them. Sessions share one until they differ,
 /// and no statement copies it.
 #[derive(Debug)]
@@ -49,6 +57,7 @@ pub(crate) struct Context {
     pub settings: Settings,
     pub state: SessionState,
     pub task: Arc<TaskContext>,
+    choices: OnceLock<Choices>,
 }
 
 impl Context {
@@ -56,11 +65,18 @@ impl Context {
         state.mark_start_execution();
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, settings) = (NEXT_ID.fetch_add(1, Relaxed), Settings::of(state.config_options()));
-        Arc::new(Self { id, settings, task: state.task_ctx(), state })
+        Arc::new(Self { id, settings, task: state.task_ctx(), state, choices: OnceLock::new() })
     }
 
     pub fn options(&self) -> &Arc<ConfigOptions> {
         self.state.config_options()
+    }
+
+    pub fn choices(&self) -> &Choices {
+        self.choices.get_or_init(|| {
+            let all = chosen(self.options(), &[""]).into_iter();
+            all.filter(|(name, value)| DEFAULTS.get(name) != Some(value)).collect()
+        })
     }
 
     /// The same, with other options.
@@ -86,11 +102,41 @@ pub(crate) struct Contexts {
     by_values: Cache<Vec<Option<String>>, Arc<Context>>,
     /// By a context's id and a `SET`, which saves listing the settings.
     by_change: Cache<(u64, String, Option<String>), Arc<Context>>,
+    /// Those of other nodes' sessions.
+    by_choices: Cache<Choices, Arc<Context>>,
 }
 
 impl Contexts {
     pub fn new(initial: Arc<Context>) -> Self {
-        Self { initial, by_values: Cache::new(CONTEXTS_MAX), by_change: Cache::new(CONTEXTS_MAX) }
+        let (by_values, by_change) = (Cache::new(CONTEXTS_MAX), Cache::new(CONTEXTS_MAX));
+        Self { initial, by_values, by_change, by_choices: Cache::new(CONTEXTS_MAX) }
+    }
+
+    /// The context that has just these [`Context::choices`], whatever this node was started with.
+    pub fn with_choices(&self, choices: &Choices) -> Result<Arc<Context>> {
+        if choices == self.initial.choices() {
+            return Ok(self.initial.clone());
+        }
+        self.by_choices.get_or_insert_with(choices, || {
+            let mut options = ConfigOptions::clone(self.initial.options());
+            for (name, _) in self.initial.choices().iter() {
+                match DEFAULTS.get(name) {
+                    Some(value) => set(&mut options, name, value)?,
+                    None => options.reset(name)?,
+                }
+            }
+            choices.iter().try_for_each(|(name, value)| set(&mut options, name, value))?;
+            self.with_options(options)
+        })
+    }
+
+    fn with_options(&self, options: ConfigOptions) -> Result<Arc<Context>> {
+        let values = |options| entries(options).map(|entry| entry.value).collect::<Vec<_>>();
+        let wanted = values(&options);
+        if wanted == values(self.initial.options()) {
+            return Ok(self.initial.clone());
+        }
+        self.by_values.get_or_insert_with(&wanted, || self.initial.with(options.clone()))
     }
 
     /// `context` with one setting changed. Without a value, it is as at the start.
@@ -110,12 +156,7 @@ impl Contexts {
                 }
                 (None, initial) => options.reset(&initial?.key)?,
             }
-            let values = |options| entries(options).map(|entry| entry.value).collect::<Vec<_>>();
-            let wanted = values(&options);
-            if wanted == values(self.initial.options()) {
-                return Ok(self.initial.clone());
-            }
-            self.by_values.get_or_insert_with(&wanted, || self.initial.with(options.clone()))
+            self.with_options(options)
         })
     }
 }

@@ -7,11 +7,13 @@ use async_trait::async_trait;
 use datafusion::common::{Result, not_impl_err};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use fulmar_catalog::{AccessChange, Change, Definition, MaterializedView, Rights, Scope, UserId};
+use fulmar_catalog::{
+    AccessChange, Change, Definition, MaterializedView, Rights, Scope, TableId, UserId,
+};
 use fulmar_exec::Storage;
-use fulmar_realtime::{Store, Unchanged};
+use fulmar_realtime::{Errand, Mark, Store, Unchanged};
 
-use crate::{Conversions, Fence, PlannedView, Staging, WriteOptions};
+use crate::{Conversion, Conversions, Fence, PlannedView, Staging, WriteOptions};
 
 /// Plans the SQL text that the catalog holds.
 #[async_trait]
@@ -30,6 +32,11 @@ pub trait SqlPlanner: Debug + Send + Sync {
 
     /// A column's default, which refers to no column. The caller casts it.
     fn plan_default(&self, expression: &str) -> Result<Expr>;
+
+    /// The table's last conversion, if another node has made it and can still tell how.
+    async fn recall_conversion(&self, _table: TableId) -> Option<Conversion> {
+        None
+    }
 }
 
 /// One database's tables: the way to scan them, write to them, and register files with them.
@@ -57,9 +64,16 @@ pub struct Requester {
     pub condition: Unchanged,
     /// Whether a write may add columns to a table that takes new ones.
     pub may_add_columns: bool,
+    /// In a cluster, for a statement that the leader runs as a whole, and that commits once.
+    pub errand: Option<Errand>,
 }
 
 impl Requester {
+    /// The marks for the record of a statement that has changed so many rows.
+    pub(crate) fn marks(&self, rows: u64) -> Vec<Mark> {
+        Vec::from_iter(self.errand.map(|errand| Mark { errand, note: rows }))
+    }
+
     /// The grant that goes with the creation of a table or view.
     pub fn claim(&self, scope: Scope) -> Option<Change> {
         Some(Change::Access(AccessChange::Grant {

@@ -51,7 +51,7 @@ impl Keys {
         self.hashes().map_or(Self::All, Self::Hashed)
     }
 
-    fn hashes(&self) -> Option<Arc<[u64]>> {
+    pub(crate) fn hashes(&self) -> Option<Arc<[u64]>> {
         match self {
             Self::All => None,
             Self::Hashed(hashes) => Some(hashes.clone()),

@@ -15,12 +15,13 @@ use fulmar_functions::batch_bytes;
 use futures::FutureExt;
 use tokio::sync::{Mutex, OwnedRwLockReadGuard, oneshot};
 
+use crate::forward::Parcel;
 use crate::group::{Append, Encoded, Write, take_in};
 use crate::log::{Appended, Group, LogWriter};
 use crate::pressure::{QueueRoom, Room};
 use crate::record::StoredGroup;
 use crate::snapshot::Step;
-use crate::{Result, Snapshot, Store, StoreError, Transaction, Unchanged, root};
+use crate::{Mark, Result, Snapshot, Store, StoreError, Transaction, Unchanged, root};
 
 /// A group takes no more records once it is this large.
 const GROUP_BYTES: usize = 16 << 20;
@@ -73,13 +74,22 @@ impl Store {
         self.leader.is_caught_up.load(SeqCst) && self.log.is_unrivalled()
     }
 
-    /// Takes the right to write and catches up, so that a large write can fail before its work.
+    /// Takes the right to write and catches up, so that a large write can fail before its work. In
+    /// a cluster it takes nothing, and fails with [`StoreError::NotLeader`] unless this node leads.
     pub async fn become_leader(&self) -> Result<()> {
+        if !self.has_peers() {
+            return self.run_for_leader().await;
+        }
+        if self.is_leader() { self.check_is_in_place() } else { Err(StoreError::not_leader()) }
+    }
+
+    /// Takes the right to write if nobody has it, and catches up.
+    pub async fn run_for_leader(&self) -> Result<()> {
         if self.is_leader() {
             return self.check_is_in_place();
         }
         self.with_writer(|this| async move {
-            this.lead(&mut *this.leader.writer.lock().await).await.map(drop)
+            this.take_lead(&mut *this.leader.writer.lock().await).await.map(drop)
         })
         .await
     }
@@ -91,6 +101,18 @@ impl Store {
 
     /// As [`Self::commit`], but refused unless the condition holds at its place in the log.
     pub async fn commit_if(
+        &self,
+        transaction: Transaction,
+        condition: Unchanged,
+    ) -> Result<Version> {
+        // A place in line, and a statement's errand, hold only on the node that runs it.
+        match self.has_peers() && transaction.link.is_none() && transaction.marks.is_empty() {
+            true => Box::pin(self.deliver_one(Parcel::Record(transaction, condition))).await,
+            false => self.commit_here(transaction, condition).await,
+        }
+    }
+
+    pub(crate) async fn commit_here(
         &self,
         mut transaction: Transaction,
         condition: Unchanged,
@@ -109,9 +131,16 @@ impl Store {
 
     /// Returns once the rows are durable and visible. It is the quickest way in for a few.
     pub async fn append(&self, append: Append) -> Result<Version> {
+        match self.has_peers() {
+            true => Box::pin(self.post(append)).await,
+            false => self.append_here(append, None).await,
+        }
+    }
+
+    pub(crate) async fn append_here(&self, append: Append, mark: Option<Mark>) -> Result<Version> {
         let gates = self.pauses.pass(|table| table == append.table).await;
         let room = self.take_room(append.bytes).await?;
-        self.queue(Write::Append(append), (Some(room), gates)).await
+        self.queue(Write::Append(append, mark), (Some(room), gates)).await
     }
 
     async fn queue(&self, write: Write, held: Held) -> Result<Version> {
@@ -126,7 +155,7 @@ impl Store {
         if !was_draining {
             self.runtime.spawn(drain(self.shared()));
         }
-        outcome.await.unwrap_or_else(|_| Err(StoreError::InDoubt("the commit was cut off".into())))
+        outcome.await.unwrap_or_else(|_| Err(StoreError::cut_off()))
     }
 
     /// Gives the group that is being synced, and the one that waits for it, their turns.
@@ -187,7 +216,19 @@ impl Store {
         outcome.map_err(|error| StoreError::Unavailable(error.to_string()))?
     }
 
+    /// In a cluster, only an election takes the lead.
     async fn lead<'a>(&self, writer: &'a mut Writer) -> Result<&'a mut Box<dyn LogWriter>> {
+        if !self.has_peers() {
+            return self.take_lead(writer).await;
+        }
+        if !self.is_leader() {
+            self.step_down(writer).await;
+        }
+        self.check_is_in_place()?;
+        writer.as_mut().ok_or_else(StoreError::not_leader)
+    }
+
+    async fn take_lead<'a>(&self, writer: &'a mut Writer) -> Result<&'a mut Box<dyn LogWriter>> {
         if !self.is_leader() {
             self.step_down(writer).await;
         }
@@ -205,6 +246,7 @@ impl Store {
             self.step_down(&mut Some(log)).await;
             return Err(error);
         }
+        self.forwarding.fence.raise(self.current().version);
         self.leader.is_caught_up.store(true, SeqCst);
         // Only a leader flushes, so a failure from an earlier turn may be long past.
         self.report_flush_failure(None);
@@ -283,7 +325,7 @@ impl Store {
         step.keys = self.moves.keys.step_after(step.from);
         step.committed_at = step.committed_at.next(now);
         let records;
-        (records, *outcomes) = take_in(&mut step, group, now);
+        (records, *outcomes) = take_in(&mut step, group, &self.forwarding.fence, now);
         if records.is_empty() {
             return Ok(Appended::Durably);
         }

@@ -134,7 +134,7 @@ impl Draft {
         let rows = rows.into_iter().map(|(table, rows)| (table.id, rows)).collect();
         let receipts = self.receipts.values().copied().collect();
         let claims = self.claims.iter().cloned().collect();
-        Ok(Transaction { changes, rows, receipts, claims, link: None })
+        Ok(Transaction { changes, rows, receipts, claims, ..Transaction::default() })
     }
 }
 

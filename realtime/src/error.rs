@@ -6,10 +6,11 @@ use std::path::Path;
 use datafusion::error::DataFusionError;
 use fulmar_catalog::stored::FormatError;
 use fulmar_catalog::{CatalogError, Version};
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum StoreError {
     /// The change does not fit the catalog. Nothing was written.
     #[error(transparent)]
@@ -29,6 +30,9 @@ pub enum StoreError {
          close it or write through it (reading is still possible)"
     )]
     Locked { holder: String },
+    /// In a cluster: go to the node that leads now. Nothing was written.
+    #[error("{0}")]
+    NotLeader(String),
     /// Try again. Nothing was written.
     #[error("{0}")]
     Unavailable(String),
@@ -66,6 +70,14 @@ impl StoreError {
              ALTER DATABASE SET (retention = '…') keeps less of them",
             path.display()
         ))
+    }
+
+    pub(crate) fn not_leader() -> Self {
+        Self::NotLeader("the cluster's leader has changed; try again".into())
+    }
+
+    pub(crate) fn cut_off() -> Self {
+        Self::InDoubt("the commit was cut off".into())
     }
 
     /// The same failure, met after a write that may have landed.

@@ -21,14 +21,21 @@ fn path(version: Version) -> Path {
 }
 
 impl Store {
-    /// The receipt of the write that had this key, if that is still remembered. It takes the right
-    /// to write, since nobody else can be sure that there is none.
+    /// The receipt of the write that had this key, if that is still remembered. Outside a cluster
+    /// it takes the right to write. Within one, a key that it misses is found at the commit.
     pub async fn receipt(&self, key: ReceiptKey) -> Result<Option<Receipt>> {
         if !self.is_leader() {
-            self.become_leader().await?;
+            self.prepare_to_write().await?;
         }
-        let receipts = self.current().receipts.clone();
-        self.load_bundles(&receipts).await?;
+        let mut receipts = self.current().receipts.clone();
+        if let Err(error) = self.load_bundles(&receipts).await {
+            if self.is_leader() {
+                return Err(error);
+            }
+            // The leader may have deleted a bundle that has expired since.
+            receipts = self.latest().await?.receipts.clone();
+            self.load_bundles(&receipts).await?;
+        }
         let found = receipts.find(key, self.clock().now());
         // A record can be read although its sync failed or never came. One of ours makes it durable.
         if found.is_some() && !self.leader.has_appended() {

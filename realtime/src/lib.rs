@@ -10,6 +10,7 @@ mod draft;
 mod durable;
 mod error;
 mod footprint;
+mod forward;
 mod group;
 mod history;
 #[cfg(feature = "kafka")]
@@ -43,6 +44,7 @@ pub use clock::Clock;
 pub use disk::Disk;
 pub use draft::Draft;
 pub use error::{Result, StoreError};
+pub use forward::{Errand, Mark, Patience, Peers, Sent};
 pub use group::Append;
 pub use line::{Ahead, Arrival, InLine, Link};
 pub use log::LogUrl;

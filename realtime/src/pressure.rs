@@ -54,20 +54,23 @@ impl Store {
     /// Waits until the queue and the memtables can take rows. Writers that wait for a flush keep
     /// their place in the queue, so the end of a flush lets in only as many as that holds.
     pub(crate) async fn take_room(&self, bytes: usize) -> Result<Room> {
-        let (queue, bytes) = (&self.leader.queue_room.0, bytes.min(QUEUED_BYTES_MAX) as u32);
-        let (began, patience) = (self.clock().now(), self.options().flush_wait);
-        let room = match queue.clone().try_acquire_many_owned(bytes) {
-            Ok(room) => room,
-            Err(_) => {
-                let room = self.clock().timeout(patience, queue.clone().acquire_many_owned(bytes));
-                room.await.and_then(Result::ok).ok_or_else(|| {
-                    let busy = "rows are arriving faster than they can be saved; try again";
-                    StoreError::Unavailable(busy.into())
-                })?
-            }
-        };
+        let began = self.clock().now();
+        let room = self.take_room_in(&self.leader.queue_room, bytes).await?;
         self.wait_for_room(began).await?;
         Ok(room)
+    }
+
+    pub(crate) async fn take_room_in(&self, queue: &QueueRoom, bytes: usize) -> Result<Room> {
+        let (queue, bytes) = (&queue.0, bytes.min(QUEUED_BYTES_MAX) as u32);
+        if let Ok(room) = queue.clone().try_acquire_many_owned(bytes) {
+            return Ok(room);
+        }
+        let room = queue.clone().acquire_many_owned(bytes);
+        let room = self.clock().timeout(self.options().flush_wait, room).await;
+        room.and_then(Result::ok).ok_or_else(|| {
+            let busy = "rows are arriving faster than they can be saved; try again";
+            StoreError::Unavailable(busy.into())
+        })
     }
 
     async fn wait_for_room(&self, began: SystemTime) -> Result<()> {
@@ -84,6 +87,9 @@ impl Store {
             let bytes = self.current().memtable_bytes();
             if bytes <= bytes_max {
                 return Ok(());
+            }
+            if self.has_peers() && !self.is_leader() {
+                return Err(StoreError::not_leader());
             }
             self.attention.notify_one();
             let failure = self.flush_failure.lock().clone();

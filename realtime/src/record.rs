@@ -8,7 +8,7 @@ use fulmar_catalog::stored::{FormatError, decode_changes, encode_changes};
 use fulmar_catalog::{Receipt, TableId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Transaction, rows};
+use crate::{Mark, Transaction, rows};
 
 /// The records that shared one append.
 #[derive(Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub(crate) struct StoredRecord {
     rows: Vec<(u64, Bytes)>,
     #[serde(default)]
     receipts: Vec<Receipt>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    marks: Vec<Mark>,
 }
 
 /// Microseconds since 1970.
@@ -52,13 +54,14 @@ impl StoredGroup {
 
 impl StoredRecord {
     pub fn new(transaction: &Transaction) -> Result<Self, FormatError> {
-        let Transaction { changes, rows, receipts, .. } = transaction;
+        let Transaction { changes, rows, receipts, marks, .. } = transaction;
         let changes = (!changes.is_empty()).then(|| encode_changes(changes)).transpose()?;
         let rows = rows.iter().filter(|(_, batch)| batch.num_rows() > 0).map(|(table, batch)| {
             Ok((table.0, rows::encode(batch).map_err(FormatError::unstorable)?))
         });
         let rows = rows.collect::<Result<_, FormatError>>()?;
-        Ok(Self { changes: changes.map(Bytes::from), rows, receipts: receipts.clone() })
+        let (receipts, marks) = (receipts.clone(), marks.clone());
+        Ok(Self { changes: changes.map(Bytes::from), rows, receipts, marks })
     }
 
     pub fn load(&self) -> Result<Transaction, FormatError> {
@@ -72,6 +75,7 @@ impl StoredRecord {
             changes: changes.unwrap_or_default(),
             rows,
             receipts,
+            marks: self.marks.clone(),
             ..Transaction::default()
         })
     }

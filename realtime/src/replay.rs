@@ -82,6 +82,7 @@ impl Store {
     pub(crate) async fn restore_checkpoint(&self) -> Result<()> {
         let after = self.current().version;
         if let Some(snapshot) = self.load_checkpoint(after, Version(u64::MAX)).await? {
+            self.forwarding.awaited.note_gap();
             self.published.restore(snapshot);
             self.unsaved_log_bytes.store(0, Relaxed);
         }
@@ -119,6 +120,7 @@ impl Store {
                     record.load().map_err(|error| StoreError::unreadable(name(&step), error))?;
                 step.add(&transaction, group.committed_at.into())
                     .map_err(|error| StoreError::damaged(name(&step), error))?;
+                self.forwarding.awaited.note(&transaction.marks, step.to);
             }
         }
         Ok(step)

@@ -20,6 +20,7 @@ use tokio::sync::Notify;
 use crate::commit::Leader;
 use crate::durable::DurableFolder;
 use crate::footprint::LogSizes;
+use crate::forward::Forwarding;
 use crate::line::Lines;
 use crate::log::{BucketLog, FolderLog, Log};
 use crate::moves::Moves;
@@ -50,6 +51,7 @@ pub struct Store {
     pub(crate) published: Arc<Published>,
     pub(crate) leader: Leader,
     pub(crate) follower: Follower,
+    pub(crate) forwarding: Forwarding,
     /// For the queries of sessions that are not the database's own.
     pub untaken_snapshots: UntakenSnapshots,
     pub(crate) past: Past,
@@ -121,6 +123,7 @@ impl Store {
             log,
             leader: Leader::default(),
             follower: Follower::default(),
+            forwarding: Forwarding::default(),
             untaken_snapshots: UntakenSnapshots::default(),
             past: Past::default(),
             timeline: Timeline::default(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use fulmar_catalog::{Change, Receipt, TableId, Version};
 
-use crate::{Claim, Link};
+use crate::{Claim, Link, Mark};
 
 /// Changes and rows that commit together or not at all. The changes apply first.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,8 @@ pub struct Transaction {
     pub claims: Vec<Claim>,
     /// See [`crate::InLine::link`]. It is not logged.
     pub link: Option<Arc<Link>>,
+    /// In a cluster, the errands that it is for. Whoever gives one sees to its retries.
+    pub marks: Vec<Mark>,
 }
 
 /// The condition that no record has added rows to some tables, or removed any, after the version

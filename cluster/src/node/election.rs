@@ -45,7 +45,7 @@ impl Election {
         {
             return;
         }
-        let outcome = peers.store.become_leader().await;
+        let outcome = peers.store.run_for_leader().await;
         let obstacle = outcome.as_ref().err().map(|error| match error {
             StoreError::Locked { holder } => format!("{holder} holds the log, but does not answer"),
             error => error.to_string(),

@@ -178,7 +178,8 @@ impl Node {
         &self.peers.options
     }
 
-    fn leaderless(&self) -> PeerError {
+    /// Why [`Self::known_leader`] has none, as far as this node can tell.
+    pub fn leaderless(&self) -> PeerError {
         let has_candidate = self.members().iter().any(|member| member.roles.has(Role::Ingest));
         let cause = match self.election.obstacle.lock().clone() {
             _ if !has_candidate => "no node with the role `ingest` answers; start one".to_owned(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fulmar_catalog::{Account, Change, Rights, Scope, Version};
 use fulmar_provider::{Fence, Requester};
-use fulmar_realtime::{Draft, Snapshot};
+use fulmar_realtime::{Draft, Errand, Snapshot};
 
 use crate::transaction::{Open, State};
 use crate::{Result, User};
@@ -15,6 +15,8 @@ pub(crate) struct Standing {
     /// As of the newest version, even in a transaction that reads an older one.
     login: Option<(User, Arc<Account>)>,
     pub transactions: State,
+    /// See [`Requester::errand`].
+    pub errand: Option<Errand>,
     view: Option<View>,
     past: Option<Past>,
 }
@@ -44,11 +46,12 @@ impl Standing {
             None => None,
         };
         let Some(open) = &transactions.open else {
-            return Ok((Self { login, transactions, view: None, past: None }, latest));
+            return Ok((Self { login, transactions, ..Self::default() }, latest));
         };
         let draft = open.view(&latest).await?;
         let snapshot = draft.snapshot().clone();
-        Ok((Self { login, transactions, view: Some(View { draft, latest }), past: None }, snapshot))
+        let view = Some(View { draft, latest });
+        Ok((Self { login, transactions, view, ..Self::default() }, snapshot))
     }
 
     /// The same caller, with today's rights, reading an earlier version.
@@ -102,6 +105,7 @@ impl Standing {
             owner: self.user().filter(|_| !self.is_superuser()).map(User::id),
             fence: self.user().map(|_| fence.clone()),
             staging: self.transaction().map(|open| open.staging.clone()),
+            errand: self.errand,
             ..Requester::default()
         }
     }

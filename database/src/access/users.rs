@@ -48,6 +48,15 @@ impl User {
         Self { id: account.id, name: account.name.as_str().into(), token }
     }
 
+    /// For another node, which checks at each statement that the login still holds.
+    pub(crate) fn to_parts(&self) -> (UserId, Arc<str>, Option<Digest>) {
+        (self.id, self.name.clone(), self.token)
+    }
+
+    pub(crate) fn from_parts((id, name, token): (UserId, Arc<str>, Option<Digest>)) -> Self {
+        Self { id, name, token }
+    }
+
     /// A user who is dropped and made again has another.
     pub fn id(&self) -> UserId {
         self.id

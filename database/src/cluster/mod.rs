@@ -1,7 +1,11 @@
 //! A database as a node of a cluster.
 
 mod errors;
+mod guests;
+mod orders;
 mod secret;
+pub(crate) mod wire;
+pub(crate) mod writes;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,6 +14,7 @@ use fulmar_cluster::{Berth, Node, Role};
 use fulmar_exec::files::Address;
 use fulmar_realtime::Store;
 
+pub(crate) use self::orders::Order;
 use crate::database::{Call, Shared};
 use crate::{Database, Error, ErrorKind, Options, Result};
 
@@ -41,6 +46,9 @@ pub(crate) async fn start(
 pub(crate) async fn join(shared: &Arc<Shared>) -> Result<()> {
     let Some(node) = &shared.node else { return Ok(()) };
     shared.sources.follow(node.changes());
+    writes::serve(node, shared);
+    orders::serve(node, shared);
+    guests::serve(node, shared);
 
     Ok(node.join().await?)
 }

@@ -3,6 +3,7 @@
 use fulmar_catalog::{Change, MaterializedView, Rights, Scope};
 
 use super::definition::materialize;
+use crate::cluster::Order;
 use crate::planning::{Planner, no_such_table};
 use crate::statements::views;
 use crate::syntax::{CreateView, Drop, NamedOptions};
@@ -36,7 +37,7 @@ pub(crate) async fn refresh(planner: &Planner<'_>, name: &str) -> Result<Rows> {
     if let Some(base) = planner.catalog().table(view.base) {
         planner.require(&base.name, Rights::READ)?;
     }
-    planner.database.upkeep.refresh(view.base, name).await?;
+    planner.database.order(Order::Refresh(view.base, name.to_owned())).await?;
     Ok(Rows::done())
 }
 

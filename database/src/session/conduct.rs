@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use fulmar_catalog::Version;
+use serde::{Deserialize, Serialize};
 
 use crate::admission::{parse_time, time_text};
 use crate::{Error, Result};
@@ -18,7 +19,7 @@ const NEWEST: &str = "newest";
 /// Well within the time for which replaced files are kept.
 const STALENESS_MAX: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Conduct {
     pub priority: Priority,
     pub timeout: Option<Duration>,
@@ -28,10 +29,11 @@ pub(crate) struct Conduct {
     /// How long ago a write may have been acknowledged that a query does not see.
     pub staleness: Option<Duration>,
     /// When the request came that holds the next statement.
+    #[serde(skip)]
     pub requested_at: Option<Instant>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Priority {
     /// By the statement's size.
     #[default]

@@ -2,7 +2,9 @@
 
 mod conduct;
 mod describe;
+mod guest;
 mod ingest;
+mod on_leader;
 mod parameters;
 mod run;
 mod supervise;
@@ -17,11 +19,13 @@ use std::time::{Duration, Instant};
 
 use datafusion::common::config::ConfigEntry;
 use fulmar_catalog::Version;
+use fulmar_realtime::Errand;
 use parking_lot::Mutex;
 
 pub(crate) use self::conduct::Conduct;
 pub use self::describe::Description;
 pub(crate) use self::describe::Descriptions;
+pub(crate) use self::guest::Terms;
 pub use self::ingest::Ingest;
 pub use self::supervise::Supervised;
 pub use self::tables::TableInfo;
@@ -49,6 +53,8 @@ pub struct Session(
     pub(crate) Arc<State>,
     /// See [`Self::at_version`].
     Option<Version>,
+    /// For one try of a statement that a cluster's leader runs as a whole.
+    Option<Errand>,
 );
 
 /// A statement that runs on other threads shares this.
@@ -72,19 +78,19 @@ impl Session {
             transactions: Transactions::default(),
             database,
         };
-        Self(Arc::new(state), None)
+        Self(Arc::new(state), None, None)
     }
 
     /// Another handle on this session, whose statements read this version and cannot write. They
     /// fail with [`Cause::VersionExpired`](crate::Cause::VersionExpired) once it is no longer kept.
     #[must_use]
     pub fn at_version(&self, version: u64) -> Self {
-        Self(self.0.clone(), Some(Version(version)))
+        Self(self.0.clone(), Some(Version(version)), None)
     }
 
     /// Another handle, for work on another thread.
     pub(crate) fn share(&self) -> Self {
-        Self(self.0.clone(), self.1)
+        Self(self.0.clone(), self.1, self.2)
     }
 
     /// As in `system.sessions`.
@@ -217,7 +223,8 @@ impl Session {
         let latest =
             self.shared().tables.store.latest_as_of(horizon.filter(|_| only_reads)).await?;
         let planner = Planner::new(self.shared(), context, self.user(), transactions, latest);
-        let planner = planner.await?.for_statement(Vec::new());
+        let mut planner = planner.await?.for_statement(Vec::new());
+        planner.standing.errand = self.2;
         match version.filter(|_| !matches!(command, Command::Set | Command::Reset | Command::Kill))
         {
             Some(version) => Box::pin(planner.at(version)).await,

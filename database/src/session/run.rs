@@ -158,6 +158,22 @@ impl Session {
         if weight != Weight::Control {
             self.spend()?;
         }
+        if let Some(node) = &self.shared().node
+            && self.belongs_on_leader(prepared.command())
+        {
+            return Box::pin(self.run_on_leader(node, prepared, values, ticket)).await;
+        }
+        self.admit_here(prepared, values, ticket).await
+    }
+
+    /// For a statement that is to run on this node.
+    pub(super) async fn admit_here(
+        &self,
+        prepared: Prepared,
+        values: Vec<ScalarValue>,
+        ticket: &Arc<Ticket>,
+    ) -> Result<Rows> {
+        let weight = prepared.weight();
         let is_direct =
             self.0.caller.client.is_none() || matches!(weight, Weight::Control | Weight::Light);
         let _syntax = if is_direct { None } else { self.reserve_for(&prepared)? };

@@ -110,7 +110,7 @@ async fn attempt<'a>(
     check_are_kept(&latest.catalog, table.id, base, after)?;
     let views = latest.catalog.table(table.id).into_iter().flat_map(|table| table.views.iter());
     check_fit(planner.database, views, after)?;
-    copying.commit(&planner.database.tables, switch).await
+    copying.commit(&planner.tables(), switch).await
 }
 
 /// Says what to do about a row that does not fit.

@@ -7,6 +7,7 @@ use super::{
     change, columns, export, insert, kill, options, retention, show, tables, transfer, vacuum,
     views,
 };
+use crate::cluster::Order;
 use crate::materialized::statements as materialized;
 use crate::planning::Planner;
 use crate::session::Conduct;
@@ -63,7 +64,9 @@ pub(crate) async fn run(
         }
         Statement::AlterDatabase(changes) => retention::alter(planner, changes).await,
         Statement::Vacuum(it) => return Box::pin(vacuum::vacuum(owned, it)).await,
-        Statement::Checkpoint => Rows::number("version", database.upkeep.checkpoint().await?.0),
+        Statement::Checkpoint => {
+            Rows::number("version", database.order(Order::Checkpoint).await?.version.0)
+        }
         Statement::Optimize(table) => {
             let id = planner.table(&table)?.id;
             if planner.standing.has_created(&Scope::Table(id)) {
@@ -71,7 +74,7 @@ pub(crate) async fn run(
                     "`{table}` is not committed yet; COMMIT first"
                 )));
             }
-            database.upkeep.optimize(id).await?;
+            database.order(Order::Optimize(id)).await?;
             Ok(Rows::done())
         }
         Statement::Transaction(control) => session.control(control).await,

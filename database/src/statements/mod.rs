@@ -10,6 +10,7 @@ pub(crate) mod keys;
 mod kill;
 pub(crate) mod layout;
 pub(crate) mod options;
+pub(crate) mod recipe;
 mod retention;
 mod retype;
 pub(crate) mod show;

@@ -27,12 +27,12 @@ const REBUILD: &str = "copy its rows with CREATE OR REPLACE TABLE … WITH (key 
 
 /// The changes that one statement makes to the columns of `base`.
 pub(super) struct Retyping<'a> {
-    planner: &'a Planner<'a>,
-    table: &'a str,
-    base: &'a Arc<Definition>,
-    usings: BTreeMap<ColumnId, &'a str>,
+    pub planner: &'a Planner<'a>,
+    pub table: &'a str,
+    pub base: &'a Arc<Definition>,
+    pub usings: BTreeMap<ColumnId, &'a str>,
     /// The columns that need a value from each row, in the order of the table.
-    converted: Vec<ColumnId>,
+    pub converted: Vec<ColumnId>,
 }
 
 impl<'a> Retyping<'a> {
@@ -142,6 +142,7 @@ impl<'a> Retyping<'a> {
             after: after.clone(),
             inputs,
             outputs: self.converted.iter().copied().zip(values).collect(),
+            recipe: self.recipe(after)?,
         }))
     }
 

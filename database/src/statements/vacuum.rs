@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
 
+use crate::cluster::Order;
 use crate::planning::Planner;
 use crate::syntax::Vacuum;
 use crate::system::{Listing, batch};
@@ -22,7 +23,7 @@ pub(crate) async fn vacuum(planner: Planner<'_>, statement: Vacuum) -> Result<Ro
         statement.table.map(|name| planner.table(&name).map(|table| table.id)).transpose()?;
     let (database, warrant) = (planner.database, planner.take_warrant());
     drop(planner);
-    let done = database.upkeep.vacuum(table, statement.retain).await?;
+    let done = database.order(Order::Vacuum(table, statement.retain)).await?.vacuumed;
     Ok(Rows::from_batch(listing(&done)?).resting_on(warrant))
 }
 

@@ -59,7 +59,7 @@ impl Chores {
         if let Some(cutoff) = self.store.clock().now().checked_sub(age) {
             self.store.delete_unfinished_before(cutoff).await?;
         }
-        self.sweep_after(age, self.store.write_horizon()).await.map(drop)
+        self.sweep_after(age, self.store.cluster_write_horizon().await).await.map(drop)
     }
 
     /// Deletes the uncommitted files that are of this age, and whose ids are below `horizon`.

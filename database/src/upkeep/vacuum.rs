@@ -27,7 +27,7 @@ const PAUSES: u32 = 5;
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// What `VACUUM` did and could not do, in files.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Vacuumed {
     pub rewritten: u64,
     pub deleted: u64,
@@ -78,10 +78,12 @@ impl Chores {
         }
         done.add(collected);
 
-        // Only the leader's writes can still commit, so no other leftover needs its full time.
-        let (age, horizon) = (grace.min(self.options.orphan_age), self.store.write_horizon());
+        // Only the writes under way can still commit, so no other leftover needs its full time.
+        let age = grace.min(self.options.orphan_age);
+        let horizon = self.store.cluster_write_horizon().await;
         clock.sleep(PAUSE).await;
-        let is_over = written_at(self.store.write_horizon()).and_then(|at| at.checked_sub(PAUSE));
+        let is_over = written_at(self.store.cluster_write_horizon().await);
+        let is_over = is_over.and_then(|at| at.checked_sub(PAUSE));
         if let Some(cutoff) = is_over.min(clock.now().checked_sub(age)) {
             self.store.delete_unfinished_before(cutoff).await?;
         }

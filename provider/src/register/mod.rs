@@ -43,7 +43,7 @@ impl Tables {
                 table.name
             );
         }
-        self.store.become_leader().await?;
+        self.store.prepare_to_write().await?;
         let found = self.find_files(patterns).await?;
         self.refuse_own_files(&found)?;
         let (known, name) = (table.clone(), format!("`{}`", table.name));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::physical_expr::PhysicalExprRef;
 use fulmar_catalog::{AlterationKind, ColumnDefinition, ColumnId, DataFile, Definition};
@@ -29,6 +30,8 @@ pub struct Conversion {
     pub inputs: Vec<ColumnDefinition>,
     /// Columns of `after`, each with its value. The others keep theirs.
     pub outputs: Vec<(ColumnId, PhysicalExprRef)>,
+    /// From which its maker can make it again, on another node.
+    pub recipe: Bytes,
 }
 
 impl Conversion {

@@ -128,7 +128,7 @@ impl Tables {
         let definition = Arc::new(checked_definition(definition)?);
         let (high, low) = self.store.clock().random_id().as_u64_pair();
         let id = TableId(high ^ low);
-        self.store.become_leader().await?;
+        self.store.prepare_to_write().await?;
         let catalog = self.snapshot().await?.catalog.clone();
         let holder = catalog.table_named(name).map(|table| table.id);
         if catalog.view(name).is_some() || holder.is_some() && holder != replaces {

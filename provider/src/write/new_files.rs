@@ -142,6 +142,7 @@ pub(super) async fn commit_with_uploads(
             StoreError::Catalog(_)
             | StoreError::Invalid(_)
             | StoreError::Locked { .. }
+            | StoreError::NotLeader(_)
             | StoreError::Unavailable(_),
         ) => remove(store.objects().clone(), paths.concat()).await,
         _ => {}

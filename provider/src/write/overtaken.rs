@@ -18,9 +18,15 @@ use super::new_files::commit_with_uploads;
 use super::{FileWriter, NewFiles};
 use crate::Tables;
 
-/// Each table's last conversion. The writes that it can overtake are all in this process.
+/// Each table's last conversion that this process has made, or has asked the leader for.
 #[derive(Debug, Default)]
 pub struct Conversions(Mutex<BTreeMap<TableId, Arc<Conversion>>>);
+
+impl Conversions {
+    pub fn last(&self, table: TableId) -> Option<Arc<Conversion>> {
+        self.0.lock().get(&table).cloned()
+    }
+}
 
 impl Tables {
     /// Commits the record that gives the table a conversion's definition and the files that it wrote.
@@ -32,19 +38,39 @@ impl Tables {
         files: &[&NewFiles],
         condition: Unchanged,
     ) -> Result<Version> {
-        {
-            let (snapshot, mut known) = (self.store.current(), self.conversions.0.lock());
-            known.retain(|id, _| snapshot.catalog.table(*id).is_some());
-            known.insert(table, conversion);
+        // In a cluster, one that fails could be taken for the like one of the next leader. Writes
+        // are paused until this returns, so they find it in time.
+        if !self.store.has_peers() {
+            self.remember_conversion(table, conversion.clone());
         }
         let uploads: Vec<_> = files.iter().map(|files| files.uploads.clone()).collect();
-        let transaction = Transaction { changes, ..Transaction::default() };
-        Ok(commit_with_uploads(&self.store, transaction, condition, &uploads).await?)
+        let marks = self.requester.marks(0);
+        let transaction = Transaction { changes, marks, ..Transaction::default() };
+        let version = commit_with_uploads(&self.store, transaction, condition, &uploads).await?;
+        self.remember_conversion(table, conversion);
+        Ok(version)
+    }
+
+    fn remember_conversion(&self, table: TableId, conversion: Arc<Conversion>) {
+        let (snapshot, mut known) = (self.store.current(), self.conversions.0.lock());
+        known.retain(|id, _| snapshot.catalog.table(*id).is_some());
+        known.insert(table, conversion);
+    }
+
+    /// Asks the leader for the conversion that may have overtaken rows of this revision.
+    pub(super) async fn recall_conversion(&self, id: TableId, revision: u32) {
+        let is_unknown = self.store.current().catalog.table(id).is_some_and(|table| {
+            table.definition.alterations_after(revision).next().is_some()
+                && self.conversion_of(table, revision).is_none()
+        });
+        if is_unknown && let Some(conversion) = self.planner.recall_conversion(id).await {
+            self.remember_conversion(id, Arc::new(conversion));
+        }
     }
 
     /// The conversion that has overtaken rows of this revision, unless an earlier one has too.
     fn conversion_of(&self, table: &Table, revision: u32) -> Option<Arc<Conversion>> {
-        let last = self.conversions.0.lock().get(&table.id).cloned()?;
+        let last = self.conversions.last(table.id)?;
         let is_committed = table.definition.alterations.starts_with(&last.after.alterations);
         let is_next = revision <= last.before.revision && copies_after(&last.before, revision) == 0;
         (is_committed && is_next).then_some(last)
@@ -88,6 +114,9 @@ impl Tables {
         stale: &NewFiles,
     ) -> Result<Option<NewFiles>> {
         let (table, files) = (self.table_now(id).await?, stale.files());
+        if let Some(file) = files.first() {
+            self.recall_conversion(id, file.revision).await;
+        }
         let conversion = files.first().and_then(|file| self.conversion_of(&table, file.revision));
         let Some(conversion) = conversion else { return Ok(None) };
         let (store, options) = (self.store.clone(), self.write_options.clone());

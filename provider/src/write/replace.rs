@@ -143,7 +143,8 @@ impl Tables {
     pub async fn replace(&self, replacement: Replacement) -> Result<u64> {
         let Replacement { transaction, uploads, rows } = replacement;
         if rows > 0 {
-            self.submit_with(transaction, uploads).await?;
+            let marks = self.requester.marks(rows);
+            self.submit_with(Transaction { marks, ..transaction }, uploads).await?;
         }
         Ok(rows)
     }

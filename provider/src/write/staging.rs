@@ -79,6 +79,11 @@ impl Staged {
                 Err(StoreError::Catalog(CatalogError::Altered(_))) if attempts < ATTEMPTS_MAX => {}
                 outcome => return Ok(outcome?),
             }
+            for (id, _) in &written.rows {
+                if let Some(table) = seen.table(*id) {
+                    tables.recall_conversion(*id, table.definition.revision).await;
+                }
+            }
             transaction = tables.with_latest_columns(written.clone(), &seen)?;
             attempts += 1;
         }
@@ -94,7 +99,8 @@ impl Tables {
 
     /// Commits the transaction, or makes it part of the requester's open one: all of it or none.
     pub async fn submit(&self, transaction: Transaction) -> Result<()> {
-        self.submit_with(transaction, Vec::new()).await
+        let marks = self.requester.marks(0);
+        self.submit_with(Transaction { marks, ..transaction }, Vec::new()).await
     }
 
     pub(super) async fn submit_with(
@@ -108,7 +114,7 @@ impl Tables {
             return Ok(());
         };
         // It is better to learn now than at the commit that another process is the writer.
-        self.store.become_leader().await?;
+        self.store.prepare_to_write().await?;
         let mut staging = staging.lock().await;
         let mut staged = staging.clone().ok_or_else(ended)?;
         staged.uploads.extend(uploads);

@@ -145,7 +145,7 @@ impl Tables {
         mut held: Vec<RecordBatch>,
         rest: Batches,
     ) -> Result<Gathered> {
-        self.store.become_leader().await?;
+        self.store.prepare_to_write().await?;
         let written = conformer.definition().clone();
         // Files name their columns by id, so new ones must have theirs for certain.
         if written.next_column_id != target.definition.next_column_id {
@@ -196,6 +196,7 @@ impl Tables {
             if latest.definition.revision == base.revision {
                 return Err(error);
             }
+            self.recall_conversion(target.id, written.revision).await;
             let converted = self.with_converted_values(&latest, &written, &batch)?;
             let named = renamed(&converted, &written, &base, &latest.definition)?;
             let mut conformer = self.conformer(&(&latest).into(), Matching::ByName);

@@ -114,6 +114,12 @@ impl Store {
     /// Has the moves from now on kept, so that a delete from a later snapshot can follow them.
     /// So are the keys that are written, which a [`crate::Claim`] is checked against.
     pub fn watch_moves(&self, keeping: Keeping) -> Watch {
-        self.moves.recent.watch(keeping, self.moves.keys.watch())
+        let written_keys = self.moves.keys.watch();
+        self.share_watch(&written_keys);
+        self.moves.recent.watch(keeping, written_keys)
+    }
+
+    pub(crate) fn watch_moves_for_others(&self) -> Watch {
+        self.moves.recent.watch(Keeping::Latest, self.moves.keys.watch())
     }
 }
