@@ -122,9 +122,15 @@ impl Schedule {
             .map(|id| (self.seconds_left(fleet, &self.requests[*id], now), *id))
             .collect();
         running.sort_by(|a, b| b.0.total_cmp(&a.0));
+        // Each that has more than a shard's time left gets a like share of the budget.
+        let shard = self.usual(fleet, self.shard_size, true);
+        let stragglers = running.partition_point(|(seconds_left, _)| *seconds_left > shard).max(1);
+        let pieces = match self.policy.rebalancing {
+            true => (fleet.budget.spare(self.counts.shards).min(idle.len()) / stragglers).max(1),
+            false => 1,
+        };
         for (seconds_left, id) in running {
-            let Some(patience) = fleet.budget.patience(self.counts.shards) else { return };
-            self.relieve(fleet, id, seconds_left, patience, idle, now);
+            self.relieve(fleet, id, seconds_left, pieces.min(PIECES_MAX), idle, now);
         }
     }
 
@@ -134,10 +140,12 @@ impl Schedule {
         fleet: &mut FleetState,
         id: usize,
         seconds_left: f64,
-        patience: f64,
+        pieces: usize,
         idle: &mut VecDeque<usize>,
         now: Instant,
     ) {
+        let Some(patience) = fleet.budget.patience(self.counts.shards) else { return };
+        let pieces = pieces.min(fleet.budget.spare(self.counts.shards)).max(1);
         let request = &self.requests[id];
         let due =
             self.latencies.expect(&fleet.history, request.size, request.is_warm, HEDGE_QUANTILE);
@@ -155,10 +163,6 @@ impl Schedule {
         let units: Vec<usize> = request.units.iter().copied().filter(is_own).collect();
         let Some(helper) = units.last().and_then(|unit| self.helper(*unit, idle)) else { return };
         let elsewhere = self.usual_on(fleet, helper, &units);
-        let pieces = match self.policy.rebalancing {
-            true => fleet.budget.spare(self.counts.shards).min(idle.len()).clamp(1, PIECES_MAX),
-            false => 1,
-        };
         if self.policy.hedging && is_late && (!has_progress || seconds_left > elsewhere) {
             self.share_out(fleet, &units, pieces, Reason::Hedge, idle, now);
         } else if self.policy.rebalancing && units.len() > 1 {

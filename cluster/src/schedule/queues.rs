@@ -36,12 +36,14 @@ impl Schedule {
         homes.sort_by_key(|&(worker, unit)| {
             (worker, self.units[unit].choices.into_iter().find(|choice| *choice != worker))
         });
-        let mut shards = 0;
+        let (mut shards, mut size) = (0, 0);
         for home in homes.chunk_by(|a, b| a.0 == b.0) {
             let worker = home[0].0;
             let units: Vec<usize> = home.iter().map(|(_, unit)| *unit).collect();
-            let count = (self.size_of(&units) + self.shard_size / 2) / self.shard_size;
-            for units in self.cut(&units, count as usize) {
+            // Rounding the running total keeps the number of shards, wherever the units go.
+            size += self.size_of(&units);
+            let total = ((size + self.shard_size / 2) / self.shard_size) as usize;
+            for units in self.cut(&units, total.saturating_sub(shards)) {
                 let is_home = self.units[units[0]].choices[0] == worker;
                 let reason = if is_home { Reason::Home } else { Reason::Moved };
                 let size = self.size_of(&units);

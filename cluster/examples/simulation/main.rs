@@ -1,0 +1,58 @@
+//! Runs the cluster's scheduler against simulated workers, in simulated time, and prints the tables
+//! of `docs/distributed-queries.md`.
+//!
+//! ```text
+//! cargo run -p fulmar-cluster --example simulation
+//! ```
+
+mod machine;
+mod scenarios;
+#[cfg(test)]
+mod tests;
+mod world;
+
+use scenarios::{AFFINITY_ALONE, ALL, NO_AFFINITY};
+use scenarios::{large_query, skewed_load, slow_workers, throughput};
+
+const SEEDS: u64 = 10;
+
+fn main() {
+    println!("Simulated: the mean of {SEEDS} seeds, with the least and the greatest.\n");
+    println!("| Workers | Time over the ideal | Without hedging and rebalancing |\n|---|---|---|");
+    for workers in [10, 100, 1000] {
+        let with = over_seeds(|seed| large_query(workers, ALL, seed));
+        let without = over_seeds(|seed| large_query(workers, AFFINITY_ALONE, seed));
+        println!("| {workers} | {with} | {without} |");
+    }
+
+    println!("\n| Four workers | Ratio |\n|---|---|");
+    let row = |name: &str, measure: &dyn Fn(u64) -> f64| {
+        println!("| {name} | {} |", over_seeds(measure));
+    };
+    let p99 = |slow, policy, seed| slow_workers(slow, policy, seed).p99();
+    let requests = |slow, policy, seed| slow_workers(slow, policy, seed).requests as f64;
+    row("One is slow: p99, to that with none slow", &|seed| p99(1, ALL, seed) / p99(0, ALL, seed));
+    row("One is slow: p99 without hedging and rebalancing, to that with", &|seed| {
+        p99(1, AFFINITY_ALONE, seed) / p99(1, ALL, seed)
+    });
+    row("One is slow: requests, to those without hedging and rebalancing", &|seed| {
+        requests(1, ALL, seed) / requests(1, AFFINITY_ALONE, seed)
+    });
+    row("All are slow: requests, to those without hedging and rebalancing", &|seed| {
+        requests(4, ALL, seed) / requests(4, AFFINITY_ALONE, seed)
+    });
+    row("Bound by bandwidth: throughput, to one worker's", &|seed| {
+        throughput(4, seed) / throughput(1, seed)
+    });
+    for (name, policy) in [("with", ALL), ("without", NO_AFFINITY)] {
+        let name = format!("A skewed load on a cache of 2%: hits to reads, {name} affinity");
+        row(&name, &|seed| skewed_load(policy, seed).hit_rate());
+    }
+}
+
+fn over_seeds(measure: impl Fn(u64) -> f64) -> String {
+    let mut values: Vec<f64> = (0..SEEDS).map(measure).collect();
+    values.sort_by(f64::total_cmp);
+    let mean = values.iter().sum::<f64>() / SEEDS as f64;
+    format!("{mean:.2} ({:.2} to {:.2})", values[0], values[values.len() - 1])
+}
