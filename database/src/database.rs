@@ -104,15 +104,17 @@ impl Database {
         let address = address_of(location)?;
         options.store.encoding = options.encoding;
         options.upkeep.write = options.write.clone();
+        let disk_cache = options.open_disk_cache()?;
         let berth = cluster::bind(&mut options)?;
         let store = open_store(&address, &options).await?;
         let node = match berth {
             Some(berth) => Some(cluster::start(berth, &store, &address, &options).await?),
             None => None,
         };
+        let files = FileReader::new(store.objects().clone(), Some(address.clone()));
         let storage = Arc::new(Storage {
             snapshots: store.clone(),
-            files: Arc::new(FileReader::new(store.objects().clone(), Some(address.clone()))),
+            files: Arc::new(files.with_disk_cache(disk_cache)),
             cache: ColumnCache::new(options.cache_bytes, options.encoding),
             passes: Default::default(),
         });

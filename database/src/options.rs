@@ -1,9 +1,11 @@
 //! How a database is opened.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
 use bytesize::ByteSize;
+use fulmar_exec::files::DiskCache;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::session::Conduct;
@@ -17,6 +19,9 @@ use crate::{
 pub struct Options {
     /// The most that the column cache holds.
     pub cache_bytes: u64,
+    /// A local folder in which to keep what is read from buckets, up to `disk_cache_bytes`.
+    pub disk_cache_folder: Option<PathBuf>,
+    pub disk_cache_bytes: u64,
     /// The most that running queries hold together. Past it they spill to disk, or fail.
     pub memory_limit_bytes: u64,
     /// While a server's process holds more than this, its clients' long statements are cancelled.
@@ -59,6 +64,8 @@ impl Default for Options {
         write.buffer_bytes_max = write.buffer_bytes_max.min(share(5) as usize);
         Self {
             cache_bytes: share(30),
+            disk_cache_folder: None,
+            disk_cache_bytes: 10 << 30,
             memory_limit_bytes: share(35),
             process_memory_limit_bytes: share(90),
             encoding: Encoding::Adaptive,
@@ -76,7 +83,7 @@ impl Default for Options {
 
 impl Options {
     /// Sets anything that `SHOW ALL` lists, such as `fulmar.cache_size` to `2GB`, or
-    /// `fulmar.encoding`.
+    /// `fulmar.encoding` or `fulmar.disk_cache_folder`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let bytes = || {
             ByteSize::from_str(value).map(|size| size.as_u64()).map_err(|_| {
@@ -87,6 +94,10 @@ impl Options {
         };
         match name.to_ascii_lowercase().as_str() {
             "fulmar.cache_size" => self.cache_bytes = bytes()?,
+            "fulmar.disk_cache_folder" => {
+                self.disk_cache_folder = (!value.is_empty()).then(|| value.into());
+            }
+            "fulmar.disk_cache_size" => self.disk_cache_bytes = bytes()?,
             "fulmar.memory_limit" => self.memory_limit_bytes = bytes()?,
             "fulmar.process_memory_limit" => self.process_memory_limit_bytes = bytes()?,
             "fulmar.memtable_size" => self.store.memtable_bytes_max = bytes()? as usize,
@@ -109,11 +120,23 @@ impl Options {
         sizes.into_iter().chain(self.admission.entries())
     }
 
-    fn sizes(&self) -> [(&'static str, u64, &'static str); 5] {
+    pub(crate) fn open_disk_cache(&self) -> Result<Option<DiskCache>> {
+        let Some(folder) = &self.disk_cache_folder else { return Ok(None) };
+        DiskCache::open(folder, self.disk_cache_bytes).map(Some).map_err(|error| {
+            Error::invalid(format!(
+                "cannot keep a cache in {}: {error}; set `fulmar.disk_cache_folder` to a folder \
+                 that this process may write in",
+                folder.display()
+            ))
+        })
+    }
+
+    fn sizes(&self) -> [(&'static str, u64, &'static str); 6] {
         let process = self.process_memory_limit_bytes;
         let (memtable, flush) = (self.store.memtable_bytes_max, self.upkeep.flush_bytes);
         [
             ("fulmar.cache_size", self.cache_bytes, "The most that the column cache holds"),
+            ("fulmar.disk_cache_size", self.disk_cache_bytes, "The most that a disk cache holds"),
             ("fulmar.memory_limit", self.memory_limit_bytes, "The most that queries hold together"),
             ("fulmar.process_memory_limit", process, "Past it, a server cancels long statements"),
             ("fulmar.memtable_size", memtable as u64, "Writers wait while memtables hold more"),

@@ -132,7 +132,13 @@ impl World {
         let units: Vec<Unit> = loads.iter().map(unit).collect();
         let query = self.queries.len();
         self.queries.push(Query {
-            schedule: Schedule::new(self.fleet.clone(), &workers, &units, self.policy, self.clock()),
+            schedule: Schedule::new(
+                self.fleet.clone(),
+                &workers,
+                &units,
+                self.policy,
+                self.clock(),
+            ),
             is_received: vec![false; loads.len()],
             loads,
             calls: HashMap::new(),
@@ -171,7 +177,15 @@ impl World {
             match action {
                 Action::Run { request, worker: machine, units, .. } => {
                     let (call, read, reported, is_cancelled) = (self.calls.len(), 0, 0, false);
-                    self.calls.push(Call { query, request, machine, units, read, reported, is_cancelled });
+                    self.calls.push(Call {
+                        query,
+                        request,
+                        machine,
+                        units,
+                        read,
+                        reported,
+                        is_cancelled,
+                    });
                     self.queries[query].calls.insert(request, call);
                     self.outcome.requests += 1;
                     self.at(self.now + ROUND_TRIP_SECONDS, Event::Arrived { call });

@@ -25,6 +25,9 @@ pub(crate) fn fence(
     let (allowed, mut protected) =
         (parse(&options.allowed_paths)?, parse(&options.protected_paths)?);
     protected.push(database.clone());
+    if let Some(folder) = &options.disk_cache_folder {
+        protected.push(Address::parse(&folder.to_string_lossy())?);
+    }
     let fence = Arc::new(Fence::new(&allowed, &protected));
     if allowed.iter().any(|address| matches!(address, Address::Web(_))) {
         let fence = fence.clone();

@@ -13,7 +13,9 @@ use crate::statements::options::texts;
 
 pub(super) fn caches(database: &Shared) -> Result<RecordBatch> {
     let columns = database.tables.storage.cache.statistics();
-    let caches = Listing(vec![("columns", columns), ("plans", database.plans.statistics())]);
+    let mut caches = vec![("columns", columns), ("plans", database.plans.statistics())];
+    caches.extend(database.tables.storage.files.disk_cache().map(|it| ("disk", it.statistics())));
+    let caches = Listing(caches);
     batch([
         ("name", caches.text(|(name, _)| Some(name))),
         ("capacity_bytes", caches.count(|(_, cache)| cache.capacity_bytes)),

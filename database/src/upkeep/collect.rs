@@ -49,6 +49,7 @@ impl Chores {
             self.delete_indexes(|id, _| due.contains_key(&id)).await?;
             let files = due.keys().copied().collect();
             self.store.commit(Transaction::change(Change::Forget { files })).await?;
+            self.clear_disk_cache();
         }
         Ok(Collected { deleted: due.len() as u64, retained, held })
     }
@@ -106,6 +107,14 @@ impl Chores {
             }
         }
         Ok(self.store.delete(unwanted).await?)
+    }
+
+    /// Erases this process's copies of the files that the database no longer has.
+    pub(super) fn clear_disk_cache(&self) {
+        if let Some(disk) = self.storage.files.disk_cache() {
+            let known = self.known_files();
+            disk.keep_only(|file| known.contains(&file));
+        }
     }
 
     fn known_files(&self) -> BTreeSet<FileId> {

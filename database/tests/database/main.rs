@@ -10,6 +10,7 @@ mod corrections;
 mod costly;
 mod crowds;
 mod describing;
+mod disk_cache;
 mod embedding;
 mod ingest;
 mod integrity;

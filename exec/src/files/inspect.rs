@@ -71,7 +71,7 @@ impl FileReader {
         columns: &[ColumnDefinition],
     ) -> Result<(), Fault> {
         self.inspect_presence(file).await?;
-        let object = self.open(file)?;
+        let object = self.open_stored(file)?;
         // A footer in the cache would say nothing of the one that is stored now.
         let footer = Footer::read(&object, file.seal).await;
         if file.seal.is_some() {
@@ -86,6 +86,9 @@ impl FileReader {
         }
         let decode = async {
             footer?;
+            if let Some(on_disk) = self.on_disk(file) {
+                on_disk.erase();
+            }
             let request = ReadRequest::all(file, columns.to_vec(), BATCH_ROWS);
             let mut batches = self.decode(file, request).await?;
             while batches.try_next().await?.is_some() {

@@ -21,6 +21,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::checksums::BlockSums;
+use super::disk::OnDisk;
 use super::failure::Failure;
 use super::metadata::read_metadata;
 
@@ -28,7 +29,7 @@ use super::metadata::read_metadata;
 const HEADER_BYTES: usize = 512;
 
 /// What tells one state of a file from another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stamp {
     pub bytes: u64,
     pub etag: Option<String>,
@@ -85,6 +86,14 @@ impl Object {
         match self {
             Self::Local(file) => Self::Local(LocalFile { sums, ..file }),
             Self::Remote(file) => Self::Remote(RemoteFile { sums, ..file }),
+        }
+    }
+
+    /// Has a remote file's blocks kept on the local disk.
+    pub(super) fn kept(self, on_disk: impl FnOnce() -> Option<OnDisk>) -> Self {
+        match self {
+            Self::Remote(file) => Self::Remote(RemoteFile { on_disk: on_disk(), ..file }),
+            local => local,
         }
     }
 
@@ -206,6 +215,7 @@ pub(super) struct RemoteFile {
     pub(super) bytes: u64,
     pub(super) expected: Option<Stamp>,
     pub(super) sums: Option<BlockSums>,
+    pub(super) on_disk: Option<OnDisk>,
 }
 
 impl RemoteFile {
@@ -219,6 +229,13 @@ impl RemoteFile {
     }
 
     async fn fetch_unchecked(&self, range: Range<u64>) -> Result<Bytes, Failure> {
+        match &self.on_disk {
+            Some(on_disk) => on_disk.read(range, |blocks| self.request(blocks)).await,
+            None => self.request(range).await,
+        }
+    }
+
+    async fn request(&self, range: Range<u64>) -> Result<Bytes, Failure> {
         if range.is_empty() {
             return Ok(Bytes::new());
         }

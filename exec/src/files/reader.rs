@@ -15,6 +15,7 @@ use object_store::path::Path;
 use quick_cache::sync::Cache;
 
 use super::decode::{Decoded, Decoder};
+use super::disk::{DiskCache, OnDisk};
 use super::failure::Failure;
 use super::footer::{Footer, FooterCache, FooterKey};
 use super::object::{LocalFile, Object, RemoteFile, Stamp};
@@ -41,6 +42,7 @@ pub struct FileReader {
     root: Option<Address>,
     stores: ObjectStores,
     footers: FooterCache,
+    disk: Option<Arc<DiskCache>>,
     /// When each table's registered files are next to be looked at.
     pub(super) checks_due: Cache<TableId, Instant>,
 }
@@ -58,7 +60,16 @@ impl FileReader {
     pub fn new(objects: Arc<dyn ObjectStore>, root: Option<Address>) -> Self {
         let footers = FooterCache::new(FOOTER_CACHE_BYTES);
         let checks_due = Cache::new(CHECKED_TABLES_MAX);
-        Self { objects, root, stores: ObjectStores::default(), footers, checks_due }
+        Self { objects, root, stores: ObjectStores::default(), footers, disk: None, checks_due }
+    }
+
+    /// Has what is read of remote files kept on a local disk.
+    pub fn with_disk_cache(self, disk: Option<DiskCache>) -> Self {
+        Self { disk: disk.map(Arc::new), ..self }
+    }
+
+    pub fn disk_cache(&self) -> Option<&DiskCache> {
+        self.disk.as_deref()
     }
 
     pub fn root(&self) -> Option<&Address> {
@@ -121,8 +132,8 @@ impl FileReader {
         request: ReadRequest,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         // The stream holds the entry, which keeps the file from being collected.
-        let entry = file.clone();
-        let named = move |failure| named(failure, &entry);
+        let (entry, disk) = (file.clone(), self.disk.clone());
+        let named = move |failure| reported(failure, &entry, disk.as_ref());
         let batches = self.decode(file, request).await.map_err(&named)?;
         Ok(batches.map_err(named).boxed())
     }
@@ -158,7 +169,7 @@ impl FileReader {
         precision: Precision,
     ) -> Result<u64> {
         let selected = self.select(file, request, precision).await;
-        Ok(selected.map_err(|failure| named(failure, file))?.2.rows())
+        Ok(selected.map_err(|failure| reported(failure, file, self.disk.as_ref()))?.2.rows())
     }
 
     async fn select(
@@ -182,7 +193,16 @@ impl FileReader {
         Ok((object, footer, selection))
     }
 
-    pub(super) fn open(&self, file: &DataFile) -> Result<Object, Failure> {
+    fn open(&self, file: &DataFile) -> Result<Object, Failure> {
+        Ok(self.open_stored(file)?.kept(|| self.on_disk(file)))
+    }
+
+    pub(super) fn on_disk(&self, file: &DataFile) -> Option<OnDisk> {
+        self.disk.as_ref().map(|disk| disk.of(file))
+    }
+
+    /// The file itself, whatever the disk cache holds of it.
+    pub(super) fn open_stored(&self, file: &DataFile) -> Result<Object, Failure> {
         match (Stamp::of_registered(file), &self.root) {
             (Some(stamp), _) => {
                 self.open_at(&Address::parse(file.name()).map_err(Failure::other)?, stamp)
@@ -199,6 +219,7 @@ impl FileReader {
                     bytes: file.bytes,
                     expected: None,
                     sums: None,
+                    on_disk: None,
                 }))
             }
         }
@@ -210,11 +231,15 @@ impl FileReader {
             return LocalFile::new(bytes, File::open(path)?, expected).map(Object::Local);
         }
         let (store, path) = self.stores.resolve(address).map_err(Failure::other)?;
-        Ok(Object::Remote(RemoteFile { store, path, bytes, expected, sums: None }))
+        Ok(Object::Remote(RemoteFile { store, path, bytes, expected, sums: None, on_disk: None }))
     }
 }
 
-fn named(failure: Failure, file: &DataFile) -> DataFusionError {
+/// Bytes that came damaged are not kept, so that the file is read anew once it is restored.
+fn reported(failure: Failure, file: &DataFile, disk: Option<&Arc<DiskCache>>) -> DataFusionError {
+    if let (Failure::Damaged(_) | Failure::Other(_), Some(disk)) = (&failure, disk) {
+        disk.of(file).erase();
+    }
     failure.naming(file.name(), matches!(file.location, Location::Registered(_)))
 }
 

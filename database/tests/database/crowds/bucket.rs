@@ -76,6 +76,7 @@ pub struct Watched {
     pub log_listings: AtomicU64,
     /// Fetched from data files.
     bytes: AtomicU64,
+    pub reads: std::sync::Mutex<Vec<std::ops::Range<u64>>>,
     /// Reads of data files wait while this is held for writing.
     gate: RwLock<()>,
     held_back: Notify,
@@ -97,6 +98,7 @@ impl ObjectStore for Watched {
             }
             drop(self.gate.read().await);
             self.bytes.fetch_add(reply.range.end - reply.range.start, Relaxed);
+            self.reads.lock().unwrap().push(reply.range.clone());
             // As in a real bucket, others run while a request is under way.
             tokio::task::yield_now().await;
         }

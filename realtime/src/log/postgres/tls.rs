@@ -48,7 +48,9 @@ impl TlsSettings {
                     "verify-ca" => (SslMode::Require, true, false),
                     "verify-full" => (SslMode::Require, true, true),
                     _ => {
-                        return Err("sslmode is disable, prefer, require, verify-ca or verify-full");
+                        return Err(
+                            "sslmode is disable, prefer, require, verify-ca or verify-full",
+                        );
                     }
                 }
             }
