@@ -36,9 +36,9 @@ pub use pace::paced;
 pub use replay::ReplayExec;
 pub use row_address::{ROW_ADDRESS, address_column};
 pub use scan::{
-    Binding, Crew, Portion, ScanExec, ScanSpec, Shard, SharedSnapshot, UntakenSnapshots,
+    Binding, Crew, Lot, Portion, ScanExec, ScanSpec, Shard, SharedSnapshot, Survey, Unit, UntakenSnapshots,
 };
 pub use segment::MemorySegment;
-pub use settings::Settings;
+pub use settings::{Distribute, Settings};
 pub use shared::Passes;
 pub use source::{Segment, SnapshotSource, Storage, TableSnapshots};

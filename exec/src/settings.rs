@@ -1,7 +1,7 @@
 //! The settings that a session may change with `SET fulmar.<name>`.
 
-use datafusion::common::config::{ConfigExtension, ConfigOptions};
-use datafusion::common::extensions_options;
+use datafusion::common::config::{ConfigExtension, ConfigField, ConfigOptions, Visit};
+use datafusion::common::{Result, config_datafusion_err, extensions_options};
 
 use crate::JoinStrategy;
 
@@ -72,6 +72,16 @@ extensions_options! {
         pub shuffle_groups: u64, default = 100_000
         /// How many workers' partial aggregates one node merges. More get intermediate levels.
         pub fan_in: usize, default = 32
+        /// In a cluster, spread a query over the nodes: always, never, or auto by its size.
+        pub distribute: Distribute, default = Distribute::Auto
+        /// In a cluster, a query is small if pruning leaves each scan no more rows than this.
+        pub small_query_rows: u64, default = 2_000_000
+        /// In a cluster, send each file to the same node every time.
+        pub affinity: bool, default = true
+        /// In a cluster, send a slow request to a second node too.
+        pub hedging: bool, default = true
+        /// In a cluster, give idle nodes what a slow one has left to do.
+        pub rebalancing: bool, default = true
         /// Answer queries from materialized views.
         pub view_rewriting: bool, default = true
         /// Plan a query once for all the values that it is run with.
@@ -89,5 +99,36 @@ impl Settings {
     /// The session's settings, or the defaults in a session that has none of ours.
     pub fn of(options: &ConfigOptions) -> Self {
         options.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+}
+
+/// Which queries are spread over a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distribute {
+    Auto,
+    Always,
+    Never,
+}
+
+impl Distribute {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Always => "always",
+            Self::Never => "never",
+        }
+    }
+}
+
+impl ConfigField for Distribute {
+    fn visit<V: Visit>(&self, visitor: &mut V, key: &str, description: &'static str) {
+        visitor.some(key, self.name(), description);
+    }
+
+    fn set(&mut self, _: &str, value: &str) -> Result<()> {
+        let mut all = [Self::Auto, Self::Always, Self::Never].into_iter();
+        let found = all.find(|one| one.name().eq_ignore_ascii_case(value));
+        *self = found.ok_or_else(|| config_datafusion_err!("use auto, always or never"))?;
+        Ok(())
     }
 }

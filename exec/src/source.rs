@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::Result;
-use fulmar_catalog::{DataFile, Definition, SortKey, TableId, Version};
+use fulmar_catalog::{DataFile, Definition, FileId, SortKey, TableId, Version};
 
 use crate::files::FileReader;
 use crate::{ColumnCache, MemorySegment, Passes, Portion};
@@ -48,6 +48,11 @@ pub trait TableSnapshots: Debug + Send + Sync {
 
     /// `None` for files that are read without a table.
     fn definition(&self, _table: TableId) -> Option<&Definition> {
+        None
+    }
+
+    /// One of the table's files, if it can be found at once.
+    fn file(&self, _table: TableId, _file: FileId) -> Option<Arc<DataFile>> {
         None
     }
 

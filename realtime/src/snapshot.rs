@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use fulmar_catalog::{
-    Catalog, CatalogError, Change, DataFile, Definition, LoggedRow, Receipts, Table, TableId,
+    Catalog, CatalogError, Change, DataFile, Definition, FileId, LoggedRow, Receipts, Table, TableId,
     Version,
 };
 use fulmar_exec::{MemorySegment, Portion, Segment, TableSnapshots};
@@ -179,6 +179,10 @@ impl TableSnapshots for Snapshot {
 
     fn definition(&self, table: TableId) -> Option<&Definition> {
         Some(&self.catalog.table(table)?.definition)
+    }
+
+    fn file(&self, table: TableId, file: FileId) -> Option<Arc<DataFile>> {
+        self.catalog.table(table)?.files.get(&file).cloned()
     }
 
     fn segments(&self, table: TableId) -> Option<Box<dyn Iterator<Item = Segment> + '_>> {

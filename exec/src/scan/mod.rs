@@ -18,7 +18,9 @@ mod metrics;
 mod open;
 mod portion;
 mod run;
+mod shard;
 mod spec;
+mod survey;
 mod tasks;
 mod together;
 
@@ -60,7 +62,9 @@ use self::keyed::Reading;
 pub(crate) use self::open::{Held, Opened};
 pub use self::portion::Portion;
 pub(crate) use self::run::Run;
-pub use self::spec::{ScanSpec, Shard};
+pub use self::shard::{Shard, Unit};
+pub use self::spec::ScanSpec;
+pub use self::survey::{Lot, Survey};
 pub(crate) use self::tasks::{Task, TaskId, parts};
 pub use self::together::UntakenSnapshots;
 use crate::filter::{Filter, has_subquery, literal, simplify};
@@ -153,7 +157,7 @@ impl ScanExec {
             limit,
             partitions: partitions.min(useful).max(1),
             estimated_rows,
-            shard: Shard::WHOLE,
+            shard: Shard::Whole,
             version: None,
             prune: false,
             use_indexes: false,
@@ -402,7 +406,7 @@ impl ExecutionPlan for ScanExec {
     ) -> Result<Arc<Statistics>> {
         let (spec, schema) = (&self.spec, self.schema());
         let kept = if spec.predicate.is_some() { SELECTIVITY } else { 1.0 };
-        let shares = spec.shard.count * args.partition().map_or(1, |_| spec.partitions);
+        let shares = args.partition().map_or(1, |_| spec.partitions);
         let rows = (spec.estimated_rows as f64 * kept / shares as f64).ceil() as usize;
         let rows = rows.min(spec.limit.unwrap_or(usize::MAX));
         let widths = schema.fields().iter().map(|field| field.data_type().primitive_width());

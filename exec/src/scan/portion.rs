@@ -62,7 +62,7 @@ pub(super) fn answered_by_parts(
     spec: &ScanSpec,
 ) -> Vec<Arc<DataFile>> {
     match spec.portion {
-        Portion::Uncovered(view) if spec.shard.index == 0 => {
+        Portion::Uncovered(view) if spec.shard.has_memtable() => {
             snapshot.covered_registered_files(spec.table, view)
         }
         _ => Vec::new(),

@@ -10,8 +10,9 @@ use fulmar_catalog::{DataFile, TableId};
 use super::cold::EarlyFilters;
 use super::keyed::{Keyed, Reading, Split};
 use super::metrics::ScanMetrics;
+use super::shard::files_at_hand;
 use super::tasks::{self, Task, TaskId};
-use super::{Crew, ScanExec, ScanSpec, Shard, portion};
+use super::{Crew, ScanExec, ScanSpec, portion};
 use crate::cache::RunId;
 use crate::filter::{Connective, DynamicFilter, Filter, parse};
 use crate::{Segment, Settings, Storage, TableSnapshots, pruning};
@@ -49,14 +50,55 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) async fn start(scan: &ScanExec, settings: Settings) -> Result<Self> {
-        let spec = scan.spec.clone();
-        let snapshot = match spec.version {
+        let snapshot = match scan.spec.version {
             Some(version) => match scan.snapshot.earlier(version) {
                 Some(held) => held,
-                None => scan.storage.snapshots.at(version).await?,
+                None => {
+                    let newest = scan.storage.snapshots.current();
+                    match files_at_hand(&scan.spec, newest.as_ref()) {
+                        Some(_) => newest,
+                        None => scan.storage.snapshots.at(version).await?,
+                    }
+                }
             },
             None => scan.snapshot().clone(),
         };
+        let mut run = Self::for_snapshot(scan, settings, snapshot.as_ref())?;
+        let (spec, reading) = (&scan.spec, Reading::of(&scan.spec));
+        if reading != Reading::Stored
+            && let Some(found) = run.look_up(segments_of(snapshot.as_ref(), spec)?, reading)?
+        {
+            run.keyed = found;
+            return Ok(run);
+        }
+        let split = (reading == Reading::Merged).then(|| Split::of(&run.filter, &spec.definition));
+        let filter = split.as_ref().map_or(&run.filter, |split| &split.on_keys);
+        let (mut segments, mut trusts_zones) = run.select(snapshot.as_ref(), filter)?;
+        let unread = portion::answered_by_parts(snapshot.as_ref(), spec);
+        if !unread.is_empty() {
+            let check = portion::check_unchanged(&scan.storage, spec, filter, unread);
+            trusts_zones |= Box::pin(check).await?;
+        }
+        if trusts_zones {
+            run.check_registered(snapshot.as_ref())?;
+        }
+        if run.address_position.is_some() {
+            segments.iter().try_for_each(|(_, segment)| check_addressable(segment))?;
+        }
+        if let Some(split) = split {
+            (segments, run.keyed) = run.plan_merge(segments, split);
+        }
+        run.assign(segments);
+        Ok(run)
+    }
+
+    /// The scan's own run, with its filters, before it has tasks.
+    pub(super) fn for_snapshot(
+        scan: &ScanExec,
+        settings: Settings,
+        snapshot: &dyn TableSnapshots,
+    ) -> Result<Self> {
+        let spec = scan.spec.clone();
         if snapshot.definition(spec.table).is_some_and(|now| !now.serves(&spec.definition)) {
             return exec_err!("`{}` was altered before the query ran; plan it again", spec.name);
         }
@@ -70,45 +112,40 @@ impl Run {
         let mut run = Self::new(scan.storage.clone(), spec, settings, scan.crew.clone(), filter);
         run.dynamic = scan.dynamic.clone().map(|expr| DynamicFilter::new(expr, schema));
         run.metrics.lookups.add(scan.keys.get().is_some().into());
-
-        let (spec, reading) = (&scan.spec, Reading::of(&scan.spec));
-        if reading != Reading::Stored
-            && let Some(found) = run.look_up(segments_of(snapshot.as_ref(), spec)?, reading)?
-        {
-            run.keyed = found;
-            return Ok(run);
-        }
-        let split = (reading == Reading::Merged).then(|| Split::of(&run.filter, &spec.definition));
-        let filter = split.as_ref().map_or(&run.filter, |split| &split.on_keys);
-        let mut trusts_zones = false;
-        let mut segments: Vec<_> = segments_of(snapshot.as_ref(), spec)?
-            .enumerate()
-            .filter(|(_, segment)| split.is_some() || in_shard(segment, spec.shard))
-            .filter(|(_, segment)| {
-                let is_wanted = run.wants(segment, filter);
-                trusts_zones |=
-                    !is_wanted && matches!(segment, Segment::File(it) if !it.is_owned());
-                is_wanted
-            })
-            .collect();
-        let unread = portion::answered_by_parts(snapshot.as_ref(), spec);
-        if !unread.is_empty() {
-            let check = portion::check_unchanged(&scan.storage, spec, filter, unread);
-            trusts_zones |= Box::pin(check).await?;
-        }
-        // Files that are queried without a table have no id for it, and have just been listed.
-        if trusts_zones && spec.table != TableId::default() {
-            let files = || registered_files(snapshot.as_ref(), spec.table);
-            scan.storage.files.check_now_and_then(spec.table, files)?;
-        }
-        if run.address_position.is_some() {
-            segments.iter().try_for_each(|(_, segment)| check_addressable(segment))?;
-        }
-        if let Some(split) = split {
-            (segments, run.keyed) = run.plan_merge(segments, split);
-        }
-        run.assign(segments);
         Ok(run)
+    }
+
+    /// The shard's segments that `filter` leaves, each with its position, and whether it has ruled
+    /// out a registered file.
+    pub(super) fn select(
+        &self,
+        snapshot: &dyn TableSnapshots,
+        filter: &Filter,
+    ) -> Result<(Vec<(usize, Segment)>, bool)> {
+        let (spec, mut trusts_zones) = (&self.spec, false);
+        let merges = Reading::of(spec) == Reading::Merged;
+        let segments: Box<dyn Iterator<Item = Segment>> = match files_at_hand(spec, snapshot) {
+            Some(files) => Box::new(files.into_iter()),
+            None => segments_of(snapshot, spec)?,
+        };
+        let segments = segments.enumerate().filter(|(_, it)| merges || spec.shard.has(it));
+        let segments = segments.filter(|(_, segment)| {
+            let is_wanted = self.wants(segment, filter);
+            trusts_zones |= !is_wanted && matches!(segment, Segment::File(it) if !it.is_owned());
+            is_wanted
+        });
+        let segments = segments.collect();
+        Ok((segments, trusts_zones))
+    }
+
+    /// Fails, sooner or later, if a registered file whose zones are trusted has changed.
+    pub(super) fn check_registered(&self, snapshot: &dyn TableSnapshots) -> Result<()> {
+        let table = self.spec.table;
+        // Files that are queried without a table have no id for it, and have just been listed.
+        if table == TableId::default() {
+            return Ok(());
+        }
+        self.storage.files.check_now_and_then(table, || registered_files(snapshot, table))
     }
 
     /// A run that has no tasks yet.
@@ -161,9 +198,12 @@ impl Run {
         self.file_rows = files.map(|(_, file)| file.rows()).sum();
         self.table_rows = segments.iter().map(|(_, segment)| segment.rows()).sum();
         self.cracks_left = (self.file_rows / self.settings.rows_per_crack.max(1)).into();
+        let share_rows = self.spec.shard.share_rows();
+        self.file_rows = self.file_rows.max(share_rows);
+        self.table_rows = self.table_rows.max(share_rows);
         // Each slice of a file is opened anew, which a query that is likely to be short would notice.
         let helpers = if self.crew.eager { self.crew.helpers } else { 0 };
-        self.tasks = tasks::divide(segments, self.spec.partitions, helpers);
+        self.tasks = tasks::divide(segments, &self.spec.shard, self.spec.partitions, helpers);
         if self.use_indexes {
             self.postings_expected.resize_with(self.tasks.len(), AtomicUsize::default);
         }
@@ -216,15 +256,6 @@ fn segments_of<'a>(
     segments.ok_or_else(|| {
         exec_datafusion_err!("the table `{}` was dropped before the query ran", spec.name)
     })
-}
-
-fn in_shard(segment: &Segment, shard: Shard) -> bool {
-    match segment {
-        // The low bits of an id are random.
-        Segment::File(file) => file.id.0 as usize % shard.count == shard.index,
-        // Processes hold the same rows in different runs, so a memtable cannot be shared out.
-        Segment::Memory(_) => shard.index == 0,
-    }
 }
 
 fn registered_files(snapshot: &dyn TableSnapshots, table: TableId) -> Vec<Arc<DataFile>> {

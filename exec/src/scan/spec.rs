@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::physical_expr::PhysicalExprRef;
 use fulmar_catalog::{Definition, TableId, Version};
 
-use super::Portion;
+use super::{Portion, Shard};
 use crate::row_address::ADDRESS_ID;
 
 /// All that a scan node holds. It names no file, so it stays right as the table changes, and any
@@ -42,16 +42,4 @@ impl ScanSpec {
         let columns = &self.definition.columns;
         columns.len().checked_sub(1).filter(|&last| columns[last].id == ADDRESS_ID)
     }
-}
-
-/// One of several shares of a table. Each file belongs to one, and the memtable to the first. Where
-/// deltas are merged, each share is a range of keys instead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shard {
-    pub index: usize,
-    pub count: usize,
-}
-
-impl Shard {
-    pub const WHOLE: Self = Self { index: 0, count: 1 };
 }

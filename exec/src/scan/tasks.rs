@@ -6,11 +6,13 @@
 use std::ops::Range;
 
 use fulmar_columns::BLOCK_ROWS;
+use itertools::Itertools;
 
+use super::Shard;
 use crate::Segment;
 
 /// The most rows that are encoded and cached together. Larger files are taken in parts.
-const PART_ROWS: u64 = 1 << 20;
+pub(super) const PART_ROWS: u64 = 1 << 20;
 
 /// Fewer rows than this are not worth a core of their own.
 pub(super) const SLICE_ROWS_MIN: u64 = 1 << 16;
@@ -45,26 +47,30 @@ pub(crate) struct TaskId {
 /// position in the table.
 pub(super) fn divide(
     segments: Vec<(usize, Segment)>,
+    shard: &Shard,
     partitions: usize,
     helpers: usize,
 ) -> Vec<Vec<Task>> {
     let threads = (partitions + helpers) as u64;
-    let total: u64 = segments.iter().map(|(_, segment)| segment.rows()).sum();
+    let total: u64 = segments.iter().flat_map(|(_, it)| shard.rows_in(it)).map(|rows| rows.end - rows.start).sum();
     // A few slices each even out what filters leave, and each costs little to set up.
     let slice_rows = (total / (4 * threads)).max(SLICE_ROWS_MIN);
     let mut shares = vec![(0, Vec::new()); partitions];
     for (position, segment) in segments {
         let address = (position as u64) << u32::BITS;
         let part_rows = if matches!(segment, Segment::File(_)) { PART_ROWS } else { u64::MAX };
-        for part in cut(segment.rows(), part_rows) {
-            let rows = part.end - part.start;
+        let wanted = shard.rows_in(&segment);
+        let stretches = cut(segment.rows(), part_rows).cartesian_product(wanted);
+        for (part, wanted) in stretches.filter(|(a, b)| a.start < b.end && b.start < a.end) {
+            let first = wanted.start.max(part.start) - part.start;
+            let rows = wanted.end.min(part.end) - part.start - first;
             let slices = rows.div_ceil(slice_rows).min(threads);
             for slice in cut(rows, rows.div_ceil(slices).next_multiple_of(BLOCK_ROWS as u64)) {
                 let Some((load, tasks)) = shares.iter_mut().min_by_key(|(load, _)| *load) else {
                     continue;
                 };
                 *load += slice.end - slice.start;
-                let slice = slice.start as usize..slice.end as usize;
+                let slice = (first + slice.start) as usize..(first + slice.end) as usize;
                 tasks.push(Task { segment: segment.clone(), part: part.clone(), slice, address });
             }
         }
@@ -77,6 +83,6 @@ pub(crate) fn parts(rows: u64) -> impl Iterator<Item = Range<u64>> {
     cut(rows, PART_ROWS)
 }
 
-fn cut(rows: u64, length: u64) -> impl Iterator<Item = Range<u64>> {
+pub(super) fn cut(rows: u64, length: u64) -> impl Iterator<Item = Range<u64>> {
     (0..rows.div_ceil(length)).map(move |n| n * length..rows.min((n + 1).saturating_mul(length)))
 }

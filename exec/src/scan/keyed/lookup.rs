@@ -161,7 +161,7 @@ impl<'a> Search<'a> {
     fn new(run: &'a Run) -> Option<Self> {
         let (definition, settings) = (&run.spec.definition, &run.settings);
         // Shards must agree on how they read, whatever each has in its cache.
-        if !(settings.key_seeks && settings.seeks) || run.spec.shard != Shard::WHOLE {
+        if !(settings.key_seeks && settings.seeks) || run.spec.shard != Shard::Whole {
             return None;
         }
         let tests = definition.key_positions().filter_map(|at| Test::of(run, at)).collect_vec();

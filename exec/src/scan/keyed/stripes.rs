@@ -63,14 +63,13 @@ impl Run {
         let sort_by = commonest_order(definition, &segments);
         let members = segments.into_iter().map(|(_, it)| Member::new(it, definition, &sort_by));
         let mut members = members.collect_vec();
-        let Some(ours) = span_of_shard(&members, self.spec.shard) else {
-            return (Vec::new(), Keyed::Nothing);
-        };
-        members.retain(|member| member.span.meets(&ours));
+        let ours = spans_of_shard(&members, &self.spec.shard);
+        members.retain(|member| ours.iter().any(|span| member.span.meets(span)));
         let are_lone = are_lone(&members);
         let (lone, members): (Vec<_>, Vec<_>) =
             members.into_iter().zip(are_lone).partition_map(|(member, is_lone)| {
-                match is_lone && self.settings.lone_files && ours.covers(&member.span) {
+                let is_ours = ours.iter().any(|span| span.covers(&member.span));
+                match is_lone && self.settings.lone_files && is_ours {
                     true => Either::Left(member.segment),
                     false => Either::Right(member),
                 }
@@ -97,25 +96,24 @@ fn commonest_order(definition: &Definition, segments: &[(usize, Segment)]) -> Ve
     largest.filter(|_| rows(&others) > rows(&alike)).map_or(own, |file| file.sort_by()).to_vec()
 }
 
-/// `None` if the other shards have all the keys. Only files decide, since processes hold the same
-/// memtable in different runs.
-fn span_of_shard(members: &[Member], shard: Shard) -> Option<Span> {
-    if shard == Shard::WHOLE {
-        return Some(Span::all());
+/// In order. Only files decide, since processes hold the same memtable in different runs.
+fn spans_of_shard(members: &[Member], shard: &Shard) -> Vec<Span> {
+    if *shard == Shard::Whole {
+        return vec![Span::all()];
     }
+    let Some((_, count)) = shard.key_ranges().next() else { return Vec::new() };
     let files = members.iter().filter_map(|member| Some((&member.span, member.file()?.rows)));
     let rows: u64 = files.clone().map(|(_, rows)| rows).sum();
-    let spans = Span::all().divide(files, (rows / shard.count as u64).max(1));
-    let span = spans.into_iter().nth(shard.index)?;
-    Some(if shard.index + 1 == shard.count {
-        Span { from: span.from, ..Span::all() }
-    } else {
-        span
-    })
+    let spans = Span::all().divide(files, (rows / count as u64).max(1));
+    let ours = shard.key_ranges().filter_map(|(index, _)| {
+        let span = spans.get(index)?.clone();
+        Some(if index + 1 == count { Span { from: span.from, ..Span::all() } } else { span })
+    });
+    ours.collect()
 }
 
 impl Stripes {
-    fn new(run: &Run, members: Vec<Member>, order: Vec<usize>, ours: &Span, split: Split) -> Self {
+    fn new(run: &Run, members: Vec<Member>, order: Vec<usize>, ours: &[Span], split: Split) -> Self {
         let Split { on_keys, on_merged } = split;
         let needed = run.positions(&on_merged).into_iter().chain(order.iter().copied());
         let spec = ScanSpec {
@@ -134,7 +132,8 @@ impl Stripes {
         let threads = (run.spec.partitions + run.crew.helpers) as u64;
         let window = run.settings.merge_rows.max(1) as u64;
         let most = window.saturating_mul(WINDOWS_PER_STRIPE_MAX);
-        let spans = ours.divide(sizes, (rows / (4 * threads)).clamp(window, most));
+        let rows_each = (rows / (4 * threads)).clamp(window, most);
+        let spans = ours.iter().flat_map(|span| span.divide(sizes.clone(), rows_each)).collect();
         Self { reader: Arc::new(reader), members, order, spans, on_merged: Arc::new(on_merged) }
     }
 
