@@ -1,79 +1,146 @@
-//! The node that plans a query, and divides its scans among workers.
+//! The node that plans a query: which scans are worth spreading, and what it keeps between queries.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::{Result, plan_datafusion_err};
-use datafusion::execution::SessionStateBuilder;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion_distributed::{
-    DesiredTaskCountEvent, DesiredTaskCountEventResponse as TaskCount, DistributedExt,
-    DistributedLeafExec, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse,
-    SessionStateBuilderExt, WorkerResolver,
-};
-use fulmar_exec::{ScanExec, Settings, Shard, Storage};
-use tonic::codegen::http::HeaderMap;
-use url::Url;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use fulmar_exec::{Distribute, LookupJoinExec, ScanExec, Settings, Storage};
+use parking_lot::Mutex;
 
-use crate::TIME_ZONE_HEADER;
-use crate::codec::ScanCodec;
+use crate::schedule::{Counts, Fleet};
+use crate::worker::{Host, RUN_SHARD, Terms, Worker};
+use crate::{Node, NodeId, Plan, Role};
 
-/// Where queries may run.
+/// A kept plan is dropped once its table has grown this many times.
+const GROWTH_MAX: u64 = 4;
+
+/// A look-up join's side with no more rows gives its keys to the other.
+const KEYS_MAX: u64 = 65_536;
+
+/// One for each node.
+#[derive(Debug)]
+pub struct Coordinator {
+    pub node: Arc<Node>,
+    pub fleet: Arc<Fleet>,
+    pub worker: Arc<Worker>,
+    totals: Mutex<Totals>,
+}
+
+/// What a node has spread since it started.
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub scans: u64,
+    pub counts: Counts,
+    /// By the node that they were sent to, for as long as it is known.
+    pub requests: HashMap<NodeId, u64>,
+}
+
+/// One statement's means of running on the cluster.
 #[derive(Clone, Debug)]
-pub struct Cluster {
-    /// Each serves [`crate::worker`] on the same database.
-    pub workers: Vec<Url>,
-    /// A scan gets a worker for each this many rows of its table. With one, it stays here.
-    pub rows_per_worker: u64,
+pub struct Spread {
+    pub coordinator: Arc<Coordinator>,
+    pub task: Arc<TaskContext>,
+    pub settings: Settings,
+    pub terms: Arc<Terms>,
 }
 
-impl WorkerResolver for Cluster {
-    fn get_urls(&self) -> Result<Vec<Url>> {
-        Ok(self.workers.clone())
+impl Coordinator {
+    /// Also has the node run shards for others.
+    pub fn new(node: Arc<Node>, storage: Arc<Storage>, host: Arc<dyn Host>) -> Arc<Self> {
+        let worker = Arc::new(Worker::new(storage, host));
+        let serving = worker.clone();
+        node.serve(RUN_SHARD, Arc::new(move |request| serving.serve(request)));
+        Arc::new(Self { node, fleet: Arc::default(), worker, totals: Mutex::default() })
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals.lock().clone()
+    }
+
+    /// Whether any of a plan's scans should be spread. They must have their snapshot.
+    pub fn is_large(&self, plan: &Plan, settings: &Settings) -> bool {
+        let has_help = || {
+            let (me, members) = (&self.node.me().id, self.node.members());
+            members.iter().any(|member| member.id != *me && member.roles.has(Role::Data))
+        };
+        let is_large = match settings.distribute {
+            Distribute::Never => false,
+            Distribute::Always => self.has_scan(plan, 0),
+            Distribute::Auto => {
+                self.has_scan(plan, settings.small_query_rows / GROWTH_MAX)
+                    && self.likely_rows(plan, settings).0 > settings.small_query_rows
+            }
+        };
+        is_large && has_help()
+    }
+
+    /// Workers have only this database, and rows have addresses only within one process.
+    pub(crate) fn can_divide(&self, scan: &ScanExec) -> bool {
+        Arc::ptr_eq(scan.storage(), self.worker.storage())
+            && scan.spec().address_position().is_none()
+    }
+
+    fn has_scan(&self, plan: &Plan, rows_min: u64) -> bool {
+        match plan.downcast_ref::<ScanExec>() {
+            Some(scan) => scan.spec().estimated_rows >= rows_min && self.can_divide(scan),
+            None => plan.children().into_iter().any(|child| self.has_scan(child, rows_min)),
+        }
+    }
+
+    /// The most rows that one scan goes through, and the share of its table if that is a few keys.
+    fn likely_rows(&self, plan: &Plan, settings: &Settings) -> (u64, f64) {
+        if let Some(scan) = plan.downcast_ref::<ScanExec>() {
+            // The scan itself reports an error.
+            let survey = self.can_divide(scan).then(|| scan.survey(settings).ok()).flatten();
+            let rows = survey.map_or(0, |survey| survey.likely_rows());
+            let share = rows as f64 / scan.spec().estimated_rows.max(1) as f64;
+            return (rows, if (1..=KEYS_MAX).contains(&rows) { share.min(1.0) } else { 1.0 });
+        }
+        let inputs = plan.children().into_iter().map(|child| self.likely_rows(child, settings));
+        match inputs.collect::<Vec<_>>()[..] {
+            [only] => only,
+            [left, right] if plan.is::<LookupJoinExec>() => {
+                ((left.0 as f64 * right.1).max(right.0 as f64 * left.1) as u64, 1.0)
+            }
+            ref all => (all.iter().map(|(rows, _)| *rows).max().unwrap_or(0), 1.0),
+        }
+    }
+
+    pub(crate) fn count_request(&self, to: &NodeId) {
+        let requests = &mut self.totals.lock().requests;
+        if !requests.contains_key(to) {
+            let known = self.node.roster();
+            requests.retain(|id, _| known.iter().any(|node| node.member.id == *id));
+        }
+        *requests.entry(to.clone()).or_default() += 1;
+    }
+
+    pub(crate) fn count_scan(&self, counts: Counts) {
+        let Totals { scans, counts: all, .. } = &mut *self.totals.lock();
+        *scans += 1;
+        all.shards += counts.shards;
+        all.requests += counts.requests;
+        all.stolen += counts.stolen;
+        all.splits += counts.splits;
+        all.hedges += counts.hedges;
+        all.probes += counts.probes;
+        all.retries += counts.retries;
+        all.cancelled += counts.cancelled;
     }
 }
 
-/// Makes a session run its large scans of `storage`, and the work above them, on the cluster.
-pub fn distribute(
-    mut builder: SessionStateBuilder,
-    storage: Arc<Storage>,
-    cluster: Cluster,
-) -> Result<SessionStateBuilder> {
-    let options = builder.config().get_or_insert_default().options_mut();
-    let (mut settings, zone) = (Settings::of(options), options.execution.time_zone.clone());
-    // These need all of a scan's rows in one process.
-    (settings.wide_aggregation, settings.lookup_joins) = (false, false);
-    options.extensions.insert(settings.clone());
-    let mut headers = HeaderMap::new();
-    if let Some(zone) = &zone {
-        let value =
-            zone.parse().map_err(|_| plan_datafusion_err!("`{zone}` is not a time zone"))?;
-        headers.insert(TIME_ZONE_HEADER, value);
+impl Spread {
+    /// Rewrites an optimized plan, whose scans have their snapshot, to use the cluster.
+    pub async fn plan(&self, plan: Plan) -> Result<Plan> {
+        self.leaves(plan)
     }
-    let (ours, rows_per_worker) = (storage.clone(), cluster.rows_per_worker.max(1));
-    let count_tasks = move |event: DesiredTaskCountEvent| {
-        let scan = event.plan.downcast_ref::<ScanExec>()?;
-        // Workers have only this database, and know only the zone that the session began in.
-        let can_leave = Arc::ptr_eq(scan.storage(), &ours)
-            && event.session_config.options().execution.time_zone == zone;
-        let wanted = scan.spec().estimated_rows.div_ceil(rows_per_worker).max(1) as usize;
-        Some(Ok(if can_leave { TaskCount::desired(wanted) } else { TaskCount::maximum(1) }))
-    };
-    Ok(builder
-        .with_distributed_passthrough_headers(headers)?
-        .with_distributed_option_extension(settings)
-        .with_distributed_worker_resolver(cluster)
-        .with_distributed_user_codec(ScanCodec { storage })
-        .with_distributed_desired_task_count_handler(count_tasks)
-        .with_distributed_scale_up_leaf_node_handler(divide_scan)
-        .with_distributed_planner())
-}
 
-/// Gives each task a shard. The shards share the scan's snapshot, so they all pin one version.
-fn divide_scan(event: ScaleUpLeafNodeEvent) -> Option<Result<ScaleUpLeafNodeEventResponse>> {
-    let (scan, count) = (event.plan.downcast_ref::<ScanExec>()?, event.task_count);
-    let shards = (0..count).map(|index| -> Arc<dyn ExecutionPlan> {
-        Arc::new(scan.with(|spec| spec.shard = Shard { index, count }))
-    });
-    let leaf = DistributedLeafExec::try_new(event.plan.clone(), shards);
-    Some(leaf.map(|leaf| ScaleUpLeafNodeEventResponse::new(Arc::new(leaf))))
+    pub fn is_large(&self, plan: &Plan) -> bool {
+        self.coordinator.is_large(plan, &self.settings)
+    }
+
+    pub fn is_forced(&self) -> bool {
+        self.settings.distribute == Distribute::Always
+    }
 }

@@ -1,20 +1,21 @@
-//! Runs Fulmar's plans on several nodes, through datafusion-distributed.
+//! Runs Fulmar's plans on several nodes.
 //!
-//! A scan names a table, a version and a shard, and no file. So any node that has the database open
-//! can run any shard, and together the shards hold each row of that version once.
+//! A shard names a table, a version and some of its rows. So any node that has the database open can
+//! run any shard, and together the shards hold each row of that version once.
 
 mod codec;
 mod coordinator;
+mod fan_out;
 mod node;
 pub mod schedule;
 mod worker;
 
-pub use coordinator::{Cluster, distribute};
+pub use coordinator::{Coordinator, Spread, Totals};
+pub use fan_out::FanOutExec;
 pub use node::{
     Answers, Berth, Channels, ClusterOptions, ClusterTls, Handler, Member, NODES_FOLDER, Node,
     NodeId, NodeReport, PeerError, Refusal, Replies, Role, Roles, Secret, unary,
 };
-pub use worker::worker;
+pub use worker::{Blame, Host, Terms, Worker};
 
-/// Carries the session's time zone, because DataFusion's own settings do not reach workers.
-const TIME_ZONE_HEADER: &str = "fulmar-time-zone";
+type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

@@ -9,7 +9,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProviderList, TableProvider};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
-use fulmar_cluster::Node;
+use fulmar_cluster::{Coordinator, Node};
 use fulmar_exec::files::{Address, FileReader, ObjectStores};
 use fulmar_exec::{ColumnCache, Settings, Storage};
 use fulmar_provider::{Batches, Fence, Matching, Requester, Tables, WriteKey, Written};
@@ -22,6 +22,7 @@ use crate::access::{self, Passwords};
 use crate::activity::Activity;
 use crate::admission::{Admission, Pool};
 use crate::catalog::{CATALOG, Catalog, StoredSql};
+use crate::cluster::Shards;
 use crate::large_writes::LargeWrites;
 use crate::materialized::ViewPlans;
 use crate::memory::{self, QueryMemory};
@@ -64,6 +65,8 @@ pub(crate) struct Shared {
     pub passwords: Passwords,
     pub fence: Arc<Fence>,
     pub node: Option<Arc<Node>>,
+    pub coordinator: Option<Arc<Coordinator>>,
+    pub shards: Arc<Shards>,
 }
 
 impl Database {
@@ -139,7 +142,11 @@ impl Database {
             upkeep.attach(context.clone(), tables.clone(), shared.clone());
             let activity =
                 Activity::new(options.admission.slow_query, options.process_memory_limit_bytes);
+            let shards = Shards::new(shared.clone(), &options.admission);
+            let coordinate = |node| Coordinator::new(node, tables.storage.clone(), shards.clone());
             Shared {
+                coordinator: node.clone().map(coordinate),
+                shards,
                 contexts: Contexts::new(context.clone()),
                 serving: Once::new(),
                 descriptions: Descriptions::new(),

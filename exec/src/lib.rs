@@ -36,7 +36,8 @@ pub use pace::paced;
 pub use replay::ReplayExec;
 pub use row_address::{ROW_ADDRESS, address_column};
 pub use scan::{
-    Binding, Crew, Lot, Portion, ScanExec, ScanSpec, Shard, SharedSnapshot, Survey, Unit, UntakenSnapshots,
+    Binding, Crew, Lot, Portion, ScanExec, ScanSpec, Shard, SharedSnapshot, Survey, Unit,
+    UntakenSnapshots,
 };
 pub use segment::MemorySegment;
 pub use settings::{Distribute, Settings};

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use fulmar_catalog::{
-    Catalog, CatalogError, Change, DataFile, Definition, FileId, LoggedRow, Receipts, Table, TableId,
-    Version,
+    Catalog, CatalogError, Change, DataFile, Definition, FileId, LoggedRow, Receipts, Table,
+    TableId, Version,
 };
 use fulmar_exec::{MemorySegment, Portion, Segment, TableSnapshots};
 use rpds::RedBlackTreeMapSync as Map;

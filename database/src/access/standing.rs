@@ -1,5 +1,6 @@
 //! Who runs a statement, and within which transaction.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use fulmar_catalog::{Account, Change, Rights, Scope, Version};
@@ -84,6 +85,11 @@ impl Standing {
 
     pub fn user(&self) -> Option<&User> {
         self.login.as_ref().map(|(user, _)| user)
+    }
+
+    /// The user's own, in statements a second.
+    pub fn rate_limit(&self) -> Option<NonZero<u32>> {
+        self.login.as_ref()?.1.queries_per_second_max
     }
 
     pub fn is_superuser(&self) -> bool {

@@ -3,10 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use fulmar_catalog::{DataFile, JobKind, Table};
-use fulmar_cluster::{Node, NodeReport};
+use fulmar_cluster::{Coordinator, Node, NodeReport, Totals};
 
 use self::MetricKind::{Counter, Gauge};
 use super::Ending;
+use crate::cluster::Shards;
 use crate::database::Shared;
 use crate::upkeep::State;
 
@@ -41,6 +42,7 @@ impl Statistics {
         all.add_tables(database);
         all.add_upkeep(database);
         database.node.iter().for_each(|node| all.add_cluster(node));
+        database.coordinator.iter().for_each(|it| all.add_shards(it, &database.shards));
         all.metrics.extend(crate::sources::listing::metrics(database));
         all
     }
@@ -126,6 +128,25 @@ impl Statistics {
         let (has_leader, leads) = (leader.is_some(), leader.is_some_and(|node| node.is_self));
         self.one(Gauge, "cluster_has_leader", "One while a leader answers", has_leader.into());
         self.one(Gauge, "cluster_is_leader", "One while this node leads", leads.into());
+    }
+
+    fn add_shards(&mut self, coordinator: &Coordinator, shards: &Shards) {
+        let Totals { scans, counts, .. } = coordinator.totals();
+        self.one(Counter, "cluster_scans", "Scans that this node has spread", scans);
+        for (name, help, count) in [
+            ("cluster_shards", "Shards that they were first cut into", counts.shards),
+            ("cluster_requests", "Requests for shards, for any reason", counts.requests),
+            ("cluster_steals", "Shards that an idle node took from a queue", counts.stolen),
+            ("cluster_splits", "Requests for the end of another", counts.splits),
+            ("cluster_hedges", "Requests that raced a late one", counts.hedges),
+            ("cluster_retries", "Requests whose node was lost or busy", counts.retries),
+        ] {
+            self.one(Counter, name, help, count as u64);
+        }
+        let [high, low] = shards.admitted.each_ref().map(|count| count.load(Relaxed));
+        let (served, refused) = ([("high", high), ("low", low)], shards.refused.load(Relaxed));
+        self.each(Counter, "cluster_calls_served", "Others' calls for rows", "priority", served);
+        self.one(Counter, "cluster_calls_refused", "Those that it had no room for", refused);
     }
 
     fn one(&mut self, kind: MetricKind, name: &'static str, help: &'static str, value: u64) {

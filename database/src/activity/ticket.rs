@@ -152,6 +152,10 @@ impl Ticket {
         self.end.get().map_or_else(|| self.started.elapsed(), |end| end.took)
     }
 
+    pub fn time_left(&self) -> Option<Duration> {
+        self.timeout.map(|timeout| timeout.saturating_sub(self.started.elapsed()))
+    }
+
     /// Lets another statement have its turn in a lane, if it has one. It runs on without.
     pub fn give_up_turn(&self) {
         self.needs_no_turn.set(()).ok();
@@ -177,11 +181,10 @@ impl Ticket {
 
     /// Waits until the statement is to stop.
     pub async fn stopped(&self) -> Error {
-        if let Some(timeout) = self.timeout {
-            let left = timeout.saturating_sub(self.started.elapsed());
-            if tokio::time::timeout(left, self.stop.wait()).await.is_err() {
-                self.stop(timed_out(timeout));
-            }
+        if let Some((timeout, left)) = self.timeout.zip(self.time_left())
+            && tokio::time::timeout(left, self.stop.wait()).await.is_err()
+        {
+            self.stop(timed_out(timeout));
         }
         self.stop.wait().await.clone()
     }

@@ -26,7 +26,7 @@ use self::lane::Lane;
 pub use self::options::AdmissionOptions;
 pub(crate) use self::options::{parse_time, time_text};
 pub(crate) use self::pool::Pool;
-use self::rates::Rates;
+pub(crate) use self::rates::Rates;
 use self::shapes::Shapes;
 use crate::activity::Activity;
 

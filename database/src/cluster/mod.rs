@@ -3,7 +3,9 @@
 mod errors;
 mod guests;
 mod orders;
+mod queries;
 mod secret;
+mod shards;
 pub(crate) mod wire;
 pub(crate) mod writes;
 
@@ -15,6 +17,7 @@ use fulmar_exec::files::Address;
 use fulmar_realtime::Store;
 
 pub(crate) use self::orders::Order;
+pub(crate) use self::shards::Shards;
 use crate::database::{Call, Shared};
 use crate::{Database, Error, ErrorKind, Options, Result};
 

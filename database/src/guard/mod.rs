@@ -29,7 +29,7 @@ pub fn execute_stream(
 }
 
 /// `None` if the plan needs no guard, as most small ones do not.
-fn guarded(plan: &Plan, context: &TaskContext) -> Result<Option<Plan>> {
+pub(crate) fn guarded(plan: &Plan, context: &TaskContext) -> Result<Option<Plan>> {
     let (children, mut inputs) = (plan.children(), None);
     for (at, child) in children.iter().enumerate() {
         if let Some(child) = guarded(child, context)? {

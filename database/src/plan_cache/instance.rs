@@ -126,13 +126,14 @@ impl Physical {
         }))
     }
 
+    /// `None` if, with these values, the query is one for the whole cluster.
     pub fn start(
         &self,
         planner: &Planner,
         parameters: &[ScalarValue],
         history: &History,
         rows: Arc<AtomicUsize>,
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> Result<Option<SendableRecordBatchStream>> {
         self.slots.fill(parameters)?;
         let crew = Crew { helpers: self.helpers, eager: history.runs_long(), rows };
         let snapshot = planner.shared_snapshot();
@@ -140,15 +141,18 @@ impl Physical {
         let finish = self.finish.as_ref().filter(|_| !wants_filters);
         let kept = finish.map_or(&self.plan, |finish| &finish.source);
         let mut plan = instance(kept, &Binding { parameters, snapshot, crew })?;
+        if planner.would_spread(&plan) {
+            return Ok(None);
+        }
         if self.has_join || wants_filters {
             plan = FilterPushdown::new_post_optimization().optimize(plan, &self.options)?;
         }
         let (task, rows) =
             (&planner.context.task, execute_stream(plan, planner.context.task.clone())?);
-        Ok(match finish {
+        Ok(Some(match finish {
             Some(finish) => finish.clone().after(rows, task.clone()),
             None => rows,
-        })
+        }))
     }
 }
 

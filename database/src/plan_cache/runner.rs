@@ -39,11 +39,12 @@ impl Runner {
         Ok(Arc::new(runner))
     }
 
+    /// `None` if the query is to be planned for the cluster instead.
     pub async fn start(
         self: &Arc<Self>,
         planner: &Planner<'_>,
         parameters: &[ScalarValue],
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> Result<Option<SendableRecordBatchStream>> {
         let parallel = self.history.passes_many_rows();
         let idle = {
             let mut idle = self.idle[usize::from(parallel)].lock();
@@ -61,7 +62,11 @@ impl Runner {
             }
         };
         let (started, rows) = (Instant::now(), Arc::new(AtomicUsize::new(0)));
-        let batches = physical.start(planner, parameters, &self.history, rows.clone())?;
+        let Some(batches) = physical.start(planner, parameters, &self.history, rows.clone())?
+        else {
+            self.keep(physical);
+            return Ok(None);
+        };
         let (schema, runner) = (batches.schema(), self.clone());
         // One that fails or is dropped early could still be at work, so it is not used again.
         let mut borrowed = Some(physical).filter(|it| it.is_exclusive);
@@ -78,7 +83,7 @@ impl Runner {
             }
             Poll::Ready(next)
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
+        Ok(Some(Box::pin(RecordBatchStreamAdapter::new(schema, batches))))
     }
 
     fn keep(&self, physical: Arc<Physical>) {

@@ -112,7 +112,7 @@ impl Template {
         for reading in self.clock.values(planner) {
             values.push(reading.ok()?);
         }
-        let mut batches = self.runner.start(planner, &values).await.ok()?;
+        let mut batches = self.runner.start(planner, &values).await.ok()??;
         if let Some(page) = self.page {
             batches = page::cut(batches, page.rows(shape)?);
         }

@@ -79,6 +79,8 @@ pub(crate) struct Planner<'a> {
     pub standing: Standing,
     /// For a statement that is stopped through the rows that it reads.
     pub ticket: Option<&'a Arc<Ticket>>,
+    /// For any statement of a session.
+    pub statement: Option<&'a Ticket>,
     snapshot: Arc<Snapshot>,
     /// The versions that its `AS OF`s name.
     earlier: Mutex<Vec<Arc<Snapshot>>>,
@@ -123,6 +125,7 @@ impl<'a> Planner<'a> {
             context,
             standing,
             ticket: None,
+            statement: None,
             snapshot,
             earlier: Mutex::default(),
             parameters: Vec::new(),
@@ -381,7 +384,10 @@ impl<'a> Planner<'a> {
         state: &SessionState,
         plan: LogicalPlan,
     ) -> Result<SendableRecordBatchStream> {
-        self.start(self.plan_physical_with(state, plan).await?, self.shared_snapshot())
+        let plan = self.plan_physical_with(state, plan).await?;
+        let plan = self.pinned(plan, &self.shared_snapshot())?;
+        let spread = self.computed(self.spread(&plan)).await?;
+        self.run(spread.unwrap_or(plan))
     }
 
     /// Optimizes a plan, for [`Self::start`].
@@ -403,13 +409,16 @@ impl<'a> Planner<'a> {
         plan: Arc<dyn ExecutionPlan>,
         snapshot: SharedSnapshot,
     ) -> Result<SendableRecordBatchStream> {
-        let (task, plan) = (&self.context.task, self.pinned(plan, &snapshot)?);
-        let batches = self.compute(|| execute_stream(plan, task.clone()))?;
+        self.run(self.pinned(plan, &snapshot)?)
+    }
+
+    fn run(&self, plan: Arc<dyn ExecutionPlan>) -> Result<SendableRecordBatchStream> {
+        let batches = self.compute(|| execute_stream(plan, self.context.task.clone()))?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), self.watched(batches.boxed()))))
     }
 
     /// Has every scan read this snapshot, however late it starts.
-    fn pinned(
+    pub fn pinned(
         &self,
         plan: Arc<dyn ExecutionPlan>,
         snapshot: &SharedSnapshot,
@@ -442,10 +451,12 @@ impl<'a> Planner<'a> {
             LogicalPlan::Analyze(analyze) => analyze.input = query.clone(),
             _ => unreachable!("EXPLAIN plans to one of those"),
         }
-        let mut state = self.context.state.clone();
+        let spread = Box::pin(self.state_for_spread(&query)).await?;
+        let is_pinned = spread.is_some();
+        let mut state = spread.unwrap_or_else(|| self.context.state.clone());
         state.mark_start_execution();
         let plan = self.computed(state.create_physical_plan(&plan)).await?;
-        let plan = self.pinned(plan, &self.shared_snapshot())?;
+        let plan = if is_pinned { plan } else { self.pinned(plan, &self.shared_snapshot())? };
         self.with_view_notes(&query, execute_stream(plan, self.context.task.clone())?)
     }
 }

@@ -273,6 +273,7 @@ impl Session {
             }
             let mut planner = self.planner_for(command).await?.for_statement(values);
             planner.ticket = Some(ticket).filter(|_| !may_be_dropped);
+            planner.statement = Some(ticket);
             let (plans, text) = (&planner.database.plans, prepared.text());
             if let Some(rows) = plans.run(&planner, text, prepared.tokens()).await {
                 return Ok(Rows::new(rows).read_by(&planner));

@@ -27,6 +27,10 @@ pub(super) fn nodes(planner: &Planner) -> Result<RecordBatch> {
     let versions = Int64Array::from_iter(versions.map(|version| Some(version? as i64)));
     let round_trips = rows().map(|row| Some(row?.round_trip?.as_secs_f64() * 1e3));
     let (process_id, release) = (std::process::id(), env!("CARGO_PKG_VERSION"));
+    let sent = this.coordinator.as_ref().map(|it| it.totals().requests).unwrap_or_default();
+    let requests = |it: &NodeReport| sent.get(&it.member.id).copied().unwrap_or(0);
+    let fleet = this.coordinator.as_ref().map(|it| &it.fleet);
+    let is_slow = |it: &NodeReport| fleet.is_some_and(|all| all.is_slow(it.member.id.as_str()));
     batch([
         ("host", all.text(|row| Some(of(row, own_host.clone(), |it| it.host.clone())))),
         ("process_id", all.count(|row| of(row, process_id, |it| it.process_id).into())),
@@ -41,6 +45,8 @@ pub(super) fn nodes(planner: &Planner) -> Result<RecordBatch> {
         ("state", all.text(|row| Some(state(row)))),
         ("is_self", all.flag(|row| of(row, true, |it| it.is_self))),
         ("round_trip_ms", Arc::new(Float64Array::from_iter(round_trips))),
+        ("requests", all.count(|row| of(row, 0, requests))),
+        ("is_slow", all.flag(|row| of(row, false, is_slow))),
         ("error", all.text(|row| row.as_ref()?.problem.as_ref())),
     ])
 }

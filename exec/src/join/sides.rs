@@ -23,7 +23,8 @@ const KEYS_MAX: [u64; 2] = [256, 65_536];
 const SMALL_ROWS: u64 = 4096;
 
 /// Operators that pass on every row and column of their input.
-const PASSING: [&str; 3] = ["CoalescePartitionsExec", "CooperativeExec", "RepartitionExec"];
+const PASSING: [&str; 4] =
+    ["CoalescePartitionsExec", "CooperativeExec", "FanOutExec", "RepartitionExec"];
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sides {

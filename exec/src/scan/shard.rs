@@ -112,7 +112,10 @@ impl Shard {
 
 /// The shard's files, if it has nothing else and `snapshot` holds them just as the scan's own
 /// version does. A worker then has no need to reach that version, or to rebuild it.
-pub(super) fn files_at_hand(spec: &ScanSpec, snapshot: &dyn TableSnapshots) -> Option<Vec<Segment>> {
+pub(super) fn files_at_hand(
+    spec: &ScanSpec,
+    snapshot: &dyn TableSnapshots,
+) -> Option<Vec<Segment>> {
     let Shard::Part { units, .. } = &spec.shard else { return None };
     snapshot.definition(spec.table).filter(|now| **now == *spec.definition)?;
     let files = units.iter().dedup_by(|a, b| a.file() == b.file()).map(|unit| {

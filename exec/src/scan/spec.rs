@@ -38,7 +38,7 @@ pub struct ScanSpec {
 
 impl ScanSpec {
     /// Where the column of rows' addresses stands, if the table has been given one.
-    pub(super) fn address_position(&self) -> Option<usize> {
+    pub fn address_position(&self) -> Option<usize> {
         let columns = &self.definition.columns;
         columns.len().checked_sub(1).filter(|&last| columns[last].id == ADDRESS_ID)
     }

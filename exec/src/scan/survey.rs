@@ -116,9 +116,12 @@ impl Survey {
         let shares = set.values.bounds_near(min, max).map(|(start, end)| {
             let start = start.map_or(min, |start| start.max(min));
             match (start, end.map_or(&beyond, |end| end.min(&beyond)), min, max) {
-                (Value::Ordinal(start), Value::Ordinal(end), Value::Ordinal(min), Value::Ordinal(max))
-                    if !column.field.data_type().is_floating() =>
-                {
+                (
+                    Value::Ordinal(start),
+                    Value::Ordinal(end),
+                    Value::Ordinal(min),
+                    Value::Ordinal(max),
+                ) if !column.field.data_type().is_floating() => {
                     end.abs_diff(*start) as f64 / (max.abs_diff(*min) as f64 + 1.0)
                 }
                 (start, end, ..) if start.next() == *end => BLOCK_ROWS as f64 / file.rows as f64,

@@ -52,7 +52,11 @@ pub(super) fn divide(
     helpers: usize,
 ) -> Vec<Vec<Task>> {
     let threads = (partitions + helpers) as u64;
-    let total: u64 = segments.iter().flat_map(|(_, it)| shard.rows_in(it)).map(|rows| rows.end - rows.start).sum();
+    let total: u64 = segments
+        .iter()
+        .flat_map(|(_, it)| shard.rows_in(it))
+        .map(|rows| rows.end - rows.start)
+        .sum();
     // A few slices each even out what filters leave, and each costs little to set up.
     let slice_rows = (total / (4 * threads)).max(SLICE_ROWS_MIN);
     let mut shares = vec![(0, Vec::new()); partitions];

@@ -113,7 +113,13 @@ fn spans_of_shard(members: &[Member], shard: &Shard) -> Vec<Span> {
 }
 
 impl Stripes {
-    fn new(run: &Run, members: Vec<Member>, order: Vec<usize>, ours: &[Span], split: Split) -> Self {
+    fn new(
+        run: &Run,
+        members: Vec<Member>,
+        order: Vec<usize>,
+        ours: &[Span],
+        split: Split,
+    ) -> Self {
         let Split { on_keys, on_merged } = split;
         let needed = run.positions(&on_merged).into_iter().chain(order.iter().copied());
         let spec = ScanSpec {

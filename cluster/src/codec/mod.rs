@@ -1,5 +1,8 @@
 //! Fulmar's plan nodes on the wire.
 
+mod converter;
+mod shard;
+
 use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, not_impl_err};
@@ -15,6 +18,10 @@ use fulmar_catalog::stored::{decode_definition, encode_definition};
 use fulmar_catalog::{TableId, Version};
 use fulmar_exec::{Portion, ScanAggregateExec, ScanExec, ScanSpec, Shard, Storage};
 use prost::Message;
+
+pub(crate) use self::converter::PlanConverter;
+use self::converter::with_own_input_schema;
+pub(crate) use self::shard::ShardMessage;
 
 /// Holds one of its fields.
 #[derive(Message)]
@@ -45,10 +52,9 @@ struct ScanMessage {
     partitions: u64,
     #[prost(uint64, tag = "8")]
     estimated_rows: u64,
-    #[prost(uint64, tag = "9")]
-    shard_index: u64,
-    #[prost(uint64, tag = "10")]
-    shard_count: u64,
+    /// `None` for the whole table.
+    #[prost(message, optional, tag = "9")]
+    shard: Option<ShardMessage>,
     #[prost(uint64, tag = "11")]
     version: u64,
     #[prost(bool, tag = "12")]
@@ -94,8 +100,7 @@ impl ScanCodec {
             limit: spec.limit.map(|limit| limit as u64),
             partitions: spec.partitions as u64,
             estimated_rows: spec.estimated_rows,
-            shard_index: spec.shard.index as u64,
-            shard_count: spec.shard.count as u64,
+            shard: (spec.shard != Shard::Whole).then(|| ShardMessage::of(&spec.shard)),
             version: scan.pin().0,
             prune: spec.prune,
             use_indexes: spec.use_indexes,
@@ -128,7 +133,7 @@ impl ScanCodec {
             limit: scan.limit.map(|limit| limit as usize),
             partitions: scan.partitions as usize,
             estimated_rows: scan.estimated_rows,
-            shard: Shard { index: scan.shard_index as usize, count: scan.shard_count as usize },
+            shard: scan.shard.map_or(Ok(Shard::Whole), ShardMessage::load)?,
             version: Some(Version(scan.version)),
             prune: scan.prune,
             use_indexes: scan.use_indexes,
@@ -152,7 +157,8 @@ impl PhysicalExtensionCodec for ScanCodec {
             let aggregate = node.aggregate();
             let nothing = Arc::new(EmptyExec::new(aggregate.input().schema()));
             let alone = over(Arc::new(aggregate.clone()), &[nothing])?;
-            message.scan_aggregate = Some(converter.execution_plan_to_proto(&alone, self)?);
+            let encoded = converter.execution_plan_to_proto(&alone, self)?;
+            message.scan_aggregate = Some(with_own_input_schema(encoded, &alone)?);
         } else {
             return not_impl_err!("{} cannot be sent to another node", node.name());
         }
@@ -187,6 +193,6 @@ fn over(
     node.replace_children(inputs.to_vec(), options)
 }
 
-fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
+pub(crate) fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
