@@ -102,6 +102,7 @@ impl Options {
             "fulmar.process_memory_limit" => self.process_memory_limit_bytes = bytes()?,
             "fulmar.memtable_size" => self.store.memtable_bytes_max = bytes()? as usize,
             "fulmar.flush_size" => self.upkeep.flush_bytes = bytes()? as usize,
+            "fulmar.log" => self.store.log_url = Some(value.parse()?),
             "fulmar.encoding" => self.encoding = value.parse().map_err(Error::invalid)?,
             key if self.admission.set(key, value)? => {}
             _ => {

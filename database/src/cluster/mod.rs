@@ -28,6 +28,8 @@ const HEALTH_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) fn bind(options: &mut Options) -> Result<Option<Berth>> {
     let Some(cluster) = options.cluster.clone() else { return Ok(None) };
     let berth = Berth::bind(cluster)?;
+    options.store.is_clustered = true;
+    options.store.label = berth.id().to_string();
     Ok(Some(berth))
 }
 
