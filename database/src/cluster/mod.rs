@@ -23,10 +23,15 @@ use crate::{Database, Error, ErrorKind, Options, Result};
 
 /// Health checks need no login, so they share one read of the log in this time.
 const HEALTH_PERIOD: Duration = Duration::from_secs(1);
+/// No storage renews a shorter one in time.
+const LEASE_MIN: Duration = Duration::from_millis(100);
 
 /// Takes the node's port, if there is to be one, and fits the other options to it.
 pub(crate) fn bind(options: &mut Options) -> Result<Option<Berth>> {
     let Some(cluster) = options.cluster.clone() else { return Ok(None) };
+    if options.store.cluster_lease < LEASE_MIN {
+        return Err(Error::invalid(format!("a cluster's lease must be {LEASE_MIN:?} or more")));
+    }
     let berth = Berth::bind(cluster)?;
     options.store.is_clustered = true;
     options.store.label = berth.id().to_string();

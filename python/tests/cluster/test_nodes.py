@@ -102,6 +102,8 @@ def test_clients_cannot_read_the_stored_secret(new_cluster):
         (["--roles=root,boss"], {}, "no role `boss`"),
         (["--roles=root"], {"FULMAR_CLUSTER": None}, "--cluster"),
         (["--cluster=0.0.0.0:0", "--advertise=localhost"], {}, "--allow-plaintext"),
+        (["--lease=0s"], {}, "100ms or more"),
+        (["--log=mysql://ann:word@localhost"], {}, "^(?!.*:word).*postgres://"),
         ([], {"FULMAR_CLUSTER_SECRET": "short"}, "16 characters"),
     ],
 )

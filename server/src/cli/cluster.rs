@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use fulmar_database::{ClusterOptions, Options, Roles, Secret};
+use fulmar_database::{ClusterOptions, Options, Roles, Secret, StoreOptions};
 use humantime::parse_duration;
 
 use super::serve::{Address, address, spelled};
@@ -37,6 +37,10 @@ pub(super) struct Joining {
     #[arg(long, env = "FULMAR_CLUSTER_PATIENCE", value_name = "TIME", value_parser = parse_duration)]
     #[arg(default_value = spelled(ClusterOptions::new((Ipv4Addr::LOCALHOST, 0).into()).patience))]
     cluster_patience: Duration,
+    /// How long after the leader falls silent another node may replace it
+    #[arg(long, env = "FULMAR_LEASE", value_name = "TIME", value_parser = parse_duration)]
+    #[arg(default_value = spelled(StoreOptions::default().cluster_lease))]
+    lease: Duration,
 }
 
 impl Joining {
@@ -49,6 +53,7 @@ impl Joining {
         let Some(Address(Some(address))) = self.cluster else { return Ok(()) };
         let secret = secret()?.as_deref().map(Secret::new).transpose().map_err(Failure::Other)?;
         let tls = server.tls.as_ref().map(|files| files.for_cluster(self.cluster_ca.as_deref()));
+        database.store.cluster_lease = self.lease;
         database.cluster = Some(ClusterOptions {
             advertise: self.advertise.clone(),
             roles: self.roles.unwrap_or(Roles::ALL),

@@ -70,6 +70,10 @@ struct Settings {
     #[arg(long, env = "FULMAR_SET", value_name = "NAME=VALUE")]
     #[arg(value_delimiter = ';', value_parser = name_and_value)]
     set: Vec<(String, String)>,
+    /// The postgres:// URL of the database's log. Other users can see a flag, so prefer the variable
+    // A string, because the parser's complaint would show the password.
+    #[arg(long, env = "FULMAR_LOG", value_name = "URL", hide_env_values = true)]
+    log: Option<String>,
 }
 
 impl Location {
@@ -77,6 +81,9 @@ impl Location {
         let mut options = Options::default();
         for (name, value) in &self.settings.set {
             options.set(name, value)?;
+        }
+        if let Some(url) = self.settings.log.as_ref().filter(|url| !url.is_empty()) {
+            options.set("fulmar.log", url)?;
         }
         Ok(options)
     }
