@@ -196,11 +196,14 @@ impl Database {
         })
     }
 
-    /// Gives up the right to write, until the next write. This handle runs no more sources.
+    /// Gives up the right to write, until the next write. This handle runs no more sources. In a
+    /// cluster there is a new election, which this node may win.
     #[inline(never)]
     pub fn resign_as_writer(&self) -> Call<'_, ()> {
         Box::pin(async move {
-            self.0.sources.close().await;
+            if self.0.node.is_none() {
+                self.0.sources.close().await;
+            }
             Ok(self.0.tables.store.resign().await?)
         })
     }

@@ -21,7 +21,7 @@ use crate::log::{Appended, Group, LogWriter};
 use crate::pressure::{QueueRoom, Room};
 use crate::record::StoredGroup;
 use crate::snapshot::Step;
-use crate::{Mark, Result, Snapshot, Store, StoreError, Transaction, Unchanged, root};
+use crate::{Mark, Result, Snapshot, Store, StoreError, Transaction, Unchanged};
 
 /// A group takes no more records once it is this large.
 const GROUP_BYTES: usize = 16 << 20;
@@ -237,10 +237,7 @@ impl Store {
             return Ok(writer);
         }
         self.check_is_open()?;
-        if !self.is_marked.load(SeqCst) {
-            root::mark_as_database(self.objects()).await?;
-            self.is_marked.store(true, SeqCst);
-        }
+        self.mark_as_database().await?;
         let log = self.log.lead().await?;
         if let Err(error) = self.catch_up().await {
             self.step_down(&mut Some(log)).await;

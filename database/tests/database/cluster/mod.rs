@@ -3,6 +3,8 @@
 mod calls;
 mod freshness;
 mod membership;
+#[cfg(feature = "kafka")]
+mod sources;
 
 use std::path::PathBuf;
 use std::sync::Arc;

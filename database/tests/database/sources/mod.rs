@@ -20,12 +20,12 @@ const C_TOPIC: &CStr = c"clicks";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Two brokers with one topic. They belong to a client, which lets tests reach all their controls.
-struct Kafka {
+pub struct Kafka {
     owner: BaseProducer,
 }
 
 impl Kafka {
-    fn new(partitions: i32) -> Self {
+    pub fn new(partitions: i32) -> Self {
         let owner = ClientConfig::new().set("test.mock.num.brokers", "2").create().unwrap();
         let kafka = Self { owner };
         kafka.cluster().create_topic(TOPIC, partitions, 1).unwrap();
@@ -51,7 +51,7 @@ impl Kafka {
         send(&self.producer(&[]), partition, payloads);
     }
 
-    fn send_numbers(&self, partition: i32, numbers: Range<i64>) {
+    pub fn send_numbers(&self, partition: i32, numbers: Range<i64>) {
         self.send(partition, objects(numbers));
     }
 
@@ -75,7 +75,7 @@ impl Kafka {
     }
 
     /// The statement for a source `s` into the table `t`.
-    fn source(&self, more: &str) -> String {
+    pub fn source(&self, more: &str) -> String {
         let brokers = self.brokers();
         format!("CREATE SOURCE s INTO t WITH (kafka = '{brokers}', topic = '{TOPIC}', {more})")
     }
