@@ -6,6 +6,7 @@ mod common;
 mod deletes;
 mod faults;
 mod folder;
+mod forwarding;
 mod memtable;
 mod offsets;
 mod past;

@@ -5,6 +5,7 @@ mod freshness;
 mod membership;
 #[cfg(feature = "kafka")]
 mod sources;
+mod writes;
 
 use std::path::PathBuf;
 use std::sync::Arc;
