@@ -19,6 +19,8 @@ use crate::{Result, Store, StoreError, Transaction};
 const MARKS_MAX: usize = 1 << 16;
 /// How often a follower looks whether a time has been settled.
 const PAUSE: Duration = Duration::from_millis(100);
+/// How long it waits for the leader to settle it.
+const LEADER_WAIT: Duration = Duration::from_secs(1);
 
 /// Some of the log's groups: by its time, the first and the last version of each.
 #[derive(Debug, Default)]
@@ -89,7 +91,7 @@ impl Store {
     /// Makes sure that no commit will get this time or an earlier one.
     async fn settle(&self, time: SystemTime, name: &str) -> Result<()> {
         let stored = StoredTime::from(time);
-        let mut is_quiet = false;
+        let (mut is_quiet, mut may_ask) = (false, self.has_peers());
         while self.latest().await?.committed_at <= stored && !is_quiet {
             if time > self.clock().now() {
                 return Err(StoreError::Invalid(format!(
@@ -99,6 +101,11 @@ impl Store {
             }
             if self.is_leader() {
                 self.commit(Transaction::default()).await?;
+                continue;
+            }
+            // A cluster's leader does the same, if it answers soon and its clock is not behind.
+            if std::mem::take(&mut may_ask) {
+                self.clock().timeout(LEADER_WAIT, self.commit(Transaction::default())).await;
                 continue;
             }
             // A follower cannot write, so it waits out a commit that may be under way.

@@ -111,7 +111,8 @@ impl Session {
         };
         running.count(match rows.outcome() {
             Outcome::Count(count) => {
-                let written = if rows.is_repeat() { 0 } else { count };
+                // What the leader has written for another node is counted there.
+                let written = if rows.is_repeat() || self.2.is_some() { 0 } else { count };
                 self.shared().activity.rows_written.fetch_add(written, Relaxed);
                 count
             }
