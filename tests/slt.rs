@@ -3,14 +3,17 @@
 //! `-- uses daily` or `-- uses no view` must be planned so.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::sql::sqlparser::ast::{SetExpr, Statement};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
-use fulmar::{Database, Encoding, Error, Options, Outcome, Session};
+use fulmar::{ClusterOptions, Database, Encoding, Error, Options, Outcome, Session};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use tempfile::TempDir;
+use tokio::time::timeout;
 
 use crate::text::{TextRows, rows_as_text};
 
@@ -27,7 +30,12 @@ enum State {
     Reopened,
     /// Exported, and registered in place, so that zone maps come from Parquet's statistics.
     Registered,
+    /// As `Both`, on a node that leaves all scans to two others.
+    Cluster,
 }
+
+/// How many queries of the cluster did not reach a worker, and how many did.
+static ON_WORKERS: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
 
 struct Subject {
     folder: TempDir,
@@ -40,16 +48,35 @@ struct Subject {
     sets: Vec<String>,
     exports: usize,
     has_views: bool,
+    workers: Vec<Database>,
 }
 
 impl Subject {
     async fn new(state: State, encoding: Encoding, runs: usize) -> Result<Self, Error> {
         let folder = tempfile::tempdir().unwrap();
-        let options = Options { encoding, ..Options::default() };
+        let mut options = Options { encoding, ..Options::default() };
+        if state == State::Cluster {
+            options = of_node(options, "root,ingest,compact");
+        }
         let database = Database::open_with(folder.path().join("db"), options.clone()).await?;
+        let mut workers = Vec::new();
+        while let Some(node) = database.node().filter(|node| node.members().len() < 3) {
+            if workers.len() < 2 {
+                let options = of_node(Options::default(), "data");
+                workers.push(Database::open_with(folder.path().join("db"), options).await?);
+            } else {
+                drop(timeout(Duration::from_millis(10), node.changes().changed()).await);
+            }
+        }
         let session = database.session();
         let (sets, exports, has_views) = Default::default();
-        Ok(Self { folder, options, database, session, state, runs, sets, exports, has_views })
+        Ok(Self { folder, options, database, session, state, runs, sets, exports, has_views, workers })
+    }
+
+    /// How many calls the workers have taken.
+    fn calls_served(&self) -> f64 {
+        let metrics = self.workers.iter().flat_map(|worker| worker.statistics().metrics);
+        metrics.filter(|it| it.name == "cluster_calls_served").map(|it| it.value).sum()
     }
 
     async fn execute(&self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
@@ -73,7 +100,11 @@ impl Subject {
         if let Some((_, wanted)) = sql.rsplit_once("-- uses ") {
             assert_eq!(self.view_used(sql).await?, wanted, "by {sql} in {:?}", self.state);
         }
+        let served = self.calls_served();
         let mut last = self.execute(sql).await;
+        if self.state == State::Cluster {
+            ON_WORKERS[usize::from(self.calls_served() > served)].fetch_add(1, Relaxed);
+        }
         for run in 2..=self.runs {
             let next = self.execute(sql).await;
             assert_eq!(sorted(&next), sorted(&last), "run {run} of {sql} in {:?}", self.state);
@@ -98,7 +129,7 @@ impl Subject {
 
     async fn insert(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         let table = sql.split([' ', '\n', '(']).nth(2).unwrap();
-        if let Some([first, second]) = halves(sql).filter(|_| self.state == State::Both) {
+        if let Some([first, second]) = halves(sql).filter(|_| matches!(self.state, State::Both | State::Cluster)) {
             self.execute(&first).await?;
             self.execute("CHECKPOINT").await?;
             self.fill_views().await?;
@@ -107,7 +138,7 @@ impl Subject {
         let output = self.execute(sql).await?;
         match self.state {
             State::Memtable => {}
-            State::Files | State::Both => drop(self.execute("CHECKPOINT").await?),
+            State::Files | State::Both | State::Cluster => drop(self.execute("CHECKPOINT").await?),
             State::Optimized => drop(self.execute(&format!("OPTIMIZE TABLE {table}")).await?),
             State::Reopened => self.reopen().await?,
             // An aggregating table takes no registered files.
@@ -136,7 +167,7 @@ impl Subject {
         let table = sql.split_whitespace().skip(1).find(|word| *word != "FROM").unwrap();
         let output = self.execute(sql).await?;
         match self.state {
-            State::Memtable | State::Both | State::Registered => {}
+            State::Memtable | State::Both | State::Registered | State::Cluster => {}
             State::Files => drop(self.execute("CHECKPOINT").await?),
             State::Optimized => drop(self.execute(&format!("OPTIMIZE TABLE {table}")).await?),
             State::Reopened => self.reopen().await?,
@@ -184,6 +215,14 @@ impl Subject {
     }
 }
 
+fn of_node(mut options: Options, roles: &str) -> Options {
+    let mut cluster = ClusterOptions::new(([127, 0, 0, 1], 0).into());
+    (cluster.roles, cluster.patience) = (roles.parse().unwrap(), Duration::from_secs(20));
+    options.cluster = Some(cluster);
+    options.set("fulmar.distribute", "always").unwrap();
+    options
+}
+
 /// An `INSERT … VALUES` of several rows, as two.
 fn halves(sql: &str) -> Option<[String; 2]> {
     let statement = Parser::parse_sql(&GenericDialect, sql).ok()?.pop()?;
@@ -217,7 +256,9 @@ impl AsyncDB for Subject {
     }
 
     async fn shutdown(&mut self) {
-        self.database.close().await.unwrap();
+        for database in self.workers.iter().chain([&self.database]) {
+            database.close().await.unwrap();
+        }
     }
 }
 
@@ -236,6 +277,14 @@ async fn run_scripts(folder: &str, state: State, encoding: Encoding, runs: usize
 #[tokio::test(flavor = "multi_thread")]
 async fn statements() {
     run_scripts("tests/slt", State::Memtable, Encoding::Adaptive, 1).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_three_nodes() {
+    run_scripts("tests/slt/answers", State::Cluster, Encoding::Adaptive, 1).await;
+    // The others read no table, or pruning leaves nothing of it.
+    let [stayed, left] = ON_WORKERS.each_ref().map(|count| count.load(Relaxed));
+    assert!(left > 4 * stayed, "{left} queries reached a worker, and {stayed} did not");
 }
 
 macro_rules! answers {

@@ -3,6 +3,7 @@
 mod calls;
 mod freshness;
 mod membership;
+mod queries;
 #[cfg(feature = "kafka")]
 mod sources;
 mod writes;

@@ -78,8 +78,15 @@ pub struct Watched {
     bytes: AtomicU64,
     pub reads: std::sync::Mutex<Vec<std::ops::Range<u64>>>,
     /// Reads of data files wait while this is held for writing.
-    gate: RwLock<()>,
+    pub gate: RwLock<()>,
     held_back: Notify,
+}
+
+impl Watched {
+    /// The same objects, with a gate and counters of its own.
+    pub fn another_view(&self) -> Self {
+        Self { objects: self.objects.clone(), ..Self::default() }
+    }
 }
 
 impl fmt::Display for Watched {
