@@ -70,7 +70,18 @@ impl Subject {
         }
         let session = database.session();
         let (sets, exports, has_views) = Default::default();
-        Ok(Self { folder, options, database, session, state, runs, sets, exports, has_views, workers })
+        Ok(Self {
+            folder,
+            options,
+            database,
+            session,
+            state,
+            runs,
+            sets,
+            exports,
+            has_views,
+            workers,
+        })
     }
 
     /// How many calls the workers have taken.
@@ -129,7 +140,9 @@ impl Subject {
 
     async fn insert(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
         let table = sql.split([' ', '\n', '(']).nth(2).unwrap();
-        if let Some([first, second]) = halves(sql).filter(|_| matches!(self.state, State::Both | State::Cluster)) {
+        if let Some([first, second]) =
+            halves(sql).filter(|_| matches!(self.state, State::Both | State::Cluster))
+        {
             self.execute(&first).await?;
             self.execute("CHECKPOINT").await?;
             self.fill_views().await?;

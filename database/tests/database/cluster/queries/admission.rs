@@ -9,9 +9,10 @@ use super::faults::{nodes, unaided};
 use super::{RIGHT_TOTALS, TOTALS, metric, run};
 
 fn served_at_low_priority(node: &Database) -> bool {
-    node.statistics().metrics.iter().any(|it| {
-        it.name == "cluster_calls_served" && it.labels[0].1 == "low" && it.value > 0.0
-    })
+    node.statistics()
+        .metrics
+        .iter()
+        .any(|it| it.name == "cluster_calls_served" && it.labels[0].1 == "low" && it.value > 0.0)
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -10,7 +10,10 @@ use crate::answer;
 const SPREAD: [(&str, &str); 13] = [
     ("SELECT kind, count(*), sum(n * 2), avg(n) FROM t GROUP BY 1 ORDER BY 1", "ScanAggregateExec"),
     ("SELECT count(DISTINCT kind), median(n) FROM t", "AggregateExec"),
-    ("SELECT n, upper(kind) || '!' FROM t WHERE kind LIKE '%2' ORDER BY n DESC LIMIT 7", "SortExec"),
+    (
+        "SELECT n, upper(kind) || '!' FROM t WHERE kind LIKE '%2' ORDER BY n DESC LIMIT 7",
+        "SortExec",
+    ),
     ("SELECT n FROM t WHERE n % 500 = 1 ORDER BY n", "ScanExec"),
     ("SELECT count(*) FROM (SELECT n FROM t WHERE n % 3 = 0 LIMIT 70)", "ScanExec"),
     ("SELECT count(*) FROM t WHERE n < 0", "ScanAggregateExec"),
@@ -73,7 +76,10 @@ async fn small_queries_keep_their_plans(node: &Database) {
     for _ in 0..4 {
         for (below, sum, is_large) in [(100, "4950", false), (2000, "1999000", true)] {
             let before = metric(node, "cluster_scans");
-            assert_eq!(run(&session, &format!("SELECT sum(n) FROM t WHERE n < {below}")).await, sum);
+            assert_eq!(
+                run(&session, &format!("SELECT sum(n) FROM t WHERE n < {below}")).await,
+                sum
+            );
             assert_eq!(metric(node, "cluster_scans") > before, is_large);
         }
     }
@@ -83,7 +89,8 @@ async fn small_queries_keep_their_plans(node: &Database) {
 async fn a_query_keeps_its_version(spread: &Session, writer: &Session) {
     let right = run(writer, TOTALS).await;
     let begun = spread.sql(TOTALS).await;
-    for sql in ["DELETE FROM t WHERE n % 2 = 0", "OPTIMIZE TABLE t", "INSERT INTO t (n) VALUES (1)"] {
+    for sql in ["DELETE FROM t WHERE n % 2 = 0", "OPTIMIZE TABLE t", "INSERT INTO t (n) VALUES (1)"]
+    {
         run(writer, sql).await;
     }
     assert_eq!(run(spread, TOTALS).await, run(writer, TOTALS).await);
