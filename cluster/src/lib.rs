@@ -8,6 +8,7 @@ mod coordinator;
 mod fan_out;
 mod node;
 pub mod schedule;
+mod scheduling;
 mod worker;
 
 pub use coordinator::{Coordinator, Spread, Totals};

@@ -16,8 +16,8 @@ use tokio::time::{sleep, timeout_at};
 
 use super::caller::{Answer, Caller, Failure, SLOTS};
 use super::parcel::Parcel;
+use crate::Blame;
 use crate::schedule::{self, Action, Policy, RequestId, Schedule};
-use crate::{Blame, Role};
 
 /// A request is made in about so many calls, within the bounds below.
 const CALLS_PER_REQUEST: u64 = 4;
@@ -69,21 +69,13 @@ impl Driver {
         // Another node would have to rebuild it as it was at this version.
         let stays = |lot: &mut Lot| lot.unit == Unit::Memtable && !caller.spread.is_forced();
         let awaits_memtable = lots.pop_if(stays).is_some();
-        let workers = caller.workers.iter().map(|member| schedule::Worker {
-            name: member.id.as_str().into(),
-            slots: SLOTS,
-            is_reserve: !member.roles.has(Role::Data),
-        });
+        let workers = caller.workers.iter().map(|member| schedule::Worker::of(member, SLOTS));
         let workers: Vec<_> = workers.collect();
         let units = lots.iter().map(|lot| schedule::Unit { key: lot.key, size: lot.rows });
         let units: Vec<_> = units.collect();
         let regulars = workers.iter().filter(|worker| !worker.is_reserve).count().max(1);
         let (settings, fleet) = (&caller.spread.settings, caller.spread.coordinator.fleet.clone());
-        let policy = Policy {
-            affinity: settings.affinity,
-            hedging: settings.hedging,
-            rebalancing: settings.rebalancing,
-        };
+        let policy = Policy::of(settings);
         Self {
             schedule: Schedule::new(fleet, &workers, &units, policy, Instant::now()),
             share_rows: lots.iter().map(|lot| lot.rows).sum::<u64>() / regulars as u64,

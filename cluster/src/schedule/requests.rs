@@ -14,6 +14,8 @@ use super::{Action, Reason, RequestId};
 pub(super) const SLOW_FACTOR: f64 = 2.0;
 /// Any worker's cache misses are slow, so it must also pass others' 90th percentile by this much.
 const TAIL_FACTOR: f64 = 1.25;
+/// It must also be this late, since a remote worker is a round trip slower than the node that calls it.
+const DELAY_MIN_SECONDS: f64 = 0.002;
 /// How many other workers are asked for that percentile.
 const PEERS_COMPARED: usize = 5;
 
@@ -215,7 +217,7 @@ impl Schedule {
             }
         };
         let Some(peers) = peers.or_else(|| self.latencies.cold.seconds(size, 0.5)) else { return };
-        if seconds <= peers * SLOW_FACTOR {
+        if seconds <= (peers * SLOW_FACTOR).max(peers + DELAY_MIN_SECONDS) {
             return;
         }
         self.workers[worker].lag = lag;

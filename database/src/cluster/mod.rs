@@ -6,6 +6,7 @@ mod orders;
 mod queries;
 mod secret;
 mod shards;
+mod small;
 pub(crate) mod wire;
 pub(crate) mod writes;
 

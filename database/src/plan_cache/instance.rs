@@ -68,7 +68,7 @@ const DEPTH_MAX: usize = 40;
 
 pub(super) struct Physical {
     /// It has no dynamic filters, which belong to one run.
-    plan: Plan,
+    pub plan: Plan,
     /// For connecting those of each run.
     options: ConfigOptions,
     finish: Option<Arc<Finish>>,

@@ -16,6 +16,7 @@ mod headings;
 mod history;
 mod instance;
 mod lifts;
+mod outline;
 mod page;
 mod places;
 mod runner;
@@ -34,6 +35,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use self::lifts::Lifts;
+pub(crate) use self::outline::Outline;
 use self::shape::{Key, Shape};
 use self::template::{Refusal, Template};
 use crate::planning::Planner;

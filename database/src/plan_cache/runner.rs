@@ -8,6 +8,7 @@ use std::time::Instant;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -23,6 +24,8 @@ const COPIES_MAX: usize = 8;
 pub(super) struct Runner {
     /// Optimized.
     logical: LogicalPlan,
+    /// Only to be looked at.
+    pub first_plan: Arc<dyn ExecutionPlan>,
     /// The plans for few rows above the scans, and those for many.
     idle: [Mutex<Vec<Arc<Physical>>>; 2],
     history: History,
@@ -34,8 +37,10 @@ impl Runner {
         planner: &Planner<'_>,
         parameters: &[ScalarValue],
     ) -> Result<Arc<Self>> {
-        let runner = Self { logical, idle: Default::default(), history: History::default() };
-        runner.keep(Physical::plan(&runner.logical, &planner.context, parameters, true).await?);
+        let first = Physical::plan(&logical, &planner.context, parameters, true).await?;
+        let (idle, history) = Default::default();
+        let runner = Self { logical, first_plan: first.plan.clone(), idle, history };
+        runner.keep(first);
         Ok(Arc::new(runner))
     }
 

@@ -1,6 +1,7 @@
 //! A query that is planned but for its parameters and its snapshot.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SendableRecordBatchStream;
@@ -24,11 +25,12 @@ use crate::syntax::Query;
 /// Its parameters are the statement's own, then its lifted literals, then readings of the clock.
 pub(super) struct Template {
     pub sources: Sources,
-    clock: Clock,
+    pub clock: Clock,
     /// Whether some column is named after a lifted literal.
     has_headings: bool,
     page: Option<Page>,
-    runner: Arc<Runner>,
+    pub runner: Arc<Runner>,
+    pub has_outline: AtomicBool,
 }
 
 /// Why a query has no template.
@@ -98,7 +100,7 @@ impl Template {
         }
         values.extend(clock.values(&planner).flatten());
         let runner = Runner::new(logical, &planner, &values).await.map_err(|_| fewer())?;
-        Ok(Self { sources, clock, has_headings, page, runner })
+        Ok(Self { sources, clock, has_headings, page, runner, has_outline: true.into() })
     }
 
     pub async fn start(

@@ -209,6 +209,21 @@ impl Session {
         self.planner_for(Command::Unknown).await
     }
 
+    /// For choosing where a query runs. It does not catch up with the log. `None` in a transaction.
+    pub(crate) async fn planner_for_guess(&self) -> Option<Planner<'_>> {
+        let (context, transactions) = (self.0.context.lock().clone(), self.0.transactions.state());
+        if transactions.open.is_some() {
+            return None;
+        }
+        let current = self.shared().tables.store.current();
+        Planner::new(self.shared(), context, self.user(), transactions, current).await.ok()
+    }
+
+    /// [`Self::note_request`] holds for one statement, even if that runs on another node.
+    pub(crate) fn forget_request(&self) {
+        self.0.conduct.lock().requested_at = None;
+    }
+
     /// `RESET` and the like work even when the session's version has expired.
     async fn planner_for(&self, command: Command) -> Result<Planner<'_>> {
         let context = self.0.context.lock().clone();

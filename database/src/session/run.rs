@@ -164,6 +164,12 @@ impl Session {
         {
             return Box::pin(self.run_on_leader(node, prepared, values, ticket)).await;
         }
+        if let Some(coordinator) = &self.shared().coordinator
+            && let Some(rows) =
+                Box::pin(self.run_where_cached(coordinator, &prepared, &values, ticket)).await?
+        {
+            return Ok(rows);
+        }
         self.admit_here(prepared, values, ticket).await
     }
 

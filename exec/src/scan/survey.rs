@@ -81,6 +81,11 @@ impl Survey {
         &self.files
     }
 
+    /// The [`Lot::key`] of a row. The low bits of an id are random.
+    pub fn key_of(file: &DataFile, row: u64) -> u64 {
+        (file.id.0 as u64).wrapping_add(row / PART_ROWS)
+    }
+
     /// Whether a file could still matter, now that the dynamic filters may have tightened.
     pub fn may_need(&self, file: &DataFile) -> bool {
         let dynamic = self.run.dynamic.as_ref().filter(|_| self.run.zone_maps && !self.merges);
@@ -148,8 +153,7 @@ impl Survey {
         let filed = self.files.iter().flat_map(|file| {
             let deleted = deleted_rows(file);
             cut(file.rows, UNIT_ROWS).map(move |rows| Lot {
-                // The low bits of an id are random.
-                key: (file.id.0 as u64).wrapping_add(rows.start / PART_ROWS),
+                key: Self::key_of(file, rows.start),
                 rows: rows.end - rows.start,
                 unit: Unit::Rows { file: file.id, rows, deleted },
                 file: Some(file.clone()),

@@ -4,6 +4,7 @@ mod calls;
 mod freshness;
 mod membership;
 mod queries;
+mod small;
 #[cfg(feature = "kafka")]
 mod sources;
 mod writes;
