@@ -2,7 +2,7 @@
 //! of `docs/distributed-queries.md`.
 //!
 //! ```text
-//! cargo run -p fulmar-cluster --example simulation
+//! cargo run --release -p fulmar-cluster --example simulation
 //! ```
 
 mod machine;
@@ -14,20 +14,19 @@ mod world;
 use scenarios::{AFFINITY_ALONE, ALL, NO_AFFINITY};
 use scenarios::{large_query, skewed_load, slow_workers, throughput};
 
-const SEEDS: u64 = 10;
-
 fn main() {
-    println!("Simulated: the mean of {SEEDS} seeds, with the least and the greatest.\n");
-    println!("| Workers | Time over the ideal | Without hedging and rebalancing |\n|---|---|---|");
-    for workers in [10, 100, 1000] {
-        let with = over_seeds(|seed| large_query(workers, ALL, seed));
-        let without = over_seeds(|seed| large_query(workers, AFFINITY_ALONE, seed));
-        println!("| {workers} | {with} | {without} |");
+    println!("Simulated: the mean over seeds, with the least and the greatest.\n");
+    println!("| Workers | Seeds | Time over the ideal | Without hedging and rebalancing |");
+    println!("|---|---|---|---|");
+    for (workers, seeds) in [(10, 200), (100, 50), (1000, 10)] {
+        let with = over_seeds(seeds, |seed| large_query(workers, ALL, seed));
+        let without = over_seeds(seeds, |seed| large_query(workers, AFFINITY_ALONE, seed));
+        println!("| {workers} | {seeds} | {with} | {without} |");
     }
 
-    println!("\n| Four workers | Ratio |\n|---|---|");
+    println!("\n| Four workers, 10 seeds | Ratio |\n|---|---|");
     let row = |name: &str, measure: &dyn Fn(u64) -> f64| {
-        println!("| {name} | {} |", over_seeds(measure));
+        println!("| {name} | {} |", over_seeds(10, measure));
     };
     let p99 = |slow, policy, seed| slow_workers(slow, policy, seed).p99();
     let requests = |slow, policy, seed| slow_workers(slow, policy, seed).requests as f64;
@@ -50,9 +49,9 @@ fn main() {
     }
 }
 
-fn over_seeds(measure: impl Fn(u64) -> f64) -> String {
-    let mut values: Vec<f64> = (0..SEEDS).map(measure).collect();
+fn over_seeds(seeds: u64, measure: impl Fn(u64) -> f64) -> String {
+    let mut values: Vec<f64> = (0..seeds).map(measure).collect();
     values.sort_by(f64::total_cmp);
-    let mean = values.iter().sum::<f64>() / SEEDS as f64;
+    let mean = values.iter().sum::<f64>() / seeds as f64;
     format!("{mean:.2} ({:.2} to {:.2})", values[0], values[values.len() - 1])
 }

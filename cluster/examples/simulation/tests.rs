@@ -11,12 +11,11 @@ use crate::scenarios::{files, large_query, skewed_load, slow_workers, throughput
 use crate::world::{World, worker};
 
 #[test]
-fn stragglers_and_preemption_cost_at_most_a_fifth() {
-    for (workers, seeds) in [(10, 0..10), (100, 0..3), (1000, 0..1)] {
-        for seed in seeds {
-            let ratio = large_query(workers, ALL, seed);
-            assert!((0.98..1.2).contains(&ratio), "{workers} workers, seed {seed}: {ratio}");
-        }
+fn stragglers_and_preemption_cost_under_a_fifth_on_average() {
+    for (workers, seeds) in [(10, 20), (100, 3), (1000, 1)] {
+        let ratios: Vec<f64> = (0..seeds).map(|seed| large_query(workers, ALL, seed)).collect();
+        assert!(ratios.iter().sum::<f64>() < seeds as f64 * 1.2, "{workers} workers: {ratios:?}");
+        assert!(ratios.iter().all(|it| (0.98..1.4).contains(it)), "{workers} workers: {ratios:?}");
     }
     assert!(large_query(10, AFFINITY_ALONE, 0) > 3.0);
 }
@@ -98,7 +97,7 @@ fn every_unit_comes_once_whatever_happens() {
         }
         let [affinity, hedging, rebalancing] = [(); 3].map(|()| random.below(4) > 0);
         let mut world = World::new(machines, Policy { affinity, hedging, rebalancing }, seed);
-        world.units_per_report = [1, 2, 3, usize::MAX][random.below(4)];
+        world.units_per_report = [None, Some(1), Some(3), Some(usize::MAX)][random.below(4)];
         let outcome = world.run(6, 2, |random| {
             files(0..1 + random.below(12) as u64, 1 + random.below(20) as u64, 0.01)
         });

@@ -38,8 +38,8 @@ pub struct Outcome {
 pub struct World {
     pub machines: Vec<Machine>,
     pub policy: Policy,
-    /// A request reports its units so many at a time.
-    pub units_per_report: usize,
+    /// A request reports its units so many at a time, or else a file at a time, as a cluster's do.
+    pub units_per_report: Option<usize>,
     pub random: Random,
     pub fleet: Arc<Fleet>,
     pub now: f64,
@@ -85,7 +85,7 @@ impl World {
             lanes: vec![Default::default(); machines.len()],
             machines,
             policy,
-            units_per_report: 1,
+            units_per_report: None,
             random: Random::new(seed),
             fleet: Arc::default(),
             now: 0.0,
@@ -244,7 +244,12 @@ impl World {
         call.read += 1;
         let (query_index, is_last) = (call.query, call.read == call.units.len());
         let query = &mut self.queries[query_index];
-        if is_last || call.read - call.reported == self.units_per_report {
+        let reports = is_last
+            || match self.units_per_report {
+                Some(count) => call.read - call.reported == count,
+                None => query.loads[call.units[call.read]].file != load.file,
+            };
+        if reports {
             let units = &call.units[call.reported..call.read];
             if query.schedule.delivered(call.request, units.len(), now) {
                 for unit in units {

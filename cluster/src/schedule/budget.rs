@@ -3,9 +3,9 @@
 /// What each shard earns.
 const EXTRA_REQUESTS_PER_SHARD: f64 = 0.05;
 /// What can be saved up, beyond one query's earnings.
-const SAVINGS_MAX: f64 = 10.0;
+const SAVINGS_MAX: f64 = 16.0;
 /// How many times later than usual a request must be to get the last of the budget.
-const PATIENCE_MAX: f64 = 4.0;
+const PATIENCE_MAX: f64 = 2.5;
 
 /// A token bucket. Each hedge, split and probe takes a token.
 #[derive(Debug)]

@@ -147,12 +147,19 @@ impl Schedule {
         let Some(patience) = fleet.budget.patience(self.counts.shards) else { return };
         let pieces = pieces.min(fleet.budget.spare(self.counts.shards)).max(1);
         let request = &self.requests[id];
-        let due =
-            self.latencies.expect(&fleet.history, request.size, request.is_warm, HEDGE_QUANTILE);
-        let seconds = (now - request.started_at).as_secs_f64();
-        let is_late = due.is_some_and(|due| seconds > due.max(DELAY_MIN_SECONDS) * patience);
+        let is_past = |size: u64, since: Instant| {
+            let due = self.latencies.expect(&fleet.history, size, request.is_warm, HEDGE_QUANTILE);
+            due.is_some_and(|due| {
+                (now - since).as_secs_f64() > due.max(DELAY_MIN_SECONDS) * patience
+            })
+        };
+        let unreported = request.size - request.delivered_size;
+        let next_report = self.report_size_max.map_or(unreported, |size| size.min(unreported));
+        let is_late =
+            is_past(request.size, request.started_at) || is_past(next_report, request.delivered_at);
         let has_progress = request.delivered > 0;
-        if !is_late && !has_progress {
+        // The budget's lower half is kept for requests that are late.
+        if !is_late && (!has_progress || fleet.budget.spare(self.counts.shards) == 0) {
             return;
         }
         // What a later request holds too is that one's to be relieved of.
@@ -179,7 +186,7 @@ impl Schedule {
                 let places = &self.requests[id].units;
                 if let Some(first) = places.iter().position(|unit| Some(unit) == taken.as_ref()) {
                     let orphans = self.release(id, first..places.len());
-                    self.enqueue(orphans);
+                    self.requeue(orphans);
                 }
             }
         }

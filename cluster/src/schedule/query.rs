@@ -24,6 +24,8 @@ pub struct Schedule {
     pub(super) requests: Vec<Request>,
     pub(super) units_left: usize,
     pub(super) shard_size: u64,
+    /// The most that has been delivered at once, which shows when a request's next report is due.
+    pub(super) report_size_max: Option<u64>,
     /// Of this query's own requests.
     pub(super) latencies: ByWarmth,
     /// Workers that may have both a free slot and a queue.
@@ -90,6 +92,7 @@ impl Schedule {
             requests: Vec::new(),
             units_left: units.len(),
             shard_size: size.div_ceil(shard_count(&workers)).max(1),
+            report_size_max: None,
             latencies: ByWarmth::default(),
             ready: Vec::new(),
             actions: Vec::new(),
@@ -102,7 +105,8 @@ impl Schedule {
             workers,
             units,
         };
-        schedule.counts.shards = schedule.enqueue((0..schedule.units.len()).collect());
+        schedule.counts.shards =
+            schedule.enqueue((0..schedule.units.len()).collect(), schedule.shard_size);
         state.budget.earn(schedule.counts.shards);
         schedule.start_queued(&state, now);
         schedule.probe(&mut state, now);
@@ -182,14 +186,14 @@ impl Schedule {
     fn take_back(&mut self, worker: usize, standing: Standing, requests: Vec<usize>) {
         let state = &mut self.workers[worker];
         (state.standing, state.queued_size) = (standing, 0);
-        let mut orphans: Vec<usize> = state.queue.drain(..).flat_map(|shard| shard.units).collect();
+        let queued = state.queue.drain(..).flat_map(|shard| shard.units).collect();
+        self.enqueue(queued, self.shard_size);
         for request in requests {
             let unheld = self.release(request, 0..self.requests[request].units.len());
             self.counts.retries += usize::from(!unheld.is_empty());
-            orphans.extend(unheld);
+            self.requeue(unheld);
             self.cancel(request);
         }
-        self.enqueue(orphans);
     }
 
     fn can_help(&self) -> bool {

@@ -25,8 +25,14 @@ pub(super) fn shard_count(workers: &[WorkerState]) -> u64 {
 }
 
 impl Schedule {
+    /// Queues units that have been started in vain. They may be the last, so their shards are small
+    /// enough for several workers to share.
+    pub(super) fn requeue(&mut self, units: Vec<usize>) {
+        self.enqueue(units, self.shard_size.div_ceil(4));
+    }
+
     /// Queues units that nobody holds. Returns the number of shards.
-    pub(super) fn enqueue(&mut self, units: Vec<usize>) -> usize {
+    pub(super) fn enqueue(&mut self, units: Vec<usize>, shard_size: u64) -> usize {
         let mut homes: Vec<(usize, usize)> = Vec::with_capacity(units.len());
         for file in units.chunk_by(|a, b| self.units[*a].key == self.units[*b].key) {
             let Some(worker) = self.home(file[0]) else { return 0 };
@@ -42,7 +48,7 @@ impl Schedule {
             let units: Vec<usize> = home.iter().map(|(_, unit)| *unit).collect();
             // Rounding the running total keeps the number of shards, wherever the units go.
             size += self.size_of(&units);
-            let total = ((size + self.shard_size / 2) / self.shard_size) as usize;
+            let total = ((size + shard_size / 2) / shard_size) as usize;
             for units in self.cut(&units, total.saturating_sub(shards)) {
                 let is_home = self.units[units[0]].choices[0] == worker;
                 let reason = if is_home { Reason::Home } else { Reason::Moved };

@@ -104,6 +104,7 @@ impl Schedule {
         }
         (request.delivered, request.delivered_at) = (range.end, now);
         let (is_probe, is_complete) = (request.is_probe, range.end == request.units.len());
+        self.report_size_max = self.report_size_max.max(Some(self.size_of(&units).max(1)));
 
         // The rows of several units cannot be told apart, so they count together or not at all. A
         // unit that nobody holds is accepted already, or waits in a queue.
@@ -113,7 +114,7 @@ impl Schedule {
             units.iter().for_each(|unit| self.accept(*unit, &mut emptied));
         } else {
             let orphans = self.release(id, range);
-            self.enqueue(orphans);
+            self.requeue(orphans);
             emptied.extend((!is_probe && self.requests[id].held_size == 0).then_some(id));
         }
         if is_complete {
