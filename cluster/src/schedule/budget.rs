@@ -7,7 +7,7 @@ const SAVINGS_MAX: f64 = 16.0;
 /// How many times later than usual a request must be to get the last of the budget.
 const PATIENCE_MAX: f64 = 2.5;
 
-/// A token bucket. Each hedge, split and probe takes a token.
+/// A token bucket. Each hedge, split and probe takes a token, as does rereading rows that were dropped.
 #[derive(Debug)]
 pub(super) struct Budget {
     tokens: f64,

@@ -177,7 +177,11 @@ impl Schedule {
             let count = units.len() as f64;
             let kept =
                 (count * elsewhere / (elsewhere + seconds_left * pieces as f64)).round().max(1.0);
-            let given = &units[units.len().min(kept as usize)..];
+            // A report that spanned the cut would be dropped, so it is made where a key ends.
+            let key = |place: usize| self.units[units[place]].key;
+            let at_key = (kept as usize..units.len()).find(|place| key(*place) != key(place - 1));
+            let place = at_key.unwrap_or(units.len().min(kept as usize));
+            let (kept, given) = (place as f64, &units[place..]);
             let helpers = pieces.min(given.len()).max(1) as f64;
             let after = (seconds_left * kept).max(elsewhere * (count - kept) / helpers) / count;
             let gain_min = self.usual(fleet, self.shard_size, request.is_warm) * SPLIT_GAIN_MIN;
@@ -186,7 +190,7 @@ impl Schedule {
                 let places = &self.requests[id].units;
                 if let Some(first) = places.iter().position(|unit| Some(unit) == taken.as_ref()) {
                     let orphans = self.release(id, first..places.len());
-                    self.requeue(orphans);
+                    fleet.budget.spend(self.enqueue(orphans, self.shard_size));
                 }
             }
         }

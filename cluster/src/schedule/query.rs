@@ -191,7 +191,8 @@ impl Schedule {
         for request in requests {
             let unheld = self.release(request, 0..self.requests[request].units.len());
             self.counts.retries += usize::from(!unheld.is_empty());
-            self.requeue(unheld);
+            // They may be the last, so their shards are small enough for several workers to share.
+            self.enqueue(unheld, self.shard_size.div_ceil(4));
             self.cancel(request);
         }
     }

@@ -25,12 +25,6 @@ pub(super) fn shard_count(workers: &[WorkerState]) -> u64 {
 }
 
 impl Schedule {
-    /// Queues units that have been started in vain. They may be the last, so their shards are small
-    /// enough for several workers to share.
-    pub(super) fn requeue(&mut self, units: Vec<usize>) {
-        self.enqueue(units, self.shard_size.div_ceil(4));
-    }
-
     /// Queues units that nobody holds. Returns the number of shards.
     pub(super) fn enqueue(&mut self, units: Vec<usize>, shard_size: u64) -> usize {
         let mut homes: Vec<(usize, usize)> = Vec::with_capacity(units.len());

@@ -114,7 +114,7 @@ impl Schedule {
             units.iter().for_each(|unit| self.accept(*unit, &mut emptied));
         } else {
             let orphans = self.release(id, range);
-            self.requeue(orphans);
+            fleet.budget.spend(self.enqueue(orphans, self.shard_size));
             emptied.extend((!is_probe && self.requests[id].held_size == 0).then_some(id));
         }
         if is_complete {
