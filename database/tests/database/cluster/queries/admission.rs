@@ -1,12 +1,13 @@
 //! What a statement may take of its workers, and of its coordinator's memory.
 
-use fulmar_database::{Client, Database};
+use fulmar_database::{Client, Database, Session};
 use futures::TryStreamExt;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::super::{PATIENCE, until};
 use super::faults::{nodes, unaided};
 use super::{RIGHT_TOTALS, TOTALS, metric, run};
+use crate::answer;
 
 fn served_at_low_priority(node: &Database) -> bool {
     node.statistics()
@@ -40,11 +41,18 @@ async fn priority_and_rate_limits_reach_the_workers() {
         client.set("fulmar.priority", "low").unwrap();
         clients.push(client);
     }
-    // Each of the two nodes allows her one statement, and the third has room for only one of them.
-    let (first, second) = tokio::join!(run(&clients[0], TOTALS), run(&clients[1], TOTALS));
-    assert_eq!([first, second], [RIGHT_TOTALS; 2]);
+    // Each of the two nodes allows her a statement a second, and the third has room for only one.
+    let ask = async |client: &Session| match answer(client.sql(TOTALS).await).await {
+        Ok(totals) => assert_eq!(totals, RIGHT_TOTALS),
+        Err(error) => sleep(error.retry_after().unwrap()).await,
+    };
+    let crowding = async {
+        while metric(&nodes[2], "cluster_calls_refused") == 0 {
+            tokio::join!(ask(&clients[0]), ask(&clients[1]));
+        }
+    };
+    timeout(PATIENCE, crowding).await.unwrap();
     assert!(served_at_low_priority(&nodes[2]));
-    assert!(metric(&nodes[2], "cluster_calls_refused") > 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

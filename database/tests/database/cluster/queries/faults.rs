@@ -41,6 +41,13 @@ async fn a_stuck_or_lost_worker_changes_no_answer() {
     let is_idle = |node: &Database| metric(node, "statements_running") == 0;
     assert_eq!(run(&helped, TOTALS).await, RIGHT_TOTALS);
 
+    // A worker needs no version that has changed none of its files.
+    let versions = || Vec::from_iter(nodes.iter().map(|it| metric(it, "version")));
+    let before = versions();
+    run(&helped, "CREATE TABLE other (n INT)").await;
+    assert_eq!(run(&plain, TOTALS).await, RIGHT_TOTALS);
+    assert_eq!(versions()[1..], before[1..]);
+
     // Others do what the stuck one was given, and it is told to stop.
     let _stuck = views[2].gate.write().await;
     let analyzed = timeout(PATIENCE, run(&helped, &format!("EXPLAIN ANALYZE {TOTALS}"))).await;
