@@ -8,6 +8,7 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::Result;
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
@@ -27,6 +28,9 @@ pub trait Supervisor: Send + Sync {
 
     /// Whether it is known not to be a small query.
     fn is_long(&self) -> bool;
+
+    /// Learns that one of its scans has waited this long for a pass that it shared with others.
+    fn note_ride(&self, waited: Duration);
 
     /// Calls `work` once, having given this thread's other tasks to another.
     fn run_aside(&self, work: &mut dyn FnMut());

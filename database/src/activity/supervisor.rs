@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use datafusion::common::Result;
 use fulmar_functions::supervision::{self, Supervisor};
@@ -36,6 +37,10 @@ impl Supervisor for Ticket {
 
     fn is_long(&self) -> bool {
         self.is_long.load(Relaxed)
+    }
+
+    fn note_ride(&self, waited: Duration) {
+        self.ride_micros.fetch_max(waited.as_micros() as u64, Relaxed);
     }
 
     fn run_aside(&self, work: &mut dyn FnMut()) {

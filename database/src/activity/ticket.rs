@@ -36,6 +36,8 @@ pub(crate) struct Ticket {
     /// Whether it needed a turn in a queue.
     pub is_long: AtomicBool,
     pub is_low: AtomicBool,
+    /// The longest that one of its scans has waited for a shared pass.
+    pub ride_micros: AtomicU64,
     /// Returned, or written.
     pub rows: AtomicU64,
     stop: SetOnce<Error>,
@@ -115,6 +117,7 @@ impl Ticket {
             is_queued: false.into(),
             is_long: false.into(),
             is_low: false.into(),
+            ride_micros: 0.into(),
             rows: 0.into(),
             stop: SetOnce::new(),
             needs_no_turn: SetOnce::new(),

@@ -27,6 +27,9 @@ const BATCHES_AHEAD: usize = 4;
 /// A query that has waited this long for its reader gives its turn to another.
 const READER_PATIENCE: Duration = Duration::from_millis(50);
 
+/// How many queries may run beside those that have slots, since they will share their scans.
+const SEATS: usize = 256;
+
 /// The bounds of the time after which a refused client is told to try again.
 const RETRY_MIN: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(30);
@@ -37,6 +40,7 @@ pub(crate) struct Lane {
     options: AdmissionOptions,
     activity: Arc<Activity>,
     slots: Arc<Semaphore>,
+    seats: Arc<Semaphore>,
     queued: AtomicUsize,
     shares: Mutex<HashMap<Option<UserId>, Arc<Share>>>,
     /// A moving average of how long a slot is held.
@@ -58,7 +62,8 @@ fn one_users_part(all: usize) -> usize {
 struct Turn {
     lane: Arc<Lane>,
     since: Instant,
-    _slots: [OwnedSemaphorePermit; 2],
+    /// Its user's slot and the lane's, or a seat.
+    _slots: Vec<OwnedSemaphorePermit>,
 }
 
 /// Keeps a write's turn, once it has needed one, past the end of its rows.
@@ -79,6 +84,7 @@ impl Lane {
             options: options.clone(),
             activity: activity.clone(),
             slots: Arc::new(Semaphore::new(options.running_max.get())),
+            seats: Arc::new(Semaphore::new(SEATS)),
             queued: 0.into(),
             shares: Mutex::default(),
             turn_micros: 0.into(),
@@ -90,10 +96,17 @@ impl Lane {
         self.queued.load(Relaxed) > 0
     }
 
-    /// Waits for a turn, or refuses if too many are waiting.
-    async fn enter(self: &Arc<Self>, ticket: &Arc<Ticket>) -> Result<Turn> {
+    pub(super) fn has_crowd(&self) -> bool {
+        self.seats.available_permits() < SEATS
+    }
+
+    /// Waits for a turn, or refuses if too many are waiting. A query that `rides` needs no slot.
+    async fn enter(self: &Arc<Self>, ticket: &Arc<Ticket>, rides: bool) -> Result<Turn> {
         ticket.is_long.store(true, Relaxed);
         ticket.is_low.store(self.pool == Pool::Low, Relaxed);
+        if rides && let Ok(seat) = self.seats.clone().try_acquire_owned() {
+            return Ok(Turn { lane: self.clone(), since: Instant::now(), _slots: vec![seat] });
+        }
         self.wait(ticket, self.options.queued_max).await
     }
 
@@ -118,7 +131,7 @@ impl Lane {
                 ticket.unless_stopped(pin!(slots)).await?
             }
         };
-        Ok(Turn { lane: self.clone(), since: Instant::now(), _slots: slots })
+        Ok(Turn { lane: self.clone(), since: Instant::now(), _slots: slots.into() })
     }
 
     fn share_of(&self, ticket: &Ticket) -> Arc<Share> {
@@ -143,13 +156,14 @@ impl Lane {
 
     /// Runs `statement`, and computes its rows, on this lane's threads. `timed` learns how long
     /// rows took, if they all came.
-    pub async fn run(
+    pub(super) async fn run(
         self: &Arc<Self>,
         ticket: &Arc<Ticket>,
+        rides: bool,
         statement: impl Future<Output = Result<Rows>> + Send + 'static,
         timed: impl FnOnce(Duration) + Send + 'static,
     ) -> Result<Rows> {
-        let turn = self.enter(ticket).await?;
+        let turn = self.enter(ticket, rides).await?;
         let (head, started) = oneshot::channel();
         let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
         let (lane, its_ticket) = (self.clone(), ticket.clone());
@@ -203,7 +217,7 @@ impl Lane {
         let start = (batches, self.clone(), ticket.clone(), 0, held.0.clone());
         stream::try_unfold(start, move |(mut batches, lane, ticket, bytes, turn)| async move {
             if bytes > small_bytes && turn.get().is_none() {
-                turn.set(lane.enter(&ticket).await?).ok();
+                turn.set(lane.enter(&ticket, false).await?).ok();
             }
             let patience = lane.options.stall_timeout.unwrap_or(Duration::MAX);
             let next = timeout(patience, batches.try_next()).await.map_err(|_| stalled())?;

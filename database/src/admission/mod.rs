@@ -42,7 +42,7 @@ pub(crate) struct Admission {
     pub low: Arc<Lane>,
     /// For large streams of rows. They go at their senders' pace, so they take no query's turn.
     pub writes: Arc<Lane>,
-    shapes: Shapes,
+    shapes: Arc<Shapes>,
     trials: Semaphore,
     moved: AtomicU64,
 }
@@ -56,7 +56,7 @@ impl Admission {
             high: Lane::new(Pool::High, options, activity),
             low: Lane::new(Pool::Low, options, activity),
             writes: Lane::new(Pool::High, options, activity),
-            shapes: Shapes::new(),
+            shapes: Shapes::new().into(),
             trials: Semaphore::new(TRIALS_FOR_EACH_CORE * cores().get()),
             moved: 0.into(),
         }

@@ -26,11 +26,26 @@ pub(super) enum Size {
 /// Each place holds the rest of a hash, its strikes, and how many more runs its size is not in doubt
 /// for. Threads may overwrite each other's notes, since these are only estimates.
 #[derive(Debug)]
-pub(super) struct Shapes(Box<[AtomicU64]>);
+pub(super) struct Shapes {
+    sizes: Box<[AtomicU64]>,
+    /// The shapes whose queries have spent most of their time in shared passes.
+    riders: Box<[AtomicU64]>,
+}
 
 impl Shapes {
     pub fn new() -> Self {
-        Self((0..PLACES).map(|_| AtomicU64::new(0)).collect())
+        let places = || (0..PLACES).map(|_| AtomicU64::new(0)).collect();
+        Self { sizes: places(), riders: places() }
+    }
+
+    pub fn rides(&self, shape: u64) -> bool {
+        self.riders[shape as usize % PLACES].load(Relaxed) == shape
+    }
+
+    pub fn note_ride(&self, shape: u64, rode: bool) {
+        if rode != self.rides(shape) {
+            self.riders[shape as usize % PLACES].store(if rode { shape } else { 0 }, Relaxed);
+        }
     }
 
     /// `is_busy` says whether there is no time for trials that will most likely fail.
@@ -79,12 +94,12 @@ impl Shapes {
     }
 
     fn read(&self, shape: u64) -> Option<(u8, u8)> {
-        let note = self.0[shape as usize % PLACES].load(Relaxed);
+        let note = self.sizes[shape as usize % PLACES].load(Relaxed);
         (note >> 16 == shape >> 16).then_some(((note >> 8) as u8, note as u8))
     }
 
     fn write(&self, shape: u64, strikes: u8, runs: u8) {
         let note = shape >> 16 << 16 | u64::from(strikes) << 8 | u64::from(runs);
-        self.0[shape as usize % PLACES].store(note, Relaxed);
+        self.sizes[shape as usize % PLACES].store(note, Relaxed);
     }
 }

@@ -5,13 +5,16 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 
 use super::shapes::Size;
-use super::{Admission, Pool};
+use super::{Admission, Lane, Pool};
+use crate::activity::Ticket;
 use crate::rows::Body;
 use crate::{Error, Result, Rows};
 
@@ -59,11 +62,28 @@ impl Admission {
         Ok(rows)
     }
 
-    /// Takes note of how long a query took once it had its turn in a queue.
-    pub fn note_queued_run(&self, shape: u64, took: Duration) {
-        if took <= self.options.small_query {
-            self.shapes.note_quick_in_queue(shape);
-        }
+    /// Runs a long statement in a lane, and learns from how that goes.
+    pub async fn run_in_lane(
+        &self,
+        lane: &Arc<Lane>,
+        shape: u64,
+        ticket: &Arc<Ticket>,
+        statement: impl Future<Output = Result<Rows>> + Send + 'static,
+    ) -> Result<Rows> {
+        let (shapes, small, its_ticket) =
+            (self.shapes.clone(), self.options.small_query, ticket.clone());
+        // A query that was alone had no pass to share, and so shows nothing.
+        let had_company = lane.has_crowd();
+        let timed = move |took: Duration| {
+            if took <= small {
+                shapes.note_quick_in_queue(shape);
+            }
+            let rode = Duration::from_micros(its_ticket.ride_micros.load(Relaxed)) > took / 2;
+            if rode || had_company {
+                shapes.note_ride(shape, rode);
+            }
+        };
+        lane.run(ticket, self.shapes.rides(shape), statement, timed).await
     }
 }
 

@@ -179,10 +179,8 @@ impl Session {
             (Priority::High, _) | (Priority::Auto, Weight::Bulk) => &admission.high,
             _ => &admission.low,
         };
-        let (database, shape) = (self.0.database.clone(), prepared.shape());
-        let timed = move |took| database.0.admission.note_queued_run(shape, took);
-        let mut run =
-            Box::pin(lane.run(ticket, self.movable(prepared, values, ticket, place), timed));
+        let (shape, statement) = (prepared.shape(), self.movable(prepared, values, ticket, place));
+        let mut run = Box::pin(admission.run_in_lane(lane, shape, ticket, statement));
         // The threads of low priority may be slow to notice.
         if weight == Weight::Query { ticket.unless_stopped(run.as_mut()).await } else { run.await }
     }
