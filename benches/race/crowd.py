@@ -176,7 +176,9 @@ class Bench:
 
     def server(self) -> None:
         where = argparse.Namespace(fulmar=self.args.fulmar, home=self.home)
-        with servers.Fulmar(where, *(f"--set={setting}" for setting in self.args.set)) as server:
+        # Without sharing, the usual queue would not hold so many of one user's queries.
+        settings = ["fulmar.max_queued=128", *self.args.set]
+        with servers.Fulmar(where, *(f"--set={setting}" for setting in settings)) as server:
             sides: dict[str, Side] = {
                 name: partial(burst, over_http(server, on)) for name, on in SHARING.items()
             }

@@ -30,18 +30,20 @@ async fn on_many_threads() {
 }
 
 async fn check_all(parity: u64) {
-    let (mut failures, mut plans) = (Vec::new(), Vec::new());
+    let (mut failures, mut plans, mut errors) = (Vec::new(), Vec::new(), 0);
     for seed in crate::seeds(0..6).filter(|seed| seed % 2 == parity) {
         let folder = tempfile::tempdir().unwrap();
         let mut trial = Trial::new(seed, folder.path()).await;
         let failure = trial.go().await.err();
         failures.extend(failure.map(|failure| format!("{}\n{failure}", trial.story.join(";\n"))));
         plans.append(&mut trial.plans);
+        errors += trial.errors;
         trial.database.close().await.unwrap();
         trial.twin.close().await.unwrap();
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
     assert_eq!(counted(&plans), [true; 3], "{COUNTERS:?}");
+    assert!(errors > 0, "no query failed");
 }
 
 struct Trial {
@@ -53,6 +55,8 @@ struct Trial {
     alone: Session,
     /// What `EXPLAIN ANALYZE` gave amid the crowds.
     plans: Vec<Answer>,
+    /// How many queries failed, as they were meant to.
+    errors: usize,
     /// What has been done, for a failure to tell.
     story: Vec<String>,
 }
@@ -61,16 +65,14 @@ impl Trial {
     async fn new(seed: u64, folder: &Path) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
         let rows = SIZES[seed as usize % SIZES.len()];
-        let mut table = Table::with_rows(&mut random, rows);
+        let table = Table::with_rows(&mut random, rows);
         let is_large = rows > 32_768;
-        if is_large {
-            table.options = "WITH (sort_by = 'c2')".to_owned();
-        }
         let filled = async |name: &str| {
             let folder = folder.join(name);
             let database = Database::open_with(folder.join("db"), leisurely()).await.unwrap();
             fill(&mut random.clone(), &database, &table, &folder).await;
             if is_large {
+                // In one file, whichever ways they came.
                 run(&database.session(), "CREATE OR REPLACE TABLE t AS SELECT * FROM t").await;
                 run(&database.session(), "OPTIMIZE TABLE t").await;
             }
@@ -80,7 +82,7 @@ impl Trial {
         let alone = twin.session();
         alone.set("fulmar.shared_scans", "false").unwrap();
         let story = vec![format!("-- seed {seed}")];
-        Self { random, table, database, twin, alone, plans: Vec::new(), story }
+        Self { random, table, database, twin, alone, plans: Vec::new(), errors: 0, story }
     }
 
     /// Stops at the first answer that differs.
@@ -177,6 +179,13 @@ impl Trial {
         self.plans.extend(answers.drain(queries.len()..));
 
         let mut unmatched = Vec::from_iter(queries.iter().zip(answers));
+        for (sql, found) in &unmatched {
+            match found {
+                Err((_, error)) if error.contains("by zero") => self.errors += 1,
+                Err((_, error)) => return Err(format!("{sql}\n{error}")),
+                Ok(_) => {}
+            }
+        }
         let mut failure = self.drop_matches(&mut unmatched).await;
         for (sql, found) in writes.iter().zip(written) {
             let expected = answer(&self.alone, sql).await;

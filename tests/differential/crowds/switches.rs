@@ -15,11 +15,11 @@ const ROWS: &str = "
     FROM range(40000)";
 
 /// A switch to turn off, and which counters then show.
-const CASES: [(Option<&str>, [Option<bool>; 3]); 4] = [
-    (None, [Some(true); 3]),
-    (Some("pooled_aggregation"), [Some(true), Some(true), Some(false)]),
-    (Some("query_index"), [Some(true), Some(false), None]),
-    (Some("shared_scans"), [Some(false); 3]),
+const CASES: [(Option<&str>, [bool; 3]); 4] = [
+    (None, [true; 3]),
+    (Some("pooled_aggregation"), [true, true, false]),
+    (Some("query_index"), [true, false, true]),
+    (Some("shared_scans"), [false; 3]),
 ];
 
 fn crowd() -> Vec<String> {
@@ -36,7 +36,7 @@ fn crowd() -> Vec<String> {
 
 async fn check(database: &Database, place: &str, is_cached: bool) {
     let (crowd, alone) = (crowd(), database.session());
-    let explained = Vec::from_iter(crowd[..3].iter().map(|sql| format!("EXPLAIN ANALYZE {sql}")));
+    let explained = Vec::from_iter(crowd[3..7].iter().map(|sql| format!("EXPLAIN ANALYZE {sql}")));
     alone.set("fulmar.shared_scans", "false").unwrap();
     alone.set("fulmar.column_cache", &is_cached.to_string()).unwrap();
     let mut expected: Vec<Answer> = Vec::new();
@@ -51,15 +51,13 @@ async fn check(database: &Database, place: &str, is_cached: bool) {
             assert_eq!(differs, None, "{place}, without {switch:?}: {}", crowd[at]);
         }
         let plans = at_once(&session, &explained).await;
-        let agree = counters.iter().zip(counted(&plans)).all(|(a, b)| a.is_none_or(|a| a == b));
-        assert!(agree, "{place}, without {switch:?}: {plans:?}");
+        assert_eq!(counted(&plans), counters, "{place}, without {switch:?}: {plans:?}");
     }
 }
 
 fn sharing(database: &Database, is_cached: bool, switch: Option<&str>) -> Session {
     let session = database.session();
     crate::force_sharing(&session);
-    session.reset("fulmar.crowd_min").unwrap();
     session.set("fulmar.column_cache", &is_cached.to_string()).unwrap();
     if let Some(switch) = switch {
         session.set(&format!("fulmar.{switch}"), "false").unwrap();

@@ -38,7 +38,8 @@ impl Generator<'_> {
     }
 
     fn risky(&mut self) -> String {
-        let (slice, quotient) = (self.slice(), format!("100 / (c0 - ({}))", self.literal(0)));
+        let (slice, quotient) =
+            (self.slice(), format!("100 / (CAST(c0 AS BIGINT) - ({}))", self.literal(0)));
         self.pick(&[
             format!("SELECT sum({quotient}) FROM t WHERE {slice}"),
             format!("SELECT count(*) FROM t WHERE {slice} AND {quotient} > 1"),

@@ -35,6 +35,7 @@ async fn filled() -> (Database, Arc<Watched>) {
 async fn thirty_two_scans_fetch_at_most_twice_the_bytes_of_one() {
     let (database, bucket) = filled().await;
     let session = database.session();
+    session.set("fulmar.crowd_min", "2").unwrap();
     let fetched_by = async |scans: usize| {
         let (queries, right): (Vec<_>, Vec<_>) = (0..scans).map(|n| total(500 + n)).unzip();
         let before = bucket.bytes.load(Relaxed);

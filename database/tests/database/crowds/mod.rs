@@ -21,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 fn options() -> Options {
     let mut options = Options::default();
     options.upkeep.interval = Duration::from_secs(3600);
+    // Or the first to start would run alone.
+    options.set("fulmar.crowd_min", "1").unwrap();
     options.set("fulmar.shared_rows_min", "0").unwrap();
     options.set("fulmar.force_query_index", "true").unwrap();
     options
@@ -171,6 +173,7 @@ async fn a_seek_or_an_index_look_up_does_not_join() {
     fixture.run(&format!("CREATE TABLE t WITH (sort_by = 'n') AS {rows} FROM range({ROWS})")).await;
     fixture.run("OPTIMIZE TABLE t").await;
     fixture.run("SET fulmar.shared_rows_min = 1000").await;
+    fixture.run("SET fulmar.crowd_min = 1").await;
     for (condition, counter) in [
         ("n = 12345", "rows_skipped_by_seeks="),
         ("array_has(tags, 7)", "rows_skipped_by_indexes="),
