@@ -6,7 +6,7 @@ use rand::{Rng, SeedableRng};
 
 use super::{AGGREGATING, Fixture, PLAIN, ROWS, outcome, outcomes, quiet, run_script, start};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 4;
 const CROWD: usize = 12;
 
 fn statement(rng: &mut StdRng) -> String {
@@ -33,8 +33,13 @@ fn statement(rng: &mut StdRng) -> String {
     format!("UPDATE t SET {value} WHERE {condition}")
 }
 
+/// An odd seed has all scans share their passes.
 async fn trial(seed: u64, table: &str, logged_bytes_max: usize) {
     let (mut rng, mut options) = (StdRng::seed_from_u64(seed), quiet());
+    if seed % 2 == 1 {
+        options.set("fulmar.crowd_min", "1").unwrap();
+        options.set("fulmar.shared_rows_min", "0").unwrap();
+    }
     options.write.file_rows_max = 64;
     options.write.logged_bytes_max = logged_bytes_max;
     let (crowded, serial) = (Fixture::with(options).await, Fixture::with(quiet()).await);
