@@ -69,10 +69,8 @@ pub(super) async fn visit(legs: Legs) -> Vec<Parcel> {
         parcels[number] = Parcel::Found(found.map(Vec::from_iter), None);
     }
     for read in reads {
-        // The damage may be in a column or a page that only some of them need.
-        if let Err(cause) = Box::pin(stream(read, &mut parcels)).await {
-            tracing::debug!(%cause, "a shared read failed, so each scan reads for itself");
-        }
+        // Damage may be in a column or a page that only some need, so each then reads for itself.
+        drop(Box::pin(stream(read, &mut parcels)).await);
     }
     parcels
 }
