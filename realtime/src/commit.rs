@@ -287,6 +287,10 @@ impl Store {
                     self.step_down(writer).await;
                 }
                 Err(error) => {
+                    let error = match error {
+                        StoreError::Locked { .. } if self.has_peers() => StoreError::not_leader(),
+                        error => error,
+                    };
                     // A refusal may have rested on a record before it, which has failed too.
                     outcomes = vec![Err(error); group.len()];
                     self.step_down(writer).await;

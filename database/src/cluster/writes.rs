@@ -107,5 +107,5 @@ pub(crate) fn store_error(error: PeerError) -> StoreError {
 /// Whether work has failed only for the node that it was given to, and the next leader can do it.
 pub(crate) fn needs_another_leader(error: &Error) -> bool {
     matches!(error.cause(), Cause::NotLeader | Cause::ShuttingDown)
-        || error.kind() == ErrorKind::InDoubt
+        || matches!(error.kind(), ErrorKind::InDoubt | ErrorKind::Locked)
 }

@@ -34,7 +34,7 @@ impl Store {
         let _turns = self.share_turn(tables).await;
         let mut outcomes = self.commit_parcel(parcel, errand).await;
         for outcome in &mut outcomes {
-            if matches!(outcome, Err(StoreError::Closed | StoreError::Locked { .. })) {
+            if matches!(outcome, Err(StoreError::Closed)) {
                 *outcome = Err(StoreError::not_leader());
             }
         }
