@@ -37,12 +37,12 @@ impl Store {
 
     /// Whether some handle, in any process, has the right to write now.
     pub async fn has_leader(&self) -> Result<bool> {
-        self.log.has_leader().await
+        Ok(self.log.leader().await?.is_some())
     }
 
     /// The [`crate::StoreOptions::label`] of whoever leads now. It takes a request.
     pub async fn leader_label(&self) -> Result<Option<String>> {
-        Ok(self.has_leader().await?.then(String::new))
+        self.log.leader().await
     }
 
     /// Reads the records after the checkpoint `start`, up to `end`.

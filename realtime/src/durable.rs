@@ -31,7 +31,7 @@ const STAGING_FOLDER: &str = ".staging";
 #[derive(Clone, Debug)]
 pub(crate) struct DurableFolder {
     files: Arc<dyn ObjectStore>,
-    root: PathBuf,
+    pub root: PathBuf,
     disk: Arc<dyn Disk>,
     clock: Arc<dyn Clock>,
     pub reserve: Arc<Reserve>,

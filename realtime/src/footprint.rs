@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 
 use fulmar_catalog::Version;
-use futures::TryStreamExt;
-use object_store::path::Path;
 use parking_lot::Mutex;
 
-use crate::log::{LOG_FOLDER, LOG_SUFFIX, number_in_name, numbered_name};
 use crate::{Result, Store};
 
 /// The bytes of log that have been found before each checkpoint, so that they are listed once.
@@ -24,7 +21,8 @@ impl Store {
         };
         let freed_at = |version: u64| checkpoints.range(version..).next().map_or(last, |it| *it.0);
         let listed = self.log_sizes.0.lock().keys().next_back().copied().unwrap_or_default();
-        let new = if listed < last { self.log_objects(listed, last).await? } else { Vec::new() };
+        let cuts = Vec::from_iter(checkpoints.range(listed + 1..).map(|(version, _)| *version));
+        let new = if listed < last { self.log.sizes(listed, &cuts).await? } else { Vec::new() };
         let mut log = self.log_sizes.0.lock();
         if log.keys().next_back().copied().unwrap_or_default() == listed {
             new.into_iter()
@@ -44,18 +42,6 @@ impl Store {
     /// The room that is left on a folder's disk.
     pub fn free_bytes(&self) -> Option<u64> {
         self.folder_path().and_then(|path| self.options().disk.free_bytes(path).ok())
-    }
-
-    /// The first version and the size of each of the log's objects from `after` up to `through`.
-    pub(crate) async fn log_objects(&self, after: u64, through: u64) -> Result<Vec<(u64, u64)>> {
-        let folder = Path::from(LOG_FOLDER);
-        let offset = folder.clone().join(numbered_name(after, LOG_SUFFIX));
-        let listing = self.objects().list_with_offset(Some(&folder), &offset);
-        let objects: Vec<_> = listing.try_collect().await?;
-        let sizes = objects.into_iter().filter_map(|object| {
-            Some((number_in_name(object.location.filename()?, LOG_SUFFIX)?, object.size))
-        });
-        Ok(sizes.filter(|(first, _)| *first <= through).collect())
     }
 
     /// `sizes` has what is freed once each version is the oldest, but for the retired files.

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use fulmar_catalog::stored::{FormatError, decode_catalog, encode_catalog, seal, unseal};
 use fulmar_catalog::{Change, HistoryChange, StoredReceipts, TableId, Version};
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
 use crate::log::numbered_name;
@@ -124,9 +124,23 @@ impl Store {
             let (bytes, catalog_bytes) = encoded.map_err(FormatError::unstorable)??;
             self.objects().put(&path(version), bytes.into()).await?;
             self.saved_catalog_bytes.store(catalog_bytes, Relaxed);
+            if !self.is_leader() {
+                self.delete_if_expired(version).await?;
+            }
         }
         self.unsaved_log_bytes.update(Relaxed, Relaxed, |bytes| bytes.saturating_sub(log_bytes));
         Ok(version)
+    }
+
+    /// A leader that froze may have put a checkpoint where its successor has trimmed.
+    async fn delete_if_expired(&self, checkpoint: Version) -> Result<()> {
+        self.catch_up().await?;
+        let oldest = self.current().catalog.history().oldest;
+        if self.last_checkpoint(oldest).await? > checkpoint {
+            self.make_names_durable(FOLDER).await?;
+            self.delete(vec![path(checkpoint)]).await?;
+        }
+        Ok(())
     }
 
     /// The version of the newest checkpoint that is no later than `through`, or zero.
@@ -174,7 +188,7 @@ impl Store {
             return Ok(());
         }
         let (log, overhead) =
-            (self.log_objects(start, version).await?, self.log.group_overhead_bytes());
+            (self.log.sizes(start, &[version]).await?, self.log.group_overhead_bytes());
         let log_bytes: u64 = log.iter().map(|(_, bytes)| bytes + overhead as u64).sum();
         if log_bytes < middle.size.max(LOG_BYTES_MIN as u64) {
             self.delete(vec![middle.location.clone()]).await?;
@@ -220,6 +234,12 @@ impl Store {
     }
 
     pub(crate) async fn checkpoints(&self) -> Result<BTreeMap<u64, ObjectMeta>> {
-        list_numbered(self.objects(), FOLDER, SUFFIX).await
+        list_checkpoints(self.objects()).await
     }
+}
+
+pub(crate) async fn list_checkpoints(
+    objects: &Arc<dyn ObjectStore>,
+) -> Result<BTreeMap<u64, ObjectMeta>> {
+    list_numbered(objects, FOLDER, SUFFIX).await
 }

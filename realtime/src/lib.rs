@@ -37,6 +37,7 @@ mod snapshot;
 mod store;
 mod timeline;
 mod transaction;
+mod whereabouts;
 mod writes;
 
 pub use claims::{Claim, Keys};
@@ -59,3 +60,4 @@ pub use rows::compact as compact_batch;
 pub use snapshot::Snapshot;
 pub use store::Store;
 pub use transaction::{Transaction, Unchanged};
+pub use whereabouts::is_log_in_postgres;

@@ -1,11 +1,12 @@
 //! The root of a database: telling it from other folders, and chores on the objects in it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::ErrorKind::{NotADirectory, NotFound as Missing};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fulmar_catalog::stored::{FORMAT_VERSION, check_version};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -14,22 +15,38 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::log::number_in_name;
-use crate::{Result, StoreError};
+use crate::{Clock, Result, StoreError};
 
 /// The file that makes a folder a database.
 const MARKER: &str = "FULMAR";
 const MARKER_TEXT: &str = "Fulmar database, format ";
+/// Added to the format once the log has been moved, so that a release which would look for it in the
+/// wrong place says to upgrade.
+const MOVED_LOG: u16 = 1000;
 
-/// Makes sure that `objects` holds a database that this release can read, or nothing yet. Returns
-/// which.
-pub(crate) async fn is_database(objects: &Arc<dyn ObjectStore>, place: &str) -> Result<bool> {
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+/// For handles that are closing, or are about to be refused.
+const CLOSING_PAUSES: u32 = 50;
+/// For a process that is moving the log.
+const MOVING_PAUSES: u32 = 6000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Marker {
+    Missing,
+    Plain,
+    /// See [`crate::whereabouts`].
+    MovedLog,
+}
+
+/// Makes sure that `objects` holds a database that this release can read, or nothing yet.
+pub(crate) async fn read_marker(objects: &Arc<dyn ObjectStore>, place: &str) -> Result<Marker> {
     let mut marker = objects.get(&MARKER.into()).await;
     if let Err(NotFound { .. }) = marker {
         let listing = objects.list_with_delimiter(None).await?;
         let files = listing.objects.iter().map(|object| &object.location);
         let mut names = files.chain(&listing.common_prefixes).filter_map(Path::filename);
         let Some(name) = names.find(|name| !name.starts_with('.') && *name != "lost+found") else {
-            return Ok(false);
+            return Ok(Marker::Missing);
         };
         // Another process may have just made a database here.
         marker = objects.get(&MARKER.into()).await;
@@ -44,9 +61,13 @@ pub(crate) async fn is_database(objects: &Arc<dyn ObjectStore>, place: &str) -> 
     let text = str::from_utf8(&marker).unwrap_or_default();
     let version = text.strip_prefix(MARKER_TEXT).and_then(|number| number.trim().parse().ok());
     let file = format!("{MARKER} in {place}");
-    let version = version.ok_or_else(|| StoreError::damaged(&file, "it names no format"))?;
+    let version: u16 = version.ok_or_else(|| StoreError::damaged(&file, "it names no format"))?;
+    let (marker, version) = match version.checked_sub(MOVED_LOG) {
+        Some(version) => (Marker::MovedLog, version),
+        None => (Marker::Plain, version),
+    };
     check_version(version).map_err(|error| StoreError::unreadable(&file, error))?;
-    Ok(true)
+    Ok(marker)
 }
 
 /// Whether a database has been made at the root of `objects`.
@@ -65,6 +86,12 @@ pub(crate) async fn mark_as_database(objects: &Arc<dyn ObjectStore>) -> Result<(
         Err(AlreadyExists { .. }) => Ok(objects.head(&MARKER.into()).await.map(drop)?),
         Err(error) => Err(error.into()),
     }
+}
+
+/// In a folder, no other handle may be open, since this replaces the file that they have locked.
+pub(crate) async fn mark_log_as_moved(objects: &Arc<dyn ObjectStore>) -> Result<()> {
+    let text = format!("{MARKER_TEXT}{}\n", MOVED_LOG + FORMAT_VERSION);
+    Ok(objects.put(&MARKER.into(), text.into()).await.map(drop)?)
 }
 
 /// Tells whether a folder's path still leads to the database that was opened there.
@@ -105,10 +132,51 @@ impl Anchor {
 pub(crate) struct Presence(File);
 
 impl Presence {
-    pub fn announce(folder: &std::path::Path) -> Result<Self> {
+    pub async fn announce(folder: &std::path::Path, clock: &dyn Clock) -> Result<Self> {
+        for _ in 0..MOVING_PAUSES {
+            if let Some(presence) = Self::attempt(folder, File::try_lock_shared)? {
+                return Ok(presence);
+            }
+            clock.sleep(LOCK_PAUSE).await;
+        }
+        Err(StoreError::Unavailable(format!(
+            "another process is moving the log of {}; try again once it has finished",
+            folder.display()
+        )))
+    }
+
+    /// Keeps all other handles out for as long as it lasts, or fails if there are any.
+    pub async fn alone(folder: &std::path::Path, clock: &dyn Clock) -> Result<Self> {
+        for _ in 0..CLOSING_PAUSES {
+            if let Some(presence) = Self::attempt(folder, File::try_lock)? {
+                return Ok(presence);
+            }
+            // This waits for another process that is alone.
+            drop(Self::announce(folder, clock).await?);
+            clock.sleep(LOCK_PAUSE).await;
+        }
+        Err(StoreError::Unavailable(format!(
+            "the log of {} cannot be moved while another process has the database open; close it \
+             everywhere, and try again",
+            folder.display()
+        )))
+    }
+
+    fn attempt(
+        folder: &std::path::Path,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> Result<Option<Self>> {
         let path = folder.join(MARKER);
-        let file = File::open(&path).and_then(|file| file.lock_shared().map(|()| file));
-        Ok(Self(file.map_err(|error| StoreError::io("lock", &path, error))?))
+        let failed = |error| StoreError::io("lock", &path, error);
+        let presence = Self(File::open(&path).map_err(failed)?);
+        match lock(&presence.0) {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(failed(error)),
+        }
+        // Whoever held the lock may have replaced the marker.
+        let (own, found) = (presence.0.metadata().map_err(failed)?, path.metadata().map_err(failed)?);
+        Ok((own.ino() == found.ino()).then_some(presence))
     }
 
     /// Whether no other handle has the database open. Only the leader may ask.

@@ -22,14 +22,15 @@ use crate::durable::DurableFolder;
 use crate::footprint::LogSizes;
 use crate::forward::Forwarding;
 use crate::line::Lines;
-use crate::log::{BucketLog, FolderLog, Log};
+use crate::log::Log;
 use crate::moves::Moves;
 use crate::past::Past;
 use crate::pauses::Pauses;
 use crate::published::Published;
 use crate::replay::Follower;
-use crate::root::{self, Presence};
+use crate::root::{self, Marker, Presence};
 use crate::timeline::Timeline;
+use crate::whereabouts::Site;
 use crate::writes::Writes;
 use crate::{Disk, Result, Snapshot, StoreError, StoreOptions};
 
@@ -76,39 +77,39 @@ impl Store {
             let path = path.display();
             StoreError::Invalid(format!("cannot use {path} as a database's folder: {error}"))
         })?;
-        let (folder, place) = (DurableFolder::new(path, &options)?, path.display().to_string());
-        let objects: Arc<dyn ObjectStore> = Arc::new(folder.clone());
-        if !root::is_database(&objects, &place).await? {
-            root::mark_as_database(&objects).await?;
+        let site = Site::in_folder(DurableFolder::new(path, &options)?, options);
+        if root::read_marker(&site.objects, &site.place).await? == Marker::Missing {
+            root::mark_as_database(&site.objects).await?;
         }
-        let folder = folder.anchored()?;
-        let objects = Arc::new(folder.clone());
-        let log = Box::new(FolderLog::new(path, folder.reserve.clone(), &options));
-        let local = Some((folder, Presence::announce(path)?));
-        Self::open(place, objects, log, local, true, options).await
+        site.move_log_if_asked().await?;
+        let presence = Presence::announce(path, &*site.options.clock).await?;
+        let site = site.anchored()?;
+        // Only now can the log no longer move.
+        let log = site.open_log(root::read_marker(&site.objects, &site.place).await?).await?;
+        Self::open(site, log, Some(presence), true).await
     }
 
     /// Opens the database at the root of `objects`, which must support put-if-absent, and which
-    /// messages call `place`. Writes nothing before the first commit.
+    /// messages call `place`. Writes nothing before the first commit, unless it moves the log.
     pub async fn open_bucket(
         place: &str,
         objects: Arc<dyn ObjectStore>,
         options: StoreOptions,
     ) -> Result<Arc<Self>> {
-        let is_marked = root::is_database(&objects, place).await?;
-        let log = Box::new(BucketLog::new(objects.clone(), &options));
-        Self::open(place.to_owned(), objects, log, None, is_marked, options).await
+        let site = Site::in_bucket(place, objects, options);
+        site.move_log_if_asked().await?;
+        let marker = root::read_marker(&site.objects, place).await?;
+        let log = site.open_log(marker).await?;
+        Self::open(site, log, None, marker != Marker::Missing).await
     }
 
     async fn open(
-        place: String,
-        objects: Arc<dyn ObjectStore>,
+        site: Site,
         log: Box<dyn Log>,
-        local: Option<(DurableFolder, Presence)>,
+        presence: Option<Presence>,
         is_marked: bool,
-        options: StoreOptions,
     ) -> Result<Arc<Self>> {
-        let (folder, presence) = local.unzip();
+        let Site { place, objects, folder, options } = site;
         let store = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             place,

@@ -120,6 +120,13 @@ impl Disk for Files {
         self.call("remove", &self.medium().relative(path), || fs::remove_file(path))
     }
 
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.call("rename", &self.medium().relative(from), || {
+            fs::rename(from, to)?;
+            self.medium().renamed(to)
+        })
+    }
+
     fn free_bytes(&self, _folder: &Path) -> io::Result<u64> {
         Ok(self.medium().free_bytes())
     }

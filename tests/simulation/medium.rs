@@ -88,6 +88,13 @@ impl Medium {
         self.saved.lock().watch(path)
     }
 
+    pub fn renamed(&self, path: &Path) -> io::Result<()> {
+        let mut saved = self.saved.lock();
+        let inode = saved.watch(path)?;
+        saved.files.get_mut(&inode).unwrap().name = path.into();
+        Ok(())
+    }
+
     pub fn name_of(&self, file: &File) -> String {
         let name = self.saved.lock().files[&inode(file)].name.clone();
         self.relative(&name)

@@ -63,6 +63,7 @@ impl Appender {
             self.mark(Kind::End).ok();
             return Err(error.in_doubt());
         }
+        self.segment.files.check_term().map_err(StoreError::in_doubt)?;
         self.segment.pass(&header);
         self.mark(Kind::End).map_err(StoreError::in_doubt)?;
         let stretch = self.segment.offset / CACHED_BYTES;
@@ -70,6 +71,25 @@ impl Appender {
             uncache(&self.segment.file, (stretch - 1) * CACHED_BYTES);
         }
         Ok(())
+    }
+
+    /// Writes the whole of an empty segment that nobody reads yet, and makes the next.
+    pub fn fill(segment: Segment, groups: &[Group]) -> Result<()> {
+        let (mut appender, mut frames) = (Self::new(segment), Vec::new());
+        for group in groups {
+            let header = Header::of(group);
+            frames.extend_from_slice(&header.encode(appender.segment.offset));
+            frames.extend_from_slice(&group.payload);
+            appender.segment.pass(&header);
+        }
+        appender.write(&frames, 0)?;
+        appender.finish(Kind::Continued)?;
+        appender.segment.files.create(appender.segment.next).map(drop)
+    }
+
+    /// Turns the marker at the segment's position into a cluster's.
+    pub fn warn_readers(segment: Segment) -> Result<()> {
+        Self::new(segment).mark(Kind::End)
     }
 
     /// Ends the file with a marker, durably.
@@ -83,6 +103,7 @@ impl Appender {
 
     /// Writes to a deleted file would succeed, and be lost.
     pub fn check_is_linked(&self) -> Result<()> {
+        self.segment.files.check_term()?;
         let metadata = self.segment.file.metadata();
         match metadata.map_err(|error| self.segment.failed("write", error))?.nlink() {
             0 => Err(StoreError::unreadable(self.segment.path().display(), "it has been deleted")),
@@ -112,7 +133,8 @@ impl Appender {
 
     fn mark(&self, kind: Kind) -> Result<()> {
         let Segment { offset, next, .. } = self.segment;
-        self.write(&Header::marker(kind, next).encode(offset), offset)
+        let marker = Header::marker(kind, next, self.segment.files.term.is_some());
+        self.write(&marker.encode(offset), offset)
     }
 
     fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {

@@ -13,14 +13,13 @@ use fulmar_catalog::Version;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
-use tokio::task::JoinHandle;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::frame::{HEADER_BYTES, Header};
-use super::lease::Candidate;
+use super::contender::Tenure;
+use super::frame::{HEADER_BYTES, Header, group_from};
+use super::lease::{HeldLease, Leases};
 use super::{
-    Appended, Group, LOG_FOLDER, LOG_SUFFIX, Log, LogReader, LogWriter, READ_BYTES, Read,
-    number_in_name, numbered_name,
+    Appended, Group, LOG_FOLDER, LOG_SUFFIX, Log, LogReader, LogWriter, Movable, READ_BYTES, Read,
+    has_moved, listed_sizes, number_in_name, numbered_name,
 };
 use crate::root::delete_all;
 use crate::{Result, StoreError, StoreOptions};
@@ -28,19 +27,21 @@ use crate::{Result, StoreError, StoreOptions};
 const TRIMMED_PREFIX: &str = "trimmed-";
 /// A listing stops after this many groups, since days of history may follow.
 const LISTED_MAX: usize = 1000;
-const CONCURRENT_GETS: usize = 32;
+const CONCURRENT_REQUESTS: usize = 32;
+/// A log that is trimmed up to this has been moved elsewhere.
+const ALL: Version = Version(u64::MAX);
 /// On top of the client's own retries.
 const PUT_ATTEMPTS: u32 = 3;
 
 #[derive(Debug)]
 pub(crate) struct BucketLog {
     objects: Arc<dyn ObjectStore>,
-    candidate: Arc<Candidate>,
+    leases: Arc<Leases>,
 }
 
 impl BucketLog {
     pub fn new(objects: Arc<dyn ObjectStore>, options: &StoreOptions) -> Self {
-        Self { candidate: Arc::new(Candidate::new(objects.clone(), options)), objects }
+        Self { leases: Arc::new(Leases::new(objects.clone(), options)), objects }
     }
 }
 
@@ -51,19 +52,17 @@ impl Log for BucketLog {
     }
 
     async fn lead(&self) -> Result<Box<dyn LogWriter>> {
-        let (objects, candidate) = (self.objects.clone(), self.candidate.clone());
-        let epoch = candidate.acquire().await?;
-        let stop = CancellationToken::new();
-        let tenure = tokio::spawn(hold(candidate.clone(), epoch, stop.clone()));
-        Ok(Box::new(BucketWriter { objects, candidate, epoch, tenure, stop: stop.drop_guard() }))
+        let lease = Arc::new(self.leases.acquire().await?);
+        let tenure = self.leases.contender.keep(lease.clone());
+        Ok(Box::new(BucketWriter { objects: self.objects.clone(), lease, tenure }))
     }
 
-    async fn has_leader(&self) -> Result<bool> {
-        self.candidate.is_any_lease_running().await
+    async fn leader(&self) -> Result<Option<String>> {
+        Ok(self.leases.last().await?.and_then(|lease| lease.label_if_running()))
     }
 
     fn is_unrivalled(&self) -> bool {
-        self.candidate.holds_lease()
+        self.leases.contender.holds_lease()
     }
 
     async fn trim(&self, version: Version) -> Result<()> {
@@ -77,9 +76,41 @@ impl Log for BucketLog {
         delete_all(&self.objects, unwanted).await
     }
 
+    async fn sizes(&self, after: u64, cuts: &[u64]) -> Result<Vec<(u64, u64)>> {
+        listed_sizes(&self.objects, after, cuts).await
+    }
+
     fn group_overhead_bytes(&self) -> usize {
         64 << 10
     }
+}
+
+#[async_trait]
+impl Movable for BucketLog {
+    async fn seal(&self) -> Result<()> {
+        self.leases.seal().await
+    }
+
+    async fn discard(&self) -> Result<()> {
+        self.objects.put(&trimmed_path(ALL), PutPayload::new()).await?;
+        self.trim(ALL).await
+    }
+
+    async fn begin_filling(&self, after: Version) -> Result<()> {
+        Ok(self.objects.put(&trimmed_path(after), PutPayload::new()).await.map(drop)?)
+    }
+
+    async fn fill(&self, groups: Vec<Group>) -> Result<()> {
+        let puts = Vec::from_iter(groups.into_iter().map(|group| {
+            let objects = self.objects.clone();
+            async move { objects.put(&group_path(group.first), framed(group)).await.map(drop) }
+        }));
+        Ok(stream::iter(puts).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?)
+    }
+}
+
+fn framed(group: Group) -> PutPayload {
+    PutPayload::from_iter([Bytes::copy_from_slice(&Header::of(&group).encode(0)), group.payload])
 }
 
 fn group_path(first: Version) -> Path {
@@ -114,7 +145,7 @@ impl Listing {
                 if wants(Version(first), listing.groups.len()) {
                     listing.groups.push((Version(first), object));
                 } else {
-                    found = objects.list_with_offset(Some(&folder), &group_path(Version(u64::MAX)));
+                    found = objects.list_with_offset(Some(&folder), &group_path(ALL));
                 }
             }
         }
@@ -137,6 +168,9 @@ impl LogReader for BucketReader {
         if self.listed.is_empty() {
             let listing =
                 Listing::after(&self.objects, self.last, |_, count| count < LISTED_MAX).await?;
+            if listing.trims.contains(&ALL) {
+                return Err(has_moved());
+            }
             if listing.trims.iter().any(|trimmed| *trimmed > self.last) {
                 return Ok(Read::Gone);
             }
@@ -150,7 +184,7 @@ impl LogReader for BucketReader {
             bytes += object.size;
             fetches.push(fetch(self.objects.clone(), object));
         }
-        let mut fetched = stream::iter(fetches).buffered(CONCURRENT_GETS);
+        let mut fetched = stream::iter(fetches).buffered(CONCURRENT_REQUESTS);
         let mut groups = Vec::new();
         while let Some(group) = fetched.try_next().await? {
             let Some(group) = group.filter(|group| group.first.0 == self.last.0 + 1) else {
@@ -173,43 +207,20 @@ async fn fetch(objects: Arc<dyn ObjectStore>, object: ObjectMeta) -> Result<Opti
         Err(NotFound { .. } | Precondition { .. }) => return Ok(None),
         found => found?.bytes().await?,
     };
-    let header = Header::decode(&bytes, 0);
-    match header.map_err(|error| StoreError::unreadable(&object.location, error))? {
-        Some(header) if header.describes(&bytes[HEADER_BYTES..]) => {
-            let payload = bytes.slice(HEADER_BYTES..);
-            Ok(Some(Group { first: header.first, count: header.count, payload }))
-        }
-        _ => Err(StoreError::damaged(&object.location, "its checksum does not match")),
-    }
-}
-
-/// Renews the lease until `stop`, and then releases it. So a writer that is only dropped frees it too.
-async fn hold(candidate: Arc<Candidate>, epoch: u64, stop: CancellationToken) -> Result<()> {
-    // A renewal is not cut short, or it might land after the release and undo it.
-    while stop.run_until_cancelled(candidate.clock.sleep(candidate.duration / 5)).await.is_some() {
-        if candidate.holds_lease()
-            && let Err(error) = candidate.renew(epoch).await
-        {
-            tracing::warn!(%error, "the lease on the database could not be renewed");
-        }
-    }
-    candidate.release(epoch).await
+    let payload = bytes.slice(HEADER_BYTES.min(bytes.len())..);
+    group_from(&bytes, payload, || object.location.to_string()).map(Some)
 }
 
 #[derive(Debug)]
 struct BucketWriter {
     objects: Arc<dyn ObjectStore>,
-    candidate: Arc<Candidate>,
-    epoch: u64,
-    tenure: JoinHandle<Result<()>>,
-    stop: DropGuard,
+    lease: Arc<HeldLease>,
+    tenure: Tenure,
 }
 
 impl BucketWriter {
     async fn put(&self, group: Group) -> Result<Appended> {
-        let path = group_path(group.first);
-        let header = Bytes::copy_from_slice(&Header::of(&group).encode(0));
-        let payload = PutPayload::from_iter([header, group.payload]);
+        let (path, payload) = (group_path(group.first), framed(group));
         let mut attempts = 0;
         loop {
             let put = self.objects.put_opts(&path, payload.clone(), PutMode::Create.into()).await;
@@ -233,19 +244,17 @@ impl LogWriter for BucketWriter {
     async fn append(&mut self, group: Group) -> Result<Appended> {
         let appended = self.put(group).await.map_err(StoreError::in_doubt)?;
         if appended == Appended::Durably {
-            self.candidate.check(self.epoch).await.map_err(StoreError::in_doubt)?;
+            self.lease.check().await.map_err(StoreError::in_doubt)?;
         }
         Ok(appended)
     }
 
     /// Any object can be trimmed by itself.
     async fn cut(&mut self, _end: Version) -> Result<()> {
-        self.candidate.check(self.epoch).await
+        self.lease.check().await
     }
 
     async fn resign(self: Box<Self>) -> Result<()> {
-        let Self { tenure, stop, .. } = *self;
-        drop(stop);
-        tenure.await.map_err(|error| StoreError::Unavailable(error.to_string()))?
+        self.tenure.end().await
     }
 }

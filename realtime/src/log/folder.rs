@@ -1,27 +1,31 @@
 //! The log as synced files in a local folder, each named for its first version.
 //!
 //! The leader holds the operating system's lock on the folder, which ends with its process. So a
-//! dead leader is replaced at once, and a stalled one never is.
+//! dead leader is replaced at once, and a stalled one never is. A cluster's leaders share that lock,
+//! which keeps out all other writers, and take turns by [`super::term`]s.
 
 use std::fs::{self, File, TryLockError};
-use std::ops::ControlFlow::{self, Break, Continue};
-use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use fulmar_catalog::Version;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::appender::Appender;
+use super::contender::{Contender, Tenure};
 use super::files::LogFiles;
+use super::folder_reader::FolderReader;
 use super::frame::Kind;
-use super::segment::{Frame, Segment};
+use super::term::Term;
 use super::{
-    Appended, Group, LOG_FOLDER, Log, LogReader, LogWriter, READ_BYTES, Read, this_process,
+    Appended, Group, LOG_FOLDER, Log, LogReader, LogWriter, Movable, listed_sizes, takeover,
+    this_process,
 };
-use crate::reserve::Reserve;
-use crate::{Clock, Result, StoreError, StoreOptions};
+use crate::durable::DurableFolder;
+use crate::{Result, StoreError, StoreOptions};
 
 /// Names the leader, for the errors of other writers.
 const HOLDER_FILE: &str = "leader";
@@ -33,13 +37,21 @@ const LOCK_PAUSE: Duration = Duration::from_millis(10);
 #[derive(Debug)]
 pub(crate) struct FolderLog {
     files: Arc<LogFiles>,
-    clock: Arc<dyn Clock>,
+    objects: Arc<dyn ObjectStore>,
+    contender: Arc<Contender>,
+    /// This handle's last, in a cluster.
+    term: Mutex<Weak<Term>>,
 }
 
 impl FolderLog {
-    pub fn new(root: &Path, reserve: Arc<Reserve>, options: &StoreOptions) -> Self {
-        let files = LogFiles { folder: root.join(LOG_FOLDER), disk: options.disk.clone(), reserve };
-        Self { files: Arc::new(files), clock: options.clock.clone() }
+    pub fn new(folder: &DurableFolder, options: &StoreOptions) -> Self {
+        let (disk, reserve) = (options.disk.clone(), folder.reserve.clone());
+        Self {
+            files: Arc::new(LogFiles { folder: folder.root.join(LOG_FOLDER), disk, reserve, term: None }),
+            objects: Arc::new(folder.clone()),
+            contender: Contender::new(options),
+            term: Mutex::default(),
+        }
     }
 
     async fn lock(&self) -> Result<File> {
@@ -56,15 +68,9 @@ impl FolderLog {
         }
         let lock = File::open(folder).map_err(failed)?;
         for _ in 0..LOCK_ATTEMPTS {
-            match lock.try_lock() {
-                Ok(()) => {
-                    return match fs::write(folder.join(HOLDER_FILE), this_process()) {
-                        // A full disk must not keep out a leader who could make room.
-                        Err(error) if !crate::disk::is_full(&error) => Err(failed(error)),
-                        _ => Ok(lock),
-                    };
-                }
-                Err(TryLockError::WouldBlock) => self.clock.sleep(LOCK_PAUSE).await,
+            match if self.contender.is_clustered { lock.try_lock_shared() } else { lock.try_lock() } {
+                Ok(()) => return Ok(lock),
+                Err(TryLockError::WouldBlock) => self.contender.clock.sleep(LOCK_PAUSE).await,
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
             }
         }
@@ -72,35 +78,64 @@ impl FolderLog {
         let holder = holder.filter(|holder| !holder.is_empty());
         Err(StoreError::Locked { holder: holder.unwrap_or_else(|| "another process".into()) })
     }
+
+    /// The files as the holder of the next term reaches them.
+    async fn begin_term(&self) -> Result<(Arc<LogFiles>, Tenure)> {
+        let last = || std::future::ready(self.files.last_term(&self.contender));
+        let epoch = self.contender.next_epoch(last).await?;
+        let (files, contender) = (self.files.clone(), self.contender.clone());
+        let term = Arc::new(blocking(move || Term::begin(files, contender, epoch)).await?);
+        *self.term.lock() = Arc::downgrade(&term);
+        let tenure = self.contender.keep(term.clone());
+        Ok((Arc::new(LogFiles { term: Some(term), ..LogFiles::clone(&self.files) }), tenure))
+    }
 }
 
 #[async_trait]
 impl Log for FolderLog {
     fn read_after(&self, version: Version) -> Box<dyn LogReader> {
-        let (files, next) = (self.files.clone(), Version(version.0 + 1));
-        Box::new(FolderReader { files, next, segment: None, has_checked_end: false })
+        Box::new(FolderReader::new(self.files.clone(), version))
     }
 
     async fn lead(&self) -> Result<Box<dyn LogWriter>> {
-        let (lock, files) = (self.lock().await?, self.files.clone());
+        let lock = self.lock().await?;
+        let (files, tenure) = match self.contender.is_clustered {
+            true => self.begin_term().await.map(|(files, tenure)| (files, Some(tenure)))?,
+            false => (self.files.clone(), None),
+        };
         blocking(move || {
-            files.reserve.set_aside();
-            if let Some(last) = files.list()?.pop() {
-                files.open(last, true)?.map(Appender::settle).transpose()?;
+            match &files.term {
+                Some(term) => takeover::take_over(&files, term)?,
+                None => takeover::clear_terms(&files)?,
             }
-            Ok(Box::new(FolderWriter { files, lock, appender: None }) as Box<dyn LogWriter>)
+            // A full disk must not keep out a leader who could make room.
+            if let Err(error) = fs::write(files.folder.join(HOLDER_FILE), this_process())
+                && !crate::disk::is_full(&error)
+            {
+                return Err(StoreError::io("write to", &files.folder, error));
+            }
+            files.reserve.set_aside();
+            files.open_last()?.map(Appender::settle).transpose()?;
+            Ok(Box::new(FolderWriter { files, appender: None, tenure, lock }) as Box<dyn LogWriter>)
         })
         .await
     }
 
     /// One who wants to lead meanwhile waits for longer than this holds the lock.
-    async fn has_leader(&self) -> Result<bool> {
+    async fn leader(&self) -> Result<Option<String>> {
         let attempt = File::open(&self.files.folder).map(|folder| folder.try_lock_shared());
-        Ok(matches!(attempt, Ok(Err(TryLockError::WouldBlock))))
+        if matches!(attempt, Ok(Err(TryLockError::WouldBlock))) {
+            return Ok(Some(String::new()));
+        }
+        Ok(self.files.last_term(&self.contender)?.and_then(|lease| lease.label_if_running()))
     }
 
     fn is_unrivalled(&self) -> bool {
-        true
+        if !self.contender.is_clustered {
+            return true;
+        }
+        let term = self.term.lock().upgrade();
+        term.is_some_and(|term| term.is_current())
     }
 
     async fn trim(&self, version: Version) -> Result<()> {
@@ -108,9 +143,48 @@ impl Log for FolderLog {
         blocking(move || files.trim(version)).await
     }
 
+    async fn sizes(&self, after: u64, cuts: &[u64]) -> Result<Vec<(u64, u64)>> {
+        listed_sizes(&self.objects, after, cuts).await
+    }
+
     fn group_overhead_bytes(&self) -> usize {
         0
     }
+}
+
+#[async_trait]
+impl Movable for FolderLog {
+    /// Waits for a leader that is closing. No other can come while the folder has one handle.
+    async fn seal(&self) -> Result<()> {
+        self.lead().await?.resign().await
+    }
+
+    async fn discard(&self) -> Result<()> {
+        let files = self.files.clone();
+        blocking(move || {
+            files.list()?.into_iter().try_for_each(|first| files.remove(&files.path(first)))?;
+            files.sync_names()
+        })
+        .await
+    }
+
+    async fn begin_filling(&self, after: Version) -> Result<()> {
+        // It makes the folder, if that is missing.
+        drop(self.lock().await?);
+        self.discard().await?;
+        let files = self.files.clone();
+        blocking(move || files.create(Version(after.0 + 1)).map(drop)).await
+    }
+
+    async fn fill(&self, groups: Vec<Group>) -> Result<()> {
+        let files = self.files.clone();
+        blocking(move || Appender::fill(files.open_last()?.ok_or_else(|| missing(&files))?, &groups))
+            .await
+    }
+}
+
+fn missing(files: &LogFiles) -> StoreError {
+    StoreError::damaged(files.folder.display(), "the log is missing")
 }
 
 async fn blocking<T: Send + 'static>(
@@ -121,83 +195,12 @@ async fn blocking<T: Send + 'static>(
 }
 
 #[derive(Debug)]
-struct FolderReader {
-    files: Arc<LogFiles>,
-    next: Version,
-    segment: Option<Segment>,
-    /// Whether an end has been searched past, for signs that it is really damage.
-    has_checked_end: bool,
-}
-
-impl FolderReader {
-    /// The next group, or else why there is none.
-    fn read_group(&mut self) -> Result<ControlFlow<Read, Group>> {
-        let mut is_whole_for_certain = false;
-        loop {
-            let Some(segment) = &mut self.segment else {
-                let is_unwritten = self.next == Version(1) && self.files.list()?.is_empty();
-                if is_unwritten {
-                    return Ok(Break(Read::End));
-                }
-                self.segment = self.files.open_at(self.next, self.next, false)?;
-                if self.segment.is_none() {
-                    return Ok(Break(Read::Gone));
-                }
-                continue;
-            };
-            match segment.read()? {
-                Frame::Group(group) => {
-                    self.next = segment.next;
-                    return Ok(Continue(group));
-                }
-                Frame::Continued => {
-                    self.segment = self.files.open(self.next, false)?;
-                    if self.segment.is_none() {
-                        return Ok(Break(Read::Gone));
-                    }
-                    is_whole_for_certain = false;
-                }
-                _ if is_whole_for_certain => return Err(segment.damaged()),
-                Frame::End if self.has_checked_end => return Ok(Break(Read::End)),
-                Frame::End | Frame::Broken => {
-                    // The leader may have written on since the frame was read, so read it again.
-                    is_whole_for_certain = segment.has_later_header()?
-                        || self.files.list()?.last().is_some_and(|first| *first > self.next);
-                    if !is_whole_for_certain {
-                        self.has_checked_end = true;
-                        return Ok(Break(Read::End));
-                    }
-                }
-            }
-        }
-    }
-}
-
-#[async_trait]
-impl LogReader for FolderReader {
-    /// Reads on the calling thread: a follower's share of the log is in the page cache.
-    async fn read(&mut self) -> Result<Read> {
-        let (mut groups, mut bytes) = (Vec::new(), 0);
-        while bytes < READ_BYTES {
-            match self.read_group()? {
-                Continue(group) => {
-                    bytes += group.payload.len();
-                    groups.push(group);
-                }
-                Break(stop) if groups.is_empty() => return Ok(stop),
-                Break(_) => break,
-            }
-        }
-        Ok(Read::Groups(groups))
-    }
-}
-
-#[derive(Debug)]
 struct FolderWriter {
     files: Arc<LogFiles>,
-    lock: File,
     /// Opened by the first write, when the caller knows where the log ends.
     appender: Option<Appender>,
+    tenure: Option<Tenure>,
+    lock: File,
 }
 
 impl FolderWriter {
@@ -240,12 +243,17 @@ impl LogWriter for FolderWriter {
     }
 
     async fn resign(mut self: Box<Self>) -> Result<()> {
+        let mut finished = Ok(());
         if let Some(next) = self.appender.as_ref().map(|appender| appender.segment.next) {
-            self.write(next, |_, mut appender| appender.finish(Kind::End).map(|()| appender))
-                .await?;
+            finished =
+                self.write(next, |_, mut appender| appender.finish(Kind::End).map(|()| appender)).await;
+        }
+        if let Some(tenure) = self.tenure.take() {
+            tenure.end().await?;
         }
         // Closing the file is not enough while a child process has a copy of it.
-        self.lock.unlock().map_err(|error| StoreError::io("unlock", &self.files.folder, error))
+        let unlocked = self.lock.unlock();
+        finished.and(unlocked.map_err(|error| StoreError::io("unlock", &self.files.folder, error)))
     }
 }
 
@@ -254,7 +262,7 @@ fn resume(files: &Arc<LogFiles>, next: Version) -> Result<Appender> {
     let segment = match files.open_at(next, next, true)? {
         Some(segment) => segment,
         None if next == Version(1) => return Appender::resume(files.create(next)?),
-        None => return Err(StoreError::damaged(files.folder.display(), "the log is missing")),
+        None => return Err(missing(files)),
     };
     if segment.is_at_start() {
         // A cut may have been interrupted, with followers still waiting in the file before.

@@ -8,10 +8,12 @@
 //! The header's CRC starts from its offset in the file, so that a header inside someone's rows is
 //! not taken for one of the log's.
 
+use bytes::Bytes;
 use fulmar_catalog::Version;
 use fulmar_catalog::stored::{FORMAT_VERSION, FormatError, check_version};
 
 use super::Group;
+use crate::{Result, StoreError};
 
 pub(super) const MAGIC: &[u8; 4] = b"FLOG";
 pub(super) const HEADER_BYTES: usize = 32;
@@ -47,8 +49,13 @@ impl Header {
         }
     }
 
-    pub fn marker(kind: Kind, next: Version) -> Self {
-        Self { kind, first: next, count: 0, payload_bytes: 0, payload_crc: 0 }
+    /// A cluster's markers count one record, to warn readers that the file may be replaced.
+    pub fn marker(kind: Kind, next: Version, is_clustered: bool) -> Self {
+        Self { kind, first: next, count: is_clustered.into(), payload_bytes: 0, payload_crc: 0 }
+    }
+
+    pub fn is_sure_end(&self) -> bool {
+        self.kind == Kind::End && self.count == 0
     }
 
     pub fn frame_bytes(&self) -> u64 {
@@ -91,6 +98,16 @@ impl Header {
             payload_bytes: u32_at(20),
             payload_crc: u32_at(24),
         }))
+    }
+}
+
+/// A group that is stored by itself, in the place that `name` gives.
+pub(super) fn group_from(header: &[u8], payload: Bytes, name: impl Fn() -> String) -> Result<Group> {
+    match Header::decode(header, 0).map_err(|error| StoreError::unreadable(name(), error))? {
+        Some(header) if header.describes(&payload) => {
+            Ok(Group { first: header.first, count: header.count, payload })
+        }
+        _ => Err(StoreError::damaged(name(), "its checksum does not match")),
     }
 }
 

@@ -1,141 +1,124 @@
 //! Who leads a log in a bucket.
 //!
 //! Each leader creates `leases/<epoch>`, one above the last, and keeps rewriting it with a later
-//! expiry. The highest epoch leads. Clocks decide only when a silent leader may be replaced, and how
-//! long a leader may answer queries without asking; no write's safety rests on them.
+//! expiry. The highest epoch leads.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::SystemTime;
 
+use async_trait::async_trait;
 use fulmar_catalog::stored::{seal, unseal};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::contender::{Contender, Lease, Renewable, Standing};
 use super::{numbered_name, this_process};
 use crate::record::StoredTime;
 use crate::root::{delete_all, list_numbered};
-use crate::{Clock, Result, StoreError, StoreOptions};
+use crate::{Result, StoreError, StoreOptions};
 
 const LEASE_FOLDER: &str = "leases";
 const SUFFIX: &str = ".lease";
 const MAGIC: &[u8; 4] = b"FLEA";
 
-/// A handle that this process has just dropped may still be releasing its lease. So a refusal waits
-/// for this many pauses, each twice as long as the last.
-const RELEASE_PAUSES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(40);
-
 #[derive(Serialize, Deserialize)]
 struct StoredLease {
-    candidate: u128,
+    contender: u128,
     holder: String,
     expires_at: StoredTime,
+    #[serde(default)]
+    label: String,
+    #[serde(default)]
+    is_sealed: bool,
 }
 
 /// One handle's dealings with the leases of a database.
 #[derive(Debug)]
-pub(super) struct Candidate {
+pub(super) struct Leases {
     objects: Arc<dyn ObjectStore>,
-    id: u128,
-    pub duration: Duration,
-    pub clock: Arc<dyn Clock>,
-    /// When the last renewal that proved this handle the leader began.
-    renewed_at: Mutex<Option<SystemTime>>,
+    pub contender: Arc<Contender>,
 }
 
-impl Candidate {
+impl Leases {
     pub fn new(objects: Arc<dyn ObjectStore>, options: &StoreOptions) -> Self {
-        let (id, clock) = (options.clock.random_id().as_u128(), options.clock.clone());
-        Self { objects, id, duration: options.lease, clock, renewed_at: Mutex::default() }
+        Self { objects, contender: Contender::new(options) }
     }
 
-    /// Leaves a third of the lease for differences between clocks. This is the wall clock, because
-    /// the monotonic one stands still while a machine sleeps.
-    pub fn holds_lease(&self) -> bool {
-        let age = self.renewed_at.lock().and_then(|at| self.clock.now().duration_since(at).ok());
-        age.is_some_and(|age| age < self.duration * 2 / 3)
-    }
-
-    pub async fn is_any_lease_running(&self) -> Result<bool> {
-        let Some(last) = self.epochs().await?.pop() else { return Ok(false) };
-        match self.read(last).await {
-            Ok(lease) => Ok(SystemTime::from(lease.expires_at) > self.clock.now()),
-            // A new leader deletes the leases before its own.
-            Err(_) if self.epochs().await?.pop() > Some(last) => Ok(true),
-            Err(error) => Err(error),
+    pub async fn last(&self) -> Result<Option<Lease>> {
+        loop {
+            let Some(epoch) = self.epochs().await?.pop() else { return Ok(None) };
+            // The time comes first: after a slow reply, a lease that has been renewed looks over.
+            let now = self.contender.clock.now();
+            let StoredLease { contender, holder, expires_at, label, is_sealed } =
+                match self.read(epoch).await {
+                    // A new leader deletes the leases before its own.
+                    Err(_) if self.epochs().await?.pop() > Some(epoch) => continue,
+                    found => found?,
+                };
+            let expires_at = SystemTime::from(expires_at);
+            let standing = match expires_at.duration_since(now) {
+                _ if is_sealed => Standing::Sealed,
+                Ok(left) => Standing::Running(left),
+                Err(_) if expires_at == SystemTime::UNIX_EPOCH => Standing::Released,
+                Err(_) => Standing::Lapsed,
+            };
+            return Ok(Some(Lease { epoch, contender, holder, label, standing }));
         }
     }
 
     /// Takes the next epoch, unless someone else's lease is running.
-    pub async fn acquire(&self) -> Result<u64> {
-        let earlier = self.epochs_once_free().await?;
-        let (epoch, now) = (earlier.last().map_or(1, |last| last + 1), self.clock.now());
-        if let Err(error) = self.write(epoch, now + self.duration, PutMode::Create).await {
-            // Either a rival was first, or only the reply was lost.
+    pub async fn acquire(self: &Arc<Self>) -> Result<HeldLease> {
+        let epoch = self.contender.next_epoch(|| self.last()).await?;
+        self.contender.note_renewal(self.begin(epoch, false).await?);
+        Ok(HeldLease { leases: self.clone(), epoch: epoch.into() })
+    }
+
+    /// Takes the next epoch for ever, unless that has been done.
+    pub async fn seal(&self) -> Result<()> {
+        let sealing =
+            async { self.begin(self.contender.next_epoch(|| self.last()).await?, true).await };
+        let Err(error) = sealing.await else { return Ok(()) };
+        self.last().await?.filter(|lease| lease.standing == Standing::Sealed).map(drop).ok_or(error)
+    }
+
+    /// Creates an epoch's lease, and returns the time from which it runs.
+    async fn begin(&self, epoch: u64, is_sealed: bool) -> Result<SystemTime> {
+        let Contender { id, duration, clock, .. } = &*self.contender;
+        let mut began_at = clock.now();
+        let lease = StoredLease { is_sealed, ..self.own(began_at + *duration) };
+        if let Err(error) = self.write(epoch, lease, PutMode::Create).await {
+            // Either a rival was first, or only the reply was lost, perhaps to an earlier attempt.
             let lease = self.read(epoch).await.map_err(|_| error)?;
-            if lease.candidate != self.id {
+            if lease.contender != *id {
                 return Err(StoreError::Locked { holder: lease.holder });
             }
+            began_at = SystemTime::from(lease.expires_at) - *duration;
         }
         // The name may have been free only because later leaders had tidied it away.
-        self.check(epoch).await?;
-        *self.renewed_at.lock() = Some(now);
-        if let Err(error) = delete_all(&self.objects, earlier.into_iter().map(path)).await {
+        let mut epochs = self.epochs().await?;
+        match epochs.pop() {
+            Some(last) if last == epoch => {}
+            last => return Err(self.loss(epoch, last).await),
+        }
+        if let Err(error) = delete_all(&self.objects, epochs.into_iter().map(path)).await {
             tracing::warn!(%error, "old leases could not be deleted");
         }
-        Ok(epoch)
+        Ok(began_at)
     }
 
-    /// The epochs so far, unless the last is someone else's and is running.
-    async fn epochs_once_free(&self) -> Result<Vec<u64>> {
-        let mut pauses = 0;
-        loop {
-            let epochs = self.epochs().await?;
-            let Some(&last) = epochs.last() else { return Ok(epochs) };
-            // The time comes first: after a slow reply, a lease that has been renewed looks over.
-            let now = self.clock.now();
-            let lease = self.read(last).await?;
-            let left = SystemTime::from(lease.expires_at).duration_since(now);
-            let (true, Ok(left)) = (lease.candidate != self.id, left) else { return Ok(epochs) };
-            if lease.holder != this_process() || pauses == RELEASE_PAUSES {
-                let seconds = left.as_secs() + 1;
-                let holder = format!("{} (if it has died, wait {seconds} s)", lease.holder);
-                return Err(StoreError::Locked { holder });
-            }
-            self.clock.sleep(FIRST_PAUSE * (1 << pauses)).await;
-            pauses += 1;
+    /// Why `epoch` is over, given that another is the last.
+    async fn loss(&self, epoch: u64, last: Option<u64>) -> StoreError {
+        let Some(last) = last else {
+            return StoreError::unreadable(path(epoch), "it has been deleted");
+        };
+        self.contender.note_loss();
+        match self.read(last).await {
+            Ok(lease) => StoreError::Locked { holder: lease.holder },
+            Err(error) => error,
         }
-    }
-
-    /// Fails if a later epoch has begun.
-    pub async fn check(&self, epoch: u64) -> Result<()> {
-        match self.epochs().await?.last() {
-            Some(&last) if last == epoch => Ok(()),
-            Some(&last) => {
-                *self.renewed_at.lock() = None;
-                Err(StoreError::Locked { holder: self.read(last).await?.holder })
-            }
-            None => Err(StoreError::unreadable(path(epoch), "it has been deleted")),
-        }
-    }
-
-    /// After a lapse, a rival may have seen the old expiry and be about to take over. So a lapsed
-    /// lease stays lapsed, and its holder competes for the next epoch like anyone else.
-    pub async fn renew(&self, epoch: u64) -> Result<()> {
-        let now = self.clock.now();
-        self.write(epoch, now + self.duration, PutMode::Overwrite).await?;
-        self.check(epoch).await?;
-        if self.holds_lease() {
-            *self.renewed_at.lock() = Some(now);
-        }
-        Ok(())
-    }
-
-    pub async fn release(&self, epoch: u64) -> Result<()> {
-        *self.renewed_at.lock() = None;
-        self.write(epoch, SystemTime::UNIX_EPOCH, PutMode::Overwrite).await
     }
 
     async fn epochs(&self) -> Result<Vec<u64>> {
@@ -148,14 +131,89 @@ impl Candidate {
         unseal(MAGIC, &bytes).map_err(|error| StoreError::unreadable(path(epoch), error))
     }
 
-    async fn write(&self, epoch: u64, expires_at: SystemTime, mode: PutMode) -> Result<()> {
-        let lease = StoredLease {
-            candidate: self.id,
+    fn own(&self, expires_at: SystemTime) -> StoredLease {
+        StoredLease {
+            contender: self.contender.id,
             holder: this_process(),
             expires_at: expires_at.into(),
-        };
+            label: self.contender.label.clone(),
+            is_sealed: false,
+        }
+    }
+
+    async fn write(&self, epoch: u64, lease: StoredLease, mode: PutMode) -> Result<()> {
         self.objects.put_opts(&path(epoch), seal(MAGIC, &lease)?.into(), mode.into()).await?;
         Ok(())
+    }
+}
+
+/// One leader's unbroken run of epochs.
+#[derive(Debug)]
+pub(super) struct HeldLease {
+    leases: Arc<Leases>,
+    epoch: AtomicU64,
+}
+
+impl HeldLease {
+    /// Fails if another leader's epoch has begun.
+    pub async fn check(&self) -> Result<()> {
+        let (leases, before) = (&self.leases, self.epoch.load(SeqCst));
+        let last = leases.epochs().await?.pop();
+        let after = self.epoch.load(SeqCst);
+        let is_own = match last {
+            // A renewal may be beginning it.
+            Some(last) if last == after + 1 => {
+                leases.read(last).await?.contender == leases.contender.id
+            }
+            last => last.is_some_and(|last| (before..=after).contains(&last)),
+        };
+        if is_own { Ok(()) } else { Err(leases.loss(after, last).await) }
+    }
+
+    /// After a lapse, a rival may have seen the old expiry and be about to take over. So an epoch's
+    /// lease that has lapsed stays lapsed.
+    async fn prolong(&self) -> Result<()> {
+        let (leases, contender) = (&self.leases, &self.leases.contender);
+        let (epoch, now) = (self.epoch.load(SeqCst), contender.clock.now());
+        if !contender.holds_lease() {
+            return Ok(());
+        }
+        leases.write(epoch, leases.own(now + contender.duration), PutMode::Overwrite).await?;
+        match leases.epochs().await?.pop() {
+            Some(last) if last == epoch => {}
+            last => return Err(leases.loss(epoch, last).await),
+        }
+        if contender.holds_lease() {
+            contender.note_renewal(now);
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Renewable for HeldLease {
+    async fn renew(&self) -> Result<()> {
+        let contender = &self.leases.contender;
+        if !contender.is_clustered {
+            return self.prolong().await;
+        }
+        let prolonged = contender.clock.timeout(contender.duration / 4, self.prolong()).await;
+        if matches!(prolonged, Some(Ok(()))) && contender.holds_lease() {
+            return Ok(());
+        }
+        // A short lease cannot wait for a slow put, or end at every stall. Getting the very next
+        // epoch proves that nobody has led meanwhile, and makes it harmless if that put lands late.
+        let next = self.epoch.load(SeqCst) + 1;
+        let began_at = self.leases.begin(next, false).await?;
+        self.epoch.store(next, SeqCst);
+        contender.note_renewal(began_at);
+        Ok(())
+    }
+
+    async fn release(&self) -> Result<()> {
+        let (leases, epoch) = (&self.leases, self.epoch.load(SeqCst));
+        leases.contender.note_loss();
+        leases.write(epoch, leases.own(SystemTime::UNIX_EPOCH), PutMode::Overwrite).await
     }
 }
 

@@ -2,23 +2,32 @@
 
 mod appender;
 mod bucket;
+mod contender;
 mod files;
 mod folder;
+mod folder_reader;
 mod frame;
 mod lease;
 mod postgres;
 mod segment;
+mod takeover;
+mod term;
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 pub(crate) use bucket::BucketLog;
 use bytes::Bytes;
 pub(crate) use folder::FolderLog;
 use fulmar_catalog::Version;
+use futures::TryStreamExt;
+use object_store::ObjectStore;
+use object_store::path::Path;
 pub use postgres::LogUrl;
+pub(crate) use postgres::{PostgresLog, State};
 
-use crate::Result;
+use crate::{Result, StoreError};
 
 pub(crate) const LOG_FOLDER: &str = "log";
 pub(crate) const LOG_SUFFIX: &str = ".log";
@@ -48,8 +57,8 @@ pub(crate) trait Log: Debug + Send + Sync {
     /// Becomes the only appender, or fails with [`crate::StoreError::Locked`].
     async fn lead(&self) -> Result<Box<dyn LogWriter>>;
 
-    /// Whether anyone leads now.
-    async fn has_leader(&self) -> Result<bool>;
+    /// The label of whoever leads now.
+    async fn leader(&self) -> Result<Option<String>>;
 
     /// Whether it is certain, without any request, that nobody has led since [`Self::lead`].
     fn is_unrivalled(&self) -> bool;
@@ -57,8 +66,29 @@ pub(crate) trait Log: Debug + Send + Sync {
     /// Frees the records up to `version`, at which the log was cut.
     async fn trim(&self, version: Version) -> Result<()>;
 
+    /// The first version and the size of each piece from `after` up to the last of `cuts`, which
+    /// are in order. No piece spans one of them.
+    async fn sizes(&self, after: u64, cuts: &[u64]) -> Result<Vec<(u64, u64)>>;
+
     /// Fetching a group takes as long as replaying this many bytes.
     fn group_overhead_bytes(&self) -> usize;
+}
+
+/// What moving a log elsewhere takes. Each step can be repeated. In a folder, no other handle may be
+/// open.
+#[async_trait]
+pub(crate) trait Movable: Log {
+    /// Makes sure that nothing more is acknowledged, or fails if someone leads.
+    async fn seal(&self) -> Result<()>;
+
+    /// Deletes the records. Those who still read it get an error.
+    async fn discard(&self) -> Result<()>;
+
+    /// Begins, or begins again, a log whose first record follows `after`.
+    async fn begin_filling(&self, after: Version) -> Result<()>;
+
+    /// Durably adds the next groups, at least one, and cuts the log after them.
+    async fn fill(&self, groups: Vec<Group>) -> Result<()>;
 }
 
 pub(crate) enum Read {
@@ -102,6 +132,26 @@ pub(crate) fn numbered_name(number: u64, suffix: &str) -> String {
 
 pub(crate) fn number_in_name(name: &str, suffix: &str) -> Option<u64> {
     name.strip_suffix(suffix).filter(|digits| digits.len() == 20)?.parse().ok()
+}
+
+/// [`Log::sizes`] of a log whose pieces are objects.
+async fn listed_sizes(
+    objects: &Arc<dyn ObjectStore>,
+    after: u64,
+    cuts: &[u64],
+) -> Result<Vec<(u64, u64)>> {
+    let folder = Path::from(LOG_FOLDER);
+    let offset = folder.clone().join(numbered_name(after, LOG_SUFFIX));
+    let found: Vec<_> = objects.list_with_offset(Some(&folder), &offset).try_collect().await?;
+    let sizes = found.into_iter().filter_map(|object| {
+        Some((number_in_name(object.location.filename()?, LOG_SUFFIX)?, object.size))
+    });
+    Ok(sizes.filter(|(first, _)| Some(first) <= cuts.last()).collect())
+}
+
+fn has_moved() -> StoreError {
+    let problem = "it has been moved since the database was opened; open the database again";
+    StoreError::unreadable("the log", problem)
 }
 
 /// How other writers' errors name this one.

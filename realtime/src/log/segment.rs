@@ -11,15 +11,16 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use fulmar_catalog::Version;
 
-use super::Group;
 use super::files::LogFiles;
 use super::frame::{HEADER_BYTES, Header, Kind, MAGIC};
+use super::{Group, takeover};
 use crate::{Result, StoreError};
 
 /// A file, and a position between two of its groups.
@@ -36,7 +37,9 @@ pub(super) struct Segment {
 pub(super) enum Frame {
     Group(Group),
     Continued,
-    /// Nothing more has been written.
+    /// Nothing more has been written, here or in a copy of the file.
+    SureEnd,
+    /// Nothing more has been written here.
     End,
     /// A write that is under way or never finished, or damage.
     Broken,
@@ -73,6 +76,7 @@ impl Segment {
             return Ok(if bytes == [0; HEADER_BYTES] { Frame::End } else { Frame::Broken });
         };
         match header.kind {
+            Kind::End if header.is_sure_end() => return Ok(Frame::SureEnd),
             Kind::End => return Ok(Frame::End),
             Kind::Continued => return Ok(Frame::Continued),
             Kind::Group => {}
@@ -83,6 +87,25 @@ impl Segment {
         }
         self.pass(&header);
         Ok(Frame::Group(group))
+    }
+
+    /// Passes over the groups, and returns whether [`Frame::SureEnd`] follows them.
+    pub fn seek_sure_end(&mut self) -> Result<bool> {
+        loop {
+            match self.header(&self.header_bytes()?)? {
+                Some(header) if header.kind == Kind::Group => self.pass(&header),
+                found => return Ok(found.is_some_and(|header| header.is_sure_end())),
+            }
+        }
+    }
+
+    /// Whether the file's name now leads to another, or to none.
+    pub fn is_replaced(&self) -> Result<bool> {
+        let own = self.file.metadata().map_err(|error| self.failed("read", error))?;
+        match self.path().metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
+            found => Ok(found.map_err(|error| self.failed("read", error))?.ino() != own.ino()),
+        }
     }
 
     /// Goes to the start of the last group, and returns it if it is whole and nothing follows it.
@@ -121,6 +144,10 @@ impl Segment {
             return Ok(self.group(header)?.is_some_and(|(_, is_marked)| is_marked));
         }
         self.file.unlock().map_err(|error| self.failed("unlock", error))?;
+        // A leader that had been replaced may have written it too late for the successor's copy.
+        if takeover::is_under_way(&self.files)? || self.is_replaced()? {
+            return Ok(false);
+        }
         // Its writer may have died before the sync. Read-only media refuse one, and need none.
         self.sync().ok();
         // Or it may have taken the group back before it left.
@@ -162,7 +189,7 @@ impl Segment {
     }
 
     /// Fills `buffer` as far as the file goes, and returns how far that is.
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         let mut filled = 0;
         while filled < buffer.len() {
             match self.files.disk.read_at(&self.file, &mut buffer[filled..], offset + filled as u64)
