@@ -13,7 +13,7 @@ use fulmar_cluster::{Coordinator, Node};
 use fulmar_exec::files::{Address, FileReader, ObjectStores};
 use fulmar_exec::{ColumnCache, Settings, Storage};
 use fulmar_provider::{Batches, Fence, Matching, Requester, Tables, WriteKey, Written};
-use fulmar_realtime::{Store, StoreError, StoreOptions, is_marked_as_database};
+use fulmar_realtime::{Store, StoreError, StoreOptions, is_log_in_postgres, is_marked_as_database};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use object_store::ObjectStore;
@@ -363,12 +363,25 @@ pub(crate) async fn open_existing_store(
     address: &Address,
     options: &Options,
 ) -> Result<Arc<Store>, StoreError> {
-    if !is_marked_as_database(&*objects_at(address, &options.store)?).await? {
+    let (objects, mut options) = (existing_objects(address, options).await?, options.clone());
+    // Opening would move the log.
+    if options.store.log_url.is_some() && !is_log_in_postgres(&objects, &address.to_string()).await? {
+        options.store.log_url = None;
+    }
+    open_store(address, &options).await
+}
+
+pub(crate) async fn existing_objects(
+    address: &Address,
+    options: &Options,
+) -> Result<Arc<dyn ObjectStore>, StoreError> {
+    let objects = objects_at(address, &options.store)?;
+    if !is_marked_as_database(&*objects).await? {
         return Err(StoreError::Invalid(format!(
             "there is no database at {address}; check the path"
         )));
     }
-    open_store(address, options).await
+    Ok(objects)
 }
 
 fn objects_at(

@@ -26,6 +26,7 @@ mod options;
 mod plan_cache;
 mod planning;
 mod prepared;
+mod reclaim;
 mod resume;
 mod rows;
 pub mod safeguards;

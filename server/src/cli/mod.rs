@@ -6,6 +6,7 @@ mod failure;
 mod load;
 mod logs;
 mod output;
+mod reclaim;
 mod remote;
 mod script;
 mod serve;
@@ -52,6 +53,8 @@ enum Command {
     Serve(Box<serve::Arguments>),
     /// Look for missing, damaged and orphaned files, without changing anything
     Verify(verify::Arguments),
+    /// Bring a closed database's log back from the PostgreSQL that --log names
+    ReclaimLog(reclaim::Arguments),
 }
 
 /// Which database to open, and how.
@@ -139,6 +142,7 @@ fn run(command: Command) -> Result<()> {
             Command::Load(arguments) => load::run(arguments).await,
             Command::Serve(arguments) => serve::run(*arguments).await,
             Command::Verify(arguments) => verify::run(arguments).await,
+            Command::ReclaimLog(arguments) => reclaim::run(arguments).await,
         }
     });
     // Cancelled work may still be waiting on a file, and is not worth waiting for.
