@@ -18,11 +18,12 @@ use std::sync::Arc;
 
 pub use envelope::{FORMAT_VERSION, FormatError, check_version, seal, unseal};
 
-use crate::{Catalog, Change, Definition};
+use crate::{Catalog, Change, DataFile, Definition};
 
 const CHANGES_MAGIC: &[u8; 4] = b"FCHG";
 const CATALOG_MAGIC: &[u8; 4] = b"FCAT";
 const DEFINITION_MAGIC: &[u8; 4] = b"FDEF";
+const FILES_MAGIC: &[u8; 4] = b"FFIL";
 
 pub fn encode_changes(changes: &[Change]) -> Result<Vec<u8>, FormatError> {
     let stored = changes.iter().map(change::StoredChange::new);
@@ -48,6 +49,18 @@ pub fn encode_definition(definition: &Definition) -> Result<Vec<u8>, FormatError
 
 pub fn decode_definition(bytes: &[u8]) -> Result<Arc<Definition>, FormatError> {
     unseal::<definition::StoredDefinition>(DEFINITION_MAGIC, bytes)?.load()
+}
+
+pub fn encode_files<'a>(
+    files: impl IntoIterator<Item = &'a DataFile>,
+) -> Result<Vec<u8>, FormatError> {
+    let stored: Vec<file::StoredFile> = convert_all(files);
+    seal(FILES_MAGIC, &stored)
+}
+
+pub fn decode_files(bytes: &[u8]) -> Result<Vec<DataFile>, FormatError> {
+    let stored: Vec<file::StoredFile> = unseal(FILES_MAGIC, bytes)?;
+    Ok(convert_all(stored))
 }
 
 fn convert_all<A, B: From<A>>(items: impl IntoIterator<Item = A>) -> Vec<B> {

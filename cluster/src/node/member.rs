@@ -44,7 +44,7 @@ pub enum Role {
     Data,
     /// May be elected to lead the log.
     Ingest,
-    /// Merges files and builds views.
+    /// Merges files for the leader.
     Compact,
 }
 

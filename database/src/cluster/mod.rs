@@ -59,6 +59,7 @@ pub(crate) async fn join(shared: &Arc<Shared>) -> Result<()> {
     shared.sources.follow(node.changes());
     writes::serve(node, shared);
     orders::serve(node, shared);
+    shared.upkeep.join(node);
     guests::serve(node, shared);
 
     Ok(node.join().await?)

@@ -42,6 +42,7 @@ pub(super) fn compactions(planner: &Planner) -> Result<RecordBatch> {
         ("output_rows", jobs.count(|(_, job)| job.output.rows)),
         ("output_bytes", jobs.count(|(_, job)| job.output.bytes)),
         ("error", jobs.text(|(_, job)| error(job))),
+        ("node", jobs.text(|(_, job)| job.node.clone())),
     ])
 }
 

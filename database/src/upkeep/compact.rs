@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use fulmar_catalog::{DataFile, FileId, Lease, Table, TableId};
-use fulmar_provider::FileWriter;
+use fulmar_catalog::{FileId, Lease, Table, TableId};
+use futures::stream::{FuturesUnordered, StreamExt};
 
 use super::Chores;
 use super::job::Job;
 use super::journal::{Amount, Occasion};
+use super::merging::Merging;
 use super::policy::{Policy, Rewrite};
 use super::tiers::Tiers;
 use crate::Result;
@@ -93,14 +94,30 @@ impl Chores {
         choose: impl Fn(&Table, Option<Tiers>) -> Vec<Rewrite>,
         occasion: Occasion,
     ) -> Result<()> {
-        // One failure must not hold up the rest.
-        let mut outcome = Ok(());
-        for id in self.table_ids() {
-            for rewrite in self.choose(id, &choose) {
-                outcome = outcome.and(self.rewrite(id, rewrite, occasion).await.map(drop));
+        let outcomes = self.rewrite_all(self.table_ids(), &choose, occasion).await;
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
+    }
+
+    /// Runs as many jobs at once as there are nodes to merge. One failure holds up no other.
+    async fn rewrite_all(
+        &self,
+        tables: Vec<TableId>,
+        choose: &impl Fn(&Table, Option<Tiers>) -> Vec<Rewrite>,
+        occasion: Occasion,
+    ) -> Vec<Result<Option<u64>>> {
+        let (mut running, mut outcomes) = (FuturesUnordered::new(), Vec::new());
+        for id in tables {
+            for rewrite in self.choose(id, choose) {
+                running.push(self.rewrite(id, rewrite, occasion));
+                while running.len() >= self.crew.width() {
+                    outcomes.extend(running.next().await);
+                }
             }
         }
-        outcome
+        while let Some(outcome) = running.next().await {
+            outcomes.push(outcome);
+        }
+        outcomes
     }
 
     /// Each job commits by itself, so an interruption keeps those before it.
@@ -111,17 +128,13 @@ impl Chores {
     ) -> Result<u64> {
         let mut files = 0;
         for _ in 0..ATTEMPTS {
-            let (mut is_complete, mut outcome) = (true, Ok(()));
-            for rewrite in self.choose(id, &choose) {
-                let count = rewrite.files.len() as u64;
-                match self.rewrite(id, rewrite, Occasion::Statement).await {
-                    Ok(true) => files += count,
-                    Ok(false) => is_complete = false,
-                    Err(error) => outcome = outcome.and(Err(error)),
+            let mut is_complete = true;
+            for outcome in self.rewrite_all(vec![id], &choose, Occasion::Statement).await {
+                match outcome? {
+                    Some(replaced) => files += replaced,
+                    None => is_complete = false,
                 }
             }
-            // A file that cannot be read holds up no other.
-            outcome?;
             if is_complete {
                 return Ok(files);
             }
@@ -129,41 +142,36 @@ impl Chores {
         Err(super::kept_changing())
     }
 
-    /// Returns whether it was committed.
-    async fn rewrite(&self, id: TableId, rewrite: Rewrite, occasion: Occasion) -> Result<bool> {
+    /// Returns how many files it has replaced, if it was committed.
+    async fn rewrite(
+        &self,
+        id: TableId,
+        rewrite: Rewrite,
+        occasion: Occasion,
+    ) -> Result<Option<u64>> {
         self.store.become_leader().await?;
         let Rewrite { kind, mut files, .. } = rewrite;
         files.sort();
         let found = self.store.current().catalog.table(id).and_then(|table| {
             let inputs = files.iter().map(|file| table.files.get(file).cloned());
-            let mut inputs = inputs.collect::<Option<Vec<_>>>()?;
+            let mut inputs = inputs.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty())?;
             inputs.sort_by_key(|file| file.place);
-            let writer = self.writer(table).with_generation(inputs.first()?.generation);
-            Some((inputs, writer, table.definition.revision))
+            let (definition, options) = (table.definition.clone(), self.options.write.clone());
+            Some(Merging { table: id, definition, options, inputs })
         });
-        let Some((inputs, writer, revision)) = found else { return Ok(false) };
+        let Some(merging) = found else { return Ok(None) };
+        let revision = merging.definition.revision;
         let lease = Lease { job: self.new_job_id(), kind, table: id, revision, files };
-        let input = Amount::of(inputs.iter().map(Arc::as_ref));
-        let Some(job) = self.begin(lease, input, occasion).await? else { return Ok(false) };
-        let outcome = self.replace(&job, id, writer, inputs).await;
-        job.end(outcome).await
+        let input = Amount::of(merging.inputs.iter().map(Arc::as_ref));
+        let Some(job) = self.begin(lease, input, occasion).await? else { return Ok(None) };
+        let outcome = self.replace(&job, merging).await;
+        Ok(job.end(outcome).await?.then_some(input.files))
     }
 
-    async fn replace(
-        &self,
-        job: &Job<'_>,
-        table: TableId,
-        writer: FileWriter,
-        inputs: Vec<Arc<DataFile>>,
-    ) -> Result<Amount> {
-        let merge = || {
-            let (writer, reader, inputs) =
-                (writer.clone(), self.storage.files.clone(), inputs.clone());
-            async move { writer.merge(&reader, &inputs).await }
-        };
-        let decoded_bytes = inputs.iter().map(|file| file.decoded_bytes).sum();
-        let outputs = job.work(self.gently(decoded_bytes, merge)).await?;
+    async fn replace(&self, job: &Job<'_>, merging: Merging) -> Result<Amount> {
+        let outputs = job.work(self.merge(job.id, &merging)).await?;
         let (files, written) = (outputs.files().to_vec(), Amount::of(outputs.files()));
+        let Merging { table, inputs, .. } = merging;
         let (change, landing) =
             self.store.land_compaction(table, &inputs, files, outputs.trace()).await?;
         outputs.commit(|_| vec![job.finish(), change]).await?;

@@ -17,7 +17,7 @@ pub(super) const ERROR_BYTES_MAX: usize = 2000;
 /// Dropping it abandons the job. Its lease is then ended by [`Chores::end_stale_leases`].
 pub(super) struct Job<'a> {
     chores: &'a Chores,
-    id: JobId,
+    pub id: JobId,
     table: TableId,
     stop: CancellationToken,
 }
@@ -46,6 +46,10 @@ impl Chores {
 
     /// Only the leader runs jobs, so a lease that is none of its own has lost its holder.
     pub(super) async fn end_stale_leases(&self) -> Result<()> {
+        // A node that has lost the lead would end those of the next leader.
+        if self.store.has_peers() && !self.store.is_leader() {
+            return Ok(());
+        }
         let jobs: Vec<_> = self.store.current().catalog.leases().map(|lease| lease.job).collect();
         let stale = jobs.into_iter().filter(|job| !self.journal.is_running(*job));
         self.commit(stale.map(|job| Change::Job(JobChange::Release(job))).collect()).await

@@ -47,6 +47,8 @@ pub(crate) struct Report {
     pub input: Amount,
     pub output: Amount,
     pub error: Option<String>,
+    /// The node of a cluster that was last given its merge.
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -108,7 +110,7 @@ impl std::ops::Add for Amount {
 impl Report {
     pub fn running(lease: Lease, started: SystemTime, input: Amount) -> Self {
         let (state, output) = (State::Running, Amount::default());
-        Self { lease, state, started, ended: None, input, output, error: None }
+        Self { lease, state, started, ended: None, input, output, error: None, node: None }
     }
 
     /// Whether this failure is reason enough not to try `next` yet.

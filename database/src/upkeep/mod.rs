@@ -4,10 +4,12 @@ mod aging;
 mod collect;
 mod compact;
 mod copying;
+mod crew;
 mod cutoff;
 mod flush;
 mod job;
 mod journal;
+mod merging;
 mod pace;
 mod parts;
 mod policy;
@@ -122,6 +124,7 @@ struct Chores {
     options: UpkeepOptions,
     policy: Policy,
     journal: Journal,
+    crew: crew::Crew,
     engine: OnceLock<Engine>,
     expiries: Passes,
     transforms: Passes,
@@ -153,6 +156,7 @@ impl Upkeep {
             policy: Policy::new(&options.write),
             options,
             journal: Journal::default(),
+            crew: Default::default(),
             engine: OnceLock::new(),
             expiries: Passes::default(),
             transforms: Passes::default(),

@@ -48,7 +48,12 @@ impl Uploads {
         Ok(name)
     }
 
-    fn take_paths(&self) -> Vec<Path> {
+    /// Takes on objects that another process has put.
+    pub(super) fn adopt(&self, names: Vec<String>) {
+        self.paths.lock().extend(names.into_iter().map(Path::from));
+    }
+
+    pub(super) fn take_paths(&self) -> Vec<Path> {
         std::mem::take(&mut self.paths.lock())
     }
 

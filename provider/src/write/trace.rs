@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::UInt64Array;
 use arrow::datatypes::ToByteSlice;
+use bytes::Bytes;
 use datafusion::common::{Result, exec_datafusion_err};
 use fulmar_catalog::{Definition, FileId, RoaringBitmap};
 use fulmar_exec::address_column;
@@ -35,11 +36,27 @@ impl Origins {
 
     /// It may block.
     pub fn add(&self, file: FileId, rows: &UInt64Array) -> Result<()> {
+        self.add_bytes(file, rows.values().to_byte_slice())
+    }
+
+    /// As [`Self::add`], for what [`Self::bytes_at`] has given.
+    pub fn add_bytes(&self, file: FileId, bytes: &[u8]) -> Result<()> {
         let Spool { addresses, files } = &mut *self.0.lock();
-        files.push((file, rows.len()));
-        addresses.write_all(rows.values().to_byte_slice()).map_err(|error| {
+        files.push((file, bytes.len() / size_of::<u64>()));
+        addresses.write_all(bytes).map_err(|error| {
             exec_datafusion_err!("cannot write a temporary file: {error}; make room in TMPDIR")
         })
+    }
+
+    /// The file at this position, with its addresses. It may block, and no file may be added after.
+    pub fn bytes_at(&self, position: usize) -> Result<Option<(FileId, Bytes)>> {
+        let Spool { addresses, files } = &mut *self.0.lock();
+        let Some(&(file, rows)) = files.get(position) else { return Ok(None) };
+        let before: usize = files[..position].iter().map(|(_, rows)| rows).sum();
+        addresses.seek(SeekFrom::Start((before * size_of::<u64>()) as u64))?;
+        let mut bytes = vec![0; rows * size_of::<u64>()];
+        addresses.read_exact(&mut bytes)?;
+        Ok(Some((file, bytes.into())))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Writes through nodes that do not lead.
 
 mod failures;
+mod merges;
 mod racing;
 mod relay;
 mod statements;
