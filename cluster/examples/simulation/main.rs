@@ -1,5 +1,5 @@
 //! Runs the cluster's scheduler against simulated workers, in simulated time, and prints the tables
-//! of `docs/distributed-queries.md`.
+//! of `docs/scheduling.md`.
 //!
 //! ```text
 //! cargo run --release -p fulmar-cluster --example simulation

@@ -59,6 +59,21 @@ fn a_worker_that_stays_slow_loses_its_work_until_it_recovers() {
 }
 
 #[test]
+fn a_worker_that_hangs_holds_up_no_query() {
+    for seed in 0..20 {
+        let mut world = World::new(vec![Machine::new(2); 2], ALL, seed);
+        let query = |_: &mut Random| files(0..8, 2, 0.02);
+        world.run(10, 1, query);
+        // The budget goes on the only worker that could help, and that one is passed over.
+        world.machines[0].slow = 0.0..f64::INFINITY;
+        world.run(10, 1, query);
+        assert!(world.fleet.is_slow(&worker(0).name));
+        (world.machines[1].slow, world.machines[1].slowdown) = (0.0..f64::INFINITY, 1e6);
+        assert!(world.run(20, 1, query).p99() < 20.0, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_query_of_one_unit_gets_round_a_slow_worker() {
     let mut world = World::new(vec![Machine::new(2); 3], ALL, 0);
     let query = |random: &mut Random| files([random.below(30) as u64], 1, 0.005);

@@ -25,6 +25,10 @@ impl Budget {
         self.tokens = earned.min(capacity(shards)).max(self.tokens);
     }
 
+    pub fn top_up(&mut self, requests: usize) {
+        self.tokens = self.tokens.max(SAVINGS_MAX.min(requests as f64));
+    }
+
     pub fn spend(&mut self, requests: usize) {
         self.tokens -= requests as f64;
     }

@@ -22,6 +22,7 @@ mod placement;
 mod query;
 mod queues;
 mod requests;
+mod stall;
 
 use std::sync::Arc;
 

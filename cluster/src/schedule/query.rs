@@ -37,6 +37,8 @@ pub struct Schedule {
     pub(super) help_at: Instant,
     pub(super) ended_since_help: usize,
     pub(super) had_idle_workers: bool,
+    /// When it has stalled, unless rows come before.
+    pub(super) stalls_at: Instant,
     workers_left: usize,
 }
 
@@ -101,6 +103,7 @@ impl Schedule {
             help_at: now,
             ended_since_help: 0,
             had_idle_workers: false,
+            stalls_at: now,
             workers_left: workers.len(),
             workers,
             units,
@@ -108,6 +111,7 @@ impl Schedule {
         schedule.counts.shards =
             schedule.enqueue((0..schedule.units.len()).collect(), schedule.shard_size);
         state.budget.earn(schedule.counts.shards);
+        schedule.put_off_stall(&state, now);
         schedule.start_queued(&state, now);
         schedule.probe(&mut state, now);
         schedule
@@ -118,6 +122,9 @@ impl Schedule {
         self.with_fleet(|schedule, fleet| {
             schedule.start_queued(fleet, now);
             if schedule.can_help() {
+                if now >= schedule.stalls_at {
+                    schedule.break_stall(fleet, now);
+                }
                 schedule.help(fleet, now);
             }
         });
@@ -127,7 +134,7 @@ impl Schedule {
     /// When to poll again, if nothing happens before.
     pub fn wake_at(&self) -> Option<Instant> {
         let may_be_idle = self.had_idle_workers || self.ended_since_help > 0;
-        (self.can_help() && may_be_idle).then_some(self.help_at)
+        self.can_help().then_some(if may_be_idle { self.help_at } else { self.stalls_at })
     }
 
     /// Reports that all the rows of a request's next `count` units have arrived. Returns whether to
@@ -160,6 +167,7 @@ impl Schedule {
     /// Reports that the driver has not attended to its requests for so long, because its own reader
     /// was slow. Their workers are not blamed for that.
     pub fn paused(&mut self, pause: Duration, now: Instant) {
+        self.stalls_at += pause;
         for &request in self.workers.iter().flat_map(|worker| &worker.running) {
             let request = &mut self.requests[request];
             request.is_timed &= pause * 8 <= now - request.started_at;

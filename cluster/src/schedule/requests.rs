@@ -120,6 +120,9 @@ impl Schedule {
         if is_complete {
             self.complete(fleet, id, now);
         }
+        if is_wanted {
+            self.put_off_stall(fleet, now);
+        }
         if self.is_done() {
             emptied.extend(self.workers.iter().flat_map(|worker| &worker.running));
         }
