@@ -1,5 +1,6 @@
 mod differential;
 mod distributed;
+mod nodes;
 mod recovery;
 mod simulation;
 mod slt;

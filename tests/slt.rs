@@ -4,17 +4,16 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::sql::sqlparser::ast::{SetExpr, Statement};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
-use fulmar::{ClusterOptions, Database, Encoding, Error, Options, Outcome, Session};
+use fulmar::{Database, Encoding, Error, Options, Outcome, Session};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use tempfile::TempDir;
-use tokio::time::timeout;
 
+use crate::nodes::{self, AS_FOLLOWER, AS_LEADER, calls_served};
 use crate::text::{TextRows, rows_as_text};
 
 /// Where rows go once they are inserted. Materialized views absorb those that go to files.
@@ -32,6 +31,8 @@ enum State {
     Registered,
     /// As `Both`, on a node that leaves all scans to two others.
     Cluster,
+    /// As `Memtable`, on a node that leaves its writes to them too.
+    Follower,
 }
 
 /// How many queries of the cluster did not reach a worker, and how many did.
@@ -54,20 +55,13 @@ struct Subject {
 impl Subject {
     async fn new(state: State, encoding: Encoding, runs: usize) -> Result<Self, Error> {
         let folder = tempfile::tempdir().unwrap();
-        let mut options = Options { encoding, ..Options::default() };
-        if state == State::Cluster {
-            options = of_node(options, "root,ingest,compact");
-        }
-        let database = Database::open_with(folder.path().join("db"), options.clone()).await?;
-        let mut workers = Vec::new();
-        while let Some(node) = database.node().filter(|node| node.members().len() < 3) {
-            if workers.len() < 2 {
-                let options = of_node(Options::default(), "data");
-                workers.push(Database::open_with(folder.path().join("db"), options).await?);
-            } else {
-                drop(timeout(Duration::from_millis(10), node.changes().changed()).await);
-            }
-        }
+        let options = Options { encoding, ..Options::default() };
+        let parts = match state {
+            State::Cluster => Some(AS_LEADER),
+            State::Follower => Some(AS_FOLLOWER),
+            _ => None,
+        };
+        let (database, workers) = nodes::open(&folder.path().join("db"), &options, parts).await?;
         let session = database.session();
         let (sets, exports, has_views) = Default::default();
         Ok(Self {
@@ -82,12 +76,6 @@ impl Subject {
             has_views,
             workers,
         })
-    }
-
-    /// How many calls the workers have taken.
-    fn calls_served(&self) -> f64 {
-        let metrics = self.workers.iter().flat_map(|worker| worker.statistics().metrics);
-        metrics.filter(|it| it.name == "cluster_calls_served").map(|it| it.value).sum()
     }
 
     async fn execute(&self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Error> {
@@ -111,10 +99,10 @@ impl Subject {
         if let Some((_, wanted)) = sql.rsplit_once("-- uses ") {
             assert_eq!(self.view_used(sql).await?, wanted, "by {sql} in {:?}", self.state);
         }
-        let served = self.calls_served();
+        let served = calls_served(&self.workers);
         let mut last = self.execute(sql).await;
         if self.state == State::Cluster {
-            ON_WORKERS[usize::from(self.calls_served() > served)].fetch_add(1, Relaxed);
+            ON_WORKERS[usize::from(calls_served(&self.workers) > served)].fetch_add(1, Relaxed);
         }
         for run in 2..=self.runs {
             let next = self.execute(sql).await;
@@ -150,7 +138,7 @@ impl Subject {
         }
         let output = self.execute(sql).await?;
         match self.state {
-            State::Memtable => {}
+            State::Memtable | State::Follower => {}
             State::Files | State::Both | State::Cluster => drop(self.execute("CHECKPOINT").await?),
             State::Optimized => drop(self.execute(&format!("OPTIMIZE TABLE {table}")).await?),
             State::Reopened => self.reopen().await?,
@@ -180,7 +168,11 @@ impl Subject {
         let table = sql.split_whitespace().skip(1).find(|word| *word != "FROM").unwrap();
         let output = self.execute(sql).await?;
         match self.state {
-            State::Memtable | State::Both | State::Registered | State::Cluster => {}
+            State::Memtable
+            | State::Both
+            | State::Registered
+            | State::Cluster
+            | State::Follower => {}
             State::Files => drop(self.execute("CHECKPOINT").await?),
             State::Optimized => drop(self.execute(&format!("OPTIMIZE TABLE {table}")).await?),
             State::Reopened => self.reopen().await?,
@@ -200,7 +192,8 @@ impl Subject {
 
     /// Waits until views have absorbed every row, in the states that put rows in files.
     async fn fill_views(&self) -> Result<(), Error> {
-        if !self.has_views || matches!(self.state, State::Memtable | State::Reopened) {
+        let stay = matches!(self.state, State::Memtable | State::Reopened | State::Follower);
+        if !self.has_views || stay {
             return Ok(());
         }
         let behind = async || {
@@ -226,14 +219,6 @@ impl Subject {
         }
         Ok(())
     }
-}
-
-fn of_node(mut options: Options, roles: &str) -> Options {
-    let mut cluster = ClusterOptions::new(([127, 0, 0, 1], 0).into());
-    (cluster.roles, cluster.patience) = (roles.parse().unwrap(), Duration::from_secs(20));
-    options.cluster = Some(cluster);
-    options.set("fulmar.distribute", "always").unwrap();
-    options
 }
 
 /// An `INSERT … VALUES` of several rows, as two.
@@ -269,9 +254,7 @@ impl AsyncDB for Subject {
     }
 
     async fn shutdown(&mut self) {
-        for database in self.workers.iter().chain([&self.database]) {
-            database.close().await.unwrap();
-        }
+        nodes::close(&self.database, &self.workers).await;
     }
 }
 
@@ -281,6 +264,7 @@ async fn run_scripts(folder: &str, state: State, encoding: Encoding, runs: usize
     let mut failures = Vec::new();
     for script in scripts {
         let mut runner = Runner::new(|| Subject::new(state, encoding, runs));
+        runner.add_label(&format!("{state:?}"));
         failures.extend(runner.run_file_async(script).await.err().map(|error| error.to_string()));
         runner.shutdown_async().await;
     }
@@ -290,6 +274,11 @@ async fn run_scripts(folder: &str, state: State, encoding: Encoding, runs: usize
 #[tokio::test(flavor = "multi_thread")]
 async fn statements() {
     run_scripts("tests/slt", State::Memtable, Encoding::Adaptive, 1).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn statements_on_three_nodes() {
+    run_scripts("tests/slt", State::Follower, Encoding::Adaptive, 1).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -365,7 +365,9 @@ pub(crate) async fn open_existing_store(
 ) -> Result<Arc<Store>, StoreError> {
     let (objects, mut options) = (existing_objects(address, options).await?, options.clone());
     // Opening would move the log.
-    if options.store.log_url.is_some() && !is_log_in_postgres(&objects, &address.to_string()).await? {
+    if options.store.log_url.is_some()
+        && !is_log_in_postgres(&objects, &address.to_string()).await?
+    {
         options.store.log_url = None;
     }
     open_store(address, &options).await

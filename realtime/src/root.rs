@@ -175,7 +175,8 @@ impl Presence {
             Err(TryLockError::Error(error)) => return Err(failed(error)),
         }
         // Whoever held the lock may have replaced the marker.
-        let (own, found) = (presence.0.metadata().map_err(failed)?, path.metadata().map_err(failed)?);
+        let (own, found) =
+            (presence.0.metadata().map_err(failed)?, path.metadata().map_err(failed)?);
         Ok((own.ino() == found.ino()).then_some(presence))
     }
 

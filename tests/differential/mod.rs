@@ -22,6 +22,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use self::tables::Table;
+use crate::nodes::{self, AS_LEADER, Parts};
 use crate::text::{TextRows, rows_as_text, sorted};
 
 const QUERIES_PER_TABLE: usize = 16;
@@ -52,18 +53,23 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_adaptive_encodings() {
-    check_all(seeds().filter(|seed| seed % 2 == 0)).await;
+    check_all(seeds().filter(|seed| seed % 2 == 0), None).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_forced_encodings() {
-    check_all(seeds().filter(|seed| seed % 2 == 1)).await;
+    check_all(seeds().filter(|seed| seed % 2 == 1), None).await;
 }
 
-async fn check_all(seeds: impl Iterator<Item = u64>) {
+#[tokio::test(flavor = "multi_thread")]
+async fn on_three_nodes() {
+    check_all(crate::seeds(0..2), Some(AS_LEADER)).await;
+}
+
+async fn check_all(seeds: impl Iterator<Item = u64>, parts: Option<Parts>) {
     let mut failures = Vec::new();
     for seed in seeds {
-        failures.extend(check(seed).await);
+        failures.extend(check(seed, parts).await);
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
@@ -74,7 +80,7 @@ async fn run(session: &Session, sql: &str) -> Vec<RecordBatch> {
 }
 
 /// Describes each query that gave another answer.
-async fn check(seed: u64) -> Vec<String> {
+async fn check(seed: u64, parts: Option<Parts>) -> Vec<String> {
     let mut failures = Vec::new();
     let random = &mut StdRng::seed_from_u64(seed);
     let table = Table::draw(random);
@@ -83,7 +89,8 @@ async fn check(seed: u64) -> Vec<String> {
     let forced = Encoding::NAMED[seed as usize / 2 % Encoding::NAMED.len()].1;
     let encoding = if seed.is_multiple_of(2) { Encoding::Adaptive } else { forced };
     let options = Options { encoding, ..Options::default() };
-    let database = Database::open_with(folder.path().join("db"), options).await.unwrap();
+    let (database, workers) =
+        nodes::open(&folder.path().join("db"), &options, parts).await.unwrap();
     fill(random, &database, &table, folder.path()).await;
     let rows = match seed % 3 {
         0 => table.rows.clone(),
@@ -123,7 +130,8 @@ async fn check(seed: u64) -> Vec<String> {
             }
         }
     }
-    database.close().await.unwrap();
+    assert!(workers.is_empty() || nodes::calls_served(&workers) > 0.0);
+    nodes::close(&database, &workers).await;
     failures
 }
 

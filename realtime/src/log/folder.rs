@@ -47,7 +47,12 @@ impl FolderLog {
     pub fn new(folder: &DurableFolder, options: &StoreOptions) -> Self {
         let (disk, reserve) = (options.disk.clone(), folder.reserve.clone());
         Self {
-            files: Arc::new(LogFiles { folder: folder.root.join(LOG_FOLDER), disk, reserve, term: None }),
+            files: Arc::new(LogFiles {
+                folder: folder.root.join(LOG_FOLDER),
+                disk,
+                reserve,
+                term: None,
+            }),
             objects: Arc::new(folder.clone()),
             contender: Contender::new(options),
             term: Mutex::default(),
@@ -68,7 +73,8 @@ impl FolderLog {
         }
         let lock = File::open(folder).map_err(failed)?;
         for _ in 0..LOCK_ATTEMPTS {
-            match if self.contender.is_clustered { lock.try_lock_shared() } else { lock.try_lock() } {
+            match if self.contender.is_clustered { lock.try_lock_shared() } else { lock.try_lock() }
+            {
                 Ok(()) => return Ok(lock),
                 Err(TryLockError::WouldBlock) => self.contender.clock.sleep(LOCK_PAUSE).await,
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
@@ -178,8 +184,10 @@ impl Movable for FolderLog {
 
     async fn fill(&self, groups: Vec<Group>) -> Result<()> {
         let files = self.files.clone();
-        blocking(move || Appender::fill(files.open_last()?.ok_or_else(|| missing(&files))?, &groups))
-            .await
+        blocking(move || {
+            Appender::fill(files.open_last()?.ok_or_else(|| missing(&files))?, &groups)
+        })
+        .await
     }
 }
 
@@ -245,8 +253,9 @@ impl LogWriter for FolderWriter {
     async fn resign(mut self: Box<Self>) -> Result<()> {
         let mut finished = Ok(());
         if let Some(next) = self.appender.as_ref().map(|appender| appender.segment.next) {
-            finished =
-                self.write(next, |_, mut appender| appender.finish(Kind::End).map(|()| appender)).await;
+            finished = self
+                .write(next, |_, mut appender| appender.finish(Kind::End).map(|()| appender))
+                .await;
         }
         if let Some(tenure) = self.tenure.take() {
             tenure.end().await?;

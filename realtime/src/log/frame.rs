@@ -102,7 +102,11 @@ impl Header {
 }
 
 /// A group that is stored by itself, in the place that `name` gives.
-pub(super) fn group_from(header: &[u8], payload: Bytes, name: impl Fn() -> String) -> Result<Group> {
+pub(super) fn group_from(
+    header: &[u8],
+    payload: Bytes,
+    name: impl Fn() -> String,
+) -> Result<Group> {
     match Header::decode(header, 0).map_err(|error| StoreError::unreadable(name(), error))? {
         Some(header) if header.describes(&payload) => {
             Ok(Group { first: header.first, count: header.count, payload })

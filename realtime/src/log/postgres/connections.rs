@@ -94,7 +94,10 @@ impl Connections {
             None => self.connect().await.map_err(Failure::NotSent)?,
         };
         let failed = |problem| {
-            StoreError::Unavailable(format!("a request to the log in {} failed: {problem}", self.url))
+            StoreError::Unavailable(format!(
+                "a request to the log in {} failed: {problem}",
+                self.url
+            ))
         };
         let problem = match timeout(time_limit, connection.run(sql, parameters)).await {
             Ok(Ok(rows)) => {
