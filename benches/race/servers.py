@@ -52,31 +52,23 @@ class Server:
         return subprocess.check_output(["psql", "-XAtc", sql], env=self.environment(), text=True)
 
 
-class Fulmar(Server):
-    """Serves a copy of the race's store."""
+class Serving(Server):
+    """A `fulmar serve`, whose only variables are `env` and the password."""
 
-    @staticmethod
-    def add_arguments(parser: argparse.ArgumentParser) -> None:
-        home = Path.home() / ".cache" / "fulmar-race" / f"videos-rows{VIDEOS.rows}-seed1"
-        parser.add_argument("--fulmar", default="fulmar", help="the command, built in release")
-        parser.add_argument("--home", type=Path, default=home, help="where race.py put its stores")
-
-    def __init__(self, args: argparse.Namespace, *flags: str) -> None:
-        self.folder, self.password = tempfile.TemporaryDirectory(), secrets.token_hex()
-        self.authorization = "Basic " + base64.b64encode(f"admin:{self.password}".encode()).decode()
-        store = shutil.copytree(args.home / "fulmar", Path(self.folder.name) / "db")
-        # Or the kernel would write the copy out in the middle of a timing.
-        os.sync()
+    def __init__(self, command: str, db: str, password: str, env: dict[str, str], *flags: str):
+        self.password = password
+        self.authorization = "Basic " + base64.b64encode(f"admin:{password}".encode()).decode()
         ports = [f"--{protocol}=127.0.0.1:0" for protocol in ("http", "flight", "postgres")]
         self.process = subprocess.Popen(
-            [args.fulmar, "serve", "--db", store, *ports, *flags],
-            env=os.environ | {"FULMAR_ADMIN_PASSWORD": self.password},
+            [shutil.which(command) or command, "serve", "--db", db, *ports, *flags],
+            env={"FULMAR_LOG_LEVEL": "error"} | env | {"FULMAR_ADMIN_PASSWORD": password},
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
             text=True,
         )
         listed = itertools.takewhile(lambda line: line != "ready\n", self.process.stdout or [])
         self.urls = dict(line.split() for line in listed)
+        if not self.urls:
+            raise ChildProcessError(f"{command} has ended with status {self.process.wait()}")
         self.port = urlsplit(self.urls["postgres"]).port or 0
 
     def connect(self) -> http.client.HTTPConnection:
@@ -88,6 +80,26 @@ class Fulmar(Server):
     def __exit__(self, *_: object) -> None:
         self.process.terminate()
         self.process.wait()
+
+
+class Fulmar(Serving):
+    """Serves a copy of the race's store."""
+
+    @staticmethod
+    def add_arguments(parser: argparse.ArgumentParser) -> None:
+        home = Path.home() / ".cache" / "fulmar-race" / f"videos-rows{VIDEOS.rows}-seed1"
+        parser.add_argument("--fulmar", default="fulmar", help="the command, built in release")
+        parser.add_argument("--home", type=Path, default=home, help="where race.py put its stores")
+
+    def __init__(self, args: argparse.Namespace, *flags: str) -> None:
+        self.folder = tempfile.TemporaryDirectory()
+        store = shutil.copytree(args.home / "fulmar", Path(self.folder.name) / "db")
+        # Or the kernel would write the copy out in the middle of a timing.
+        os.sync()
+        super().__init__(args.fulmar, str(store), secrets.token_hex(), dict(os.environ), *flags)
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
         self.folder.cleanup()
 
 

@@ -8,7 +8,8 @@ use arrow::compute::{SortColumn, SortOptions, cast, lexsort_to_indices, take_rec
 use arrow::datatypes::{DataType, Int64Type};
 use fulmar_catalog::{Change, ColumnId, DataFile, Definition, Partitioner, SortKey, Transform};
 use fulmar_exec::files::sort_batch;
-use fulmar_provider::FileWriter;
+use fulmar_provider::{FileWriter, NewFiles};
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -160,4 +161,37 @@ async fn a_merge_in_pieces_drops_deleted_rows_and_traces_the_rest() {
             assert_eq!(found.get(&file.id).cloned().unwrap_or_default(), wanted, "seed {seed}");
         }
     }
+}
+
+#[tokio::test]
+async fn files_that_are_handed_over_have_one_owner_and_stay_a_write_under_way() {
+    let rows = batch([("number", integers(0..100))]);
+    let fixture = Fixture::with_table(small_files(10), definition_of(&rows)).await;
+    fixture.insert(rows).await.unwrap();
+    let (table, inputs, store) = (fixture.table(), fixture.files(), fixture.tables.store.clone());
+    let writer = FileWriter::new(store.clone(), table.id, table.definition, small_files(50));
+    let (reader, before) = (fixture.tables.storage.files.clone(), fixture.files_on_disk());
+    let handover = || {
+        let (writer, reader, inputs) = (writer.clone(), reader.clone(), inputs.clone());
+        let merge = async move { writer.merge(&reader, &inputs).await.map(NewFiles::hand_over) };
+        stream::once(merge).try_flatten().boxed()
+    };
+
+    let taken = NewFiles::take_over(store.clone(), handover()).await.unwrap();
+    let traced = taken.trace().find(&|_: u64| true).unwrap();
+    assert_eq!(traced.values().map(|rows| rows.len()).sum::<u64>(), 100);
+    assert!(taken.files().iter().all(|file| file.id >= store.write_horizon()));
+    assert_eq!(fixture.files_on_disk(), before + taken.files().len());
+    taken.remove_unless_committed().await;
+    assert_eq!(fixture.files_on_disk(), before);
+
+    let cut_short = NewFiles::take_over(store.clone(), handover().take(1).boxed()).await;
+    assert!(cut_short.is_err());
+    for _ in 0..6000 {
+        if fixture.files_on_disk() == before {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    panic!("the writer has kept files that nobody took over");
 }
