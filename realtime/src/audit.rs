@@ -37,12 +37,7 @@ impl Store {
 
     /// Whether some handle, in any process, has the right to write now.
     pub async fn has_leader(&self) -> Result<bool> {
-        Ok(self.log.leader().await?.is_some())
-    }
-
-    /// The [`crate::StoreOptions::label`] of whoever leads now. It takes a request.
-    pub async fn leader_label(&self) -> Result<Option<String>> {
-        self.log.leader().await
+        self.log.is_led().await
     }
 
     /// Reads the records after the checkpoint `start`, up to `end`.

@@ -26,8 +26,6 @@ pub struct StoreOptions {
     pub is_clustered: bool,
     /// What stands for [`Self::lease`] in a cluster.
     pub cluster_lease: Duration,
-    /// What [`crate::Store::leader_label`] tells others while this handle leads.
-    pub label: String,
     /// The PostgreSQL database that has the log. A log that is still beside the data is moved there.
     pub log_url: Option<LogUrl>,
     pub clock: Arc<dyn Clock>,
@@ -47,7 +45,6 @@ impl Default for StoreOptions {
             lease: Duration::from_secs(15),
             is_clustered: false,
             cluster_lease: Duration::from_secs(4),
-            label: String::new(),
             log_url: None,
             clock: Arc::new(SystemClock),
             disk: Arc::new(SystemDisk),

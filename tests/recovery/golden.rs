@@ -110,12 +110,18 @@ async fn a_folder_in_format_3_opens_from_its_checkpoint_and_from_its_log() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_folder_in_format_4_opens_from_its_checkpoint_and_from_its_log() {
-    for has_checkpoints in [true, false] {
+    let postgres = std::env::var("FULMAR_TEST_POSTGRES").ok();
+    for (has_checkpoints, moves_log) in [(true, false), (false, false), (true, true)] {
         let copy = copy_of("format-4-folder");
         if !has_checkpoints {
             fs::remove_dir_all(copy.path().join("checkpoints")).unwrap();
         }
-        let database = fulmar::Database::open(copy.path()).await.unwrap();
+        let mut options = fulmar::Options::default();
+        if moves_log {
+            let Some(url) = &postgres else { continue };
+            options.set("fulmar.log", url).unwrap();
+        }
+        let database = fulmar::Database::open_with(copy.path(), options).await.unwrap();
         let coverage =
             "SELECT view_name, covered_rows, uncovered_rows FROM system.views ORDER BY 1";
         check_answers(&database, &[], &[(coverage, "by_value 13 1 daily 13 1")]).await;

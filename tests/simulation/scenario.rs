@@ -46,8 +46,10 @@ pub fn is_in_a_folder(seed: u64) -> bool {
 
 fn prepare(seed: u64, world: &Arc<World>, defect: Option<Defect>) -> (Cluster, Table) {
     let medium = Medium::new(is_in_a_folder(seed), defect);
-    let cluster =
-        Cluster::new(world.clone(), medium, world.pick(&[1, 2, 2, 2]), small_options(world));
+    let mut options = small_options(world);
+    options.store.is_clustered = seed % 4 >= 2;
+    let size = world.pick(if options.store.is_clustered { &[2, 2, 3, 3] } else { &[1, 2, 2, 2] });
+    let cluster = Cluster::new(world.clone(), medium, size, options);
     let layouts = ["", "sort_by = 'id'", "sort_by = 'value', partition_by = 'bucket(2, id)'"];
     let (expires, transforms) = (world.chance(0.25), world.chance(0.25));
     let table = Table { layout: world.pick(&layouts), expires, transforms };

@@ -35,7 +35,6 @@ pub(crate) fn bind(options: &mut Options) -> Result<Option<Berth>> {
     }
     let berth = Berth::bind(cluster)?;
     options.store.is_clustered = true;
-    options.store.label = berth.id().to_string();
     Ok(Some(berth))
 }
 

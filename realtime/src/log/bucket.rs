@@ -57,8 +57,8 @@ impl Log for BucketLog {
         Ok(Box::new(BucketWriter { objects: self.objects.clone(), lease, tenure }))
     }
 
-    async fn leader(&self) -> Result<Option<String>> {
-        Ok(self.leases.last().await?.and_then(|lease| lease.label_if_running()))
+    async fn is_led(&self) -> Result<bool> {
+        Ok(self.leases.last().await?.is_some_and(|lease| lease.is_running()))
     }
 
     fn is_unrivalled(&self) -> bool {

@@ -25,7 +25,6 @@ pub(super) struct Lease {
     pub epoch: u64,
     pub contender: u128,
     pub holder: String,
-    pub label: String,
     pub standing: Standing,
 }
 
@@ -40,8 +39,8 @@ pub(super) enum Standing {
 }
 
 impl Lease {
-    pub fn label_if_running(self) -> Option<String> {
-        matches!(self.standing, Standing::Running(_)).then_some(self.label)
+    pub fn is_running(&self) -> bool {
+        matches!(self.standing, Standing::Running(_))
     }
 }
 
@@ -49,7 +48,6 @@ impl Lease {
 #[derive(Debug)]
 pub(super) struct Contender {
     pub id: u128,
-    pub label: String,
     pub duration: Duration,
     pub is_clustered: bool,
     pub clock: Arc<dyn Clock>,
@@ -61,7 +59,6 @@ impl Contender {
     pub fn new(options: &StoreOptions) -> Arc<Self> {
         Arc::new(Self {
             id: options.clock.random_id().as_u128(),
-            label: options.label.clone(),
             duration: if options.is_clustered { options.cluster_lease } else { options.lease },
             is_clustered: options.is_clustered,
             clock: options.clock.clone(),

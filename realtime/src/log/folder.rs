@@ -128,12 +128,12 @@ impl Log for FolderLog {
     }
 
     /// One who wants to lead meanwhile waits for longer than this holds the lock.
-    async fn leader(&self) -> Result<Option<String>> {
+    async fn is_led(&self) -> Result<bool> {
         let attempt = File::open(&self.files.folder).map(|folder| folder.try_lock_shared());
         if matches!(attempt, Ok(Err(TryLockError::WouldBlock))) {
-            return Ok(Some(String::new()));
+            return Ok(true);
         }
-        Ok(self.files.last_term(&self.contender)?.and_then(|lease| lease.label_if_running()))
+        Ok(self.files.last_term(&self.contender)?.is_some_and(|lease| lease.is_running()))
     }
 
     fn is_unrivalled(&self) -> bool {

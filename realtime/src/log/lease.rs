@@ -29,9 +29,7 @@ struct StoredLease {
     contender: u128,
     holder: String,
     expires_at: StoredTime,
-    #[serde(default)]
-    label: String,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_sealed: bool,
 }
 
@@ -52,7 +50,7 @@ impl Leases {
             let Some(epoch) = self.epochs().await?.pop() else { return Ok(None) };
             // The time comes first: after a slow reply, a lease that has been renewed looks over.
             let now = self.contender.clock.now();
-            let StoredLease { contender, holder, expires_at, label, is_sealed } =
+            let StoredLease { contender, holder, expires_at, is_sealed } =
                 match self.read(epoch).await {
                     // A new leader deletes the leases before its own.
                     Err(_) if self.epochs().await?.pop() > Some(epoch) => continue,
@@ -65,7 +63,7 @@ impl Leases {
                 Err(_) if expires_at == SystemTime::UNIX_EPOCH => Standing::Released,
                 Err(_) => Standing::Lapsed,
             };
-            return Ok(Some(Lease { epoch, contender, holder, label, standing }));
+            return Ok(Some(Lease { epoch, contender, holder, standing }));
         }
     }
 
@@ -136,7 +134,6 @@ impl Leases {
             contender: self.contender.id,
             holder: this_process(),
             expires_at: expires_at.into(),
-            label: self.contender.label.clone(),
             is_sealed: false,
         }
     }

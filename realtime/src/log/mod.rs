@@ -57,8 +57,8 @@ pub(crate) trait Log: Debug + Send + Sync {
     /// Becomes the only appender, or fails with [`crate::StoreError::Locked`].
     async fn lead(&self) -> Result<Box<dyn LogWriter>>;
 
-    /// The label of whoever leads now.
-    async fn leader(&self) -> Result<Option<String>>;
+    /// Whether anyone leads now.
+    async fn is_led(&self) -> Result<bool>;
 
     /// Whether it is certain, without any request, that nobody has led since [`Self::lead`].
     fn is_unrivalled(&self) -> bool;

@@ -39,7 +39,6 @@ const MAGIC: &[u8; 4] = b"FTRM";
 struct StoredTerm {
     contender: u128,
     holder: String,
-    label: String,
     lease: Duration,
 }
 
@@ -72,10 +71,9 @@ impl LogFiles {
             let touched_at = touched_at.map_err(|error| StoreError::io("read", &path, error))?;
             // It is empty for a moment, and for good on a full disk.
             let stored = fs::read(&path).ok().and_then(|bytes| unseal(MAGIC, &bytes).ok());
-            let StoredTerm { contender, holder, label, lease } = stored.unwrap_or(StoredTerm {
+            let StoredTerm { contender, holder, lease } = stored.unwrap_or(StoredTerm {
                 contender: 0,
                 holder: "another process".into(),
-                label: String::new(),
                 lease: reader.duration,
             });
             // A time far ahead comes from a clock that has been put right since.
@@ -84,7 +82,7 @@ impl LogFiles {
                 Ok(()) => Standing::Released,
                 Err(_) => lease.checked_sub(age).map_or(Standing::Lapsed, Standing::Running),
             };
-            return Ok(Some(Lease { epoch, contender, holder, label, standing }));
+            return Ok(Some(Lease { epoch, contender, holder, standing }));
         }
     }
 }
@@ -115,7 +113,6 @@ impl Term {
         let stored = StoredTerm {
             contender: contender.id,
             holder: this_process(),
-            label: contender.label.clone(),
             lease: contender.duration,
         };
         match files.disk.write_all_at(&file, &seal(MAGIC, &stored)?, 0) {

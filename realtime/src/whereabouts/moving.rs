@@ -118,7 +118,7 @@ impl Site {
 
     /// The database cannot be opened during a move, so none is begun that would get stuck.
     async fn check_can_leave(&self, log: &dyn Movable) -> Result<()> {
-        if log.leader().await?.is_some() {
+        if log.is_led().await? {
             return Err(StoreError::Unavailable(format!(
                 "the log of {} cannot be moved while a process is writing to it; close that, or \
                  wait a few seconds if it has died, and try again",

@@ -23,7 +23,7 @@ async fn faulty_leader(options: StoreOptions) -> (Place, Arc<Faulty>, Arc<Store>
 
 #[tokio::test]
 async fn a_failed_put_is_retried_and_adds_its_rows_once() {
-    use Fault::*;
+    use Fault::{FalseConflict, LostReply, LostRequest};
     let (place, connection, store) = faulty_leader(StoreOptions::default()).await;
     let cases: [&[Fault]; 4] =
         [&[LostReply], &[LostRequest], &[FalseConflict], &[FalseConflict, LostRequest, LostReply]];

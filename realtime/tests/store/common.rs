@@ -18,6 +18,10 @@ pub const TABLE: TableId = TableId(7);
 pub enum Place {
     Folder(TempDir),
     Bucket(Arc<dyn ObjectStore>),
+    /// Each handle is a cluster's node, whose lease is [`StoreOptions::lease`].
+    Clustered(Box<Place>),
+    /// The log is in the PostgreSQL at this URL.
+    Logged(Box<Place>, String),
 }
 
 impl Place {
@@ -29,15 +33,34 @@ impl Place {
         Self::Bucket(Arc::new(InMemory::new()))
     }
 
+    pub fn clustered(self) -> Self {
+        Self::Clustered(Box::new(self))
+    }
+
+    pub fn logged_in(self, url: &str) -> Self {
+        Self::Logged(Box::new(self), url.to_owned())
+    }
+
     pub async fn try_open(&self) -> Result<Arc<Store>> {
         self.open_with(StoreOptions::default()).await
     }
 
-    pub async fn open_with(&self, options: StoreOptions) -> Result<Arc<Store>> {
-        match self {
-            Self::Folder(folder) => Store::open_folder(folder.path(), options).await,
-            Self::Bucket(objects) => {
-                Store::open_bucket("s3://test", objects.clone(), options).await
+    pub async fn open_with(&self, mut options: StoreOptions) -> Result<Arc<Store>> {
+        let mut place = self;
+        loop {
+            match place {
+                Self::Folder(folder) => return Store::open_folder(folder.path(), options).await,
+                Self::Bucket(objects) => {
+                    return Store::open_bucket("s3://test", objects.clone(), options).await;
+                }
+                Self::Clustered(inner) => {
+                    (options.is_clustered, options.cluster_lease) = (true, options.lease);
+                    place = inner.as_ref();
+                }
+                Self::Logged(inner, url) => {
+                    options.log_url = Some(url.parse()?);
+                    place = inner.as_ref();
+                }
             }
         }
     }
@@ -57,6 +80,16 @@ impl Place {
 /// For a leader that is to be replaced.
 pub fn brief_lease() -> StoreOptions {
     StoreOptions { lease: Duration::from_millis(600), ..StoreOptions::default() }
+}
+
+pub fn with_log(url: &str) -> StoreOptions {
+    StoreOptions { log_url: Some(url.parse().unwrap()), ..StoreOptions::default() }
+}
+
+#[track_caller]
+pub fn assert_fails<T>(outcome: Result<T>, words: &str) {
+    let error = outcome.map(drop).unwrap_err().to_string();
+    assert!(error.contains(words), "{error}");
 }
 
 pub fn definition() -> Definition {

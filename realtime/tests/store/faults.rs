@@ -16,6 +16,7 @@ use tokio::sync::RwLock;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
+    None,
     /// The put lands, and the caller gets an error.
     LostReply,
     /// The put does not land.
@@ -62,7 +63,7 @@ impl ObjectStore for Faulty {
         let fault = self.faults.lock().pop_front();
         let lost = || Error::Generic { store: "faulty", source: "connection reset".into() };
         match fault {
-            None => self.objects.put_opts(to, payload, opts).await,
+            None | Some(Fault::None) => self.objects.put_opts(to, payload, opts).await,
             Some(Fault::LostReply) => {
                 self.objects.put_opts(to, payload, opts).await.and(Err(lost()))
             }

@@ -11,12 +11,24 @@ use futures::{FutureExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
 use crate::common::*;
+use crate::fencing::*;
 
 macro_rules! on_every_log {
     ($($test:ident),* $(,)?) => {
         mod in_a_folder {
             $(#[tokio::test(flavor = "multi_thread")]
             async fn $test() { super::$test(super::Place::folder()).await })*
+        }
+        mod in_a_clusters_folder {
+            $(#[tokio::test(flavor = "multi_thread")]
+            async fn $test() { super::$test(super::Place::folder().clustered()).await })*
+        }
+        mod in_postgres {
+            $(#[tokio::test(flavor = "multi_thread")]
+            async fn $test() {
+                let Some(url) = crate::postgres::url() else { return };
+                super::$test(super::Place::bucket().logged_in(&url)).await
+            })*
         }
         mod in_a_bucket {
             $(#[tokio::test]
@@ -35,6 +47,11 @@ macro_rules! on_every_log {
 on_every_log!(
     rows_survive_a_leader_that_never_closed,
     a_leader_that_is_dropped_makes_way,
+    a_dead_leader_is_replaced,
+    a_frozen_leader_is_replaced_and_fenced,
+    a_frozen_leader_is_fenced_from_a_trimmed_log,
+    an_idle_leader_keeps_its_lease,
+    only_one_of_many_contenders_leads,
     a_follower_sees_each_acknowledged_write,
     a_follower_left_behind_by_trimming_catches_up,
     a_second_writer_is_told_who_leads,

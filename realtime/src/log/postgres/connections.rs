@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -35,6 +36,8 @@ pub(super) struct Connections {
     runtime: Handle,
     idle: Mutex<Vec<Connection>>,
     turns: Semaphore,
+    /// The host to try first. Waiting each time for one that is gone would outlast a lease.
+    likely_host: AtomicUsize,
 }
 
 struct Connection {
@@ -52,8 +55,13 @@ enum Failure {
 
 impl Connections {
     pub fn new(url: &LogUrl) -> Self {
-        let turns = Semaphore::new(CONNECTIONS_MAX);
-        Self { url: url.clone(), runtime: Handle::current(), idle: Mutex::default(), turns }
+        Self {
+            url: url.clone(),
+            runtime: Handle::current(),
+            idle: Mutex::default(),
+            turns: Semaphore::new(CONNECTIONS_MAX),
+            likely_host: AtomicUsize::new(0),
+        }
     }
 
     /// Runs a statement, twice if need be. Without the tables there are no rows.
@@ -123,12 +131,19 @@ impl Connections {
         let tls = url.tls.connector().map_err(|error| {
             StoreError::Invalid(format!("cannot set up TLS for the log in {url}: {error}"))
         })?;
-        let mut problems = Vec::new();
-        for server in &url.servers {
+        let (mut problems, first) = (Vec::new(), self.likely_host.load(Relaxed));
+        for step in 0..url.servers.len() {
+            let host = (first + step) % url.servers.len();
+            let server = &url.servers[host];
+            // Beforehand, since the caller may give up waiting.
+            self.likely_host.store(host + 1, Relaxed);
             let opening = self.runtime.spawn(Connection::open(server.clone(), tls.clone()));
             let time_limit = server.get_connect_timeout().copied().unwrap_or(FIRST_TIME_LIMIT);
             let problem = match timeout(time_limit, AbortOnDropHandle::new(opening)).await {
-                Ok(Ok(Ok(connection))) => return Ok(connection),
+                Ok(Ok(Ok(connection))) => {
+                    self.likely_host.store(host, Relaxed);
+                    return Ok(connection);
+                }
                 Ok(Ok(Err(error))) => explain(&error),
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => "it does not answer".to_owned(),

@@ -22,7 +22,7 @@ impl Shared {
         let row = self.reading.query(tables::HEAD, &[&self.id]).await?.pop();
         let row = row.ok_or_else(|| self.missing())?;
         let state = State::named(row.get(0));
-        let standing = match (state, row.get::<_, Option<f64>>(5)) {
+        let standing = match (state, row.get::<_, Option<f64>>(4)) {
             (State::Sealed | State::Discarded, _) => Standing::Sealed,
             (_, None) => Standing::Released,
             (_, Some(left)) => {
@@ -31,7 +31,7 @@ impl Shared {
         };
         let epoch = row.get::<_, i64>(1) as u64;
         let contender = row.get::<_, &str>(2).parse().unwrap_or_default();
-        Ok((state, Lease { epoch, contender, holder: row.get(3), label: row.get(4), standing }))
+        Ok((state, Lease { epoch, contender, holder: row.get(3), standing }))
     }
 
     /// Takes the next epoch, unless someone else's lease is running, and leaves the log in `state`.
@@ -41,8 +41,7 @@ impl Shared {
         let epoch = contender.next_epoch(last).await? as i64;
         let (state, id, holder) = (state.name(), contender.id.to_string(), this_process());
         let (began_at, seconds) = (contender.clock.now(), contender.duration.as_secs_f64());
-        let parameters: &Parameters =
-            &[&self.id, &epoch, &state, &id, &holder, &contender.label, &seconds];
+        let parameters: &Parameters = &[&self.id, &epoch, &state, &id, &holder, &seconds];
         let mut taking = pin!(self.writing.query(tables::TAKE_EPOCH, parameters));
         let taken = match timeout(PATIENCE, &mut taking).await {
             Ok(taken) => taken?,

@@ -117,8 +117,8 @@ impl Log for PostgresLog {
         Ok(Box::new(PostgresWriter { log, epoch, tenure }))
     }
 
-    async fn leader(&self) -> Result<Option<String>> {
-        Ok(self.0.head().await?.1.label_if_running())
+    async fn is_led(&self) -> Result<bool> {
+        Ok(self.0.head().await?.1.is_running())
     }
 
     fn is_unrivalled(&self) -> bool {

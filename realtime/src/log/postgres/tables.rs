@@ -55,7 +55,6 @@ pub(super) const CREATE_TABLES: &str = "
                 epoch bigint NOT NULL DEFAULT 0,
                 contender text NOT NULL DEFAULT '',
                 holder text NOT NULL DEFAULT '',
-                label text NOT NULL DEFAULT '',
                 expires_at timestamptz
             ) WITH (fillfactor = 20);
             CREATE TABLE IF NOT EXISTS fulmar_groups (
@@ -75,14 +74,14 @@ pub(super) const CREATE_LOG: &str =
     "INSERT INTO fulmar_logs (id, database) VALUES ($1, $2) ON CONFLICT DO NOTHING";
 
 pub(super) const HEAD: &str = "
-    SELECT state, epoch, contender, holder, label,
+    SELECT state, epoch, contender, holder,
            extract(epoch FROM expires_at - clock_timestamp())::float8
     FROM fulmar_logs WHERE id = $1";
 
 pub(super) const TAKE_EPOCH: &str = "
     UPDATE fulmar_logs
-    SET epoch = $2::bigint, state = $3, contender = $4::text, holder = $5, label = $6,
-        expires_at = clock_timestamp() + make_interval(secs => $7)
+    SET epoch = $2::bigint, state = $3, contender = $4::text, holder = $5,
+        expires_at = clock_timestamp() + make_interval(secs => $6)
     WHERE id = $1 AND epoch = $2::bigint - 1 AND state = 'open'
         AND (contender = $4::text OR (expires_at > clock_timestamp()) IS NOT TRUE)
     RETURNING 1";
