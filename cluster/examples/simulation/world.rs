@@ -76,6 +76,9 @@ struct Call {
     units: Vec<usize>,
     read: usize,
     reported: usize,
+    /// How many of its units it will have read at its next report, and at its last.
+    report_end: usize,
+    end: usize,
     is_cancelled: bool,
 }
 
@@ -176,19 +179,28 @@ impl World {
         for action in self.queries[query].schedule.poll(now) {
             match action {
                 Action::Run { request, worker: machine, units, .. } => {
-                    let (call, read, reported, is_cancelled) = (self.calls.len(), 0, 0, false);
+                    let call = self.calls.len();
                     self.calls.push(Call {
                         query,
                         request,
                         machine,
+                        end: units.len(),
                         units,
-                        read,
-                        reported,
-                        is_cancelled,
+                        read: 0,
+                        reported: 0,
+                        report_end: 0,
+                        is_cancelled: false,
                     });
+                    self.begin_report(call);
                     self.queries[query].calls.insert(request, call);
                     self.outcome.requests += 1;
                     self.at(self.now + ROUND_TRIP_SECONDS, Event::Arrived { call });
+                }
+                Action::Shorten { request, units } => {
+                    let call = self.queries[query].calls[&request];
+                    let call = &mut self.calls[call];
+                    // What it has been asked for already, it reports together.
+                    call.end = call.end.min(units).max(call.report_end);
                 }
                 Action::Cancel(request) => {
                     let call = self.queries[query].calls.remove(&request).expect("it is running");
@@ -204,6 +216,14 @@ impl World {
                 self.at(wakes_at + 1e-6, Event::Wake { query });
             }
         }
+    }
+
+    fn begin_report(&mut self, call: usize) {
+        let call = &mut self.calls[call];
+        let (loads, left) = (&self.queries[call.query].loads, &call.units[call.read..call.end]);
+        let in_file = left.iter().take_while(|unit| loads[**unit].file == loads[left[0]].file);
+        let count = self.units_per_report.unwrap_or_else(|| in_file.count());
+        call.report_end = call.read + count.min(left.len());
     }
 
     fn wait_for_lane(&mut self, call: usize) {
@@ -242,13 +262,9 @@ impl World {
         let call = &mut self.calls[index];
         self.machines[call.machine].cache.note_read(load.file << 16 | load.index);
         call.read += 1;
-        let (query_index, is_last) = (call.query, call.read == call.units.len());
+        let (query_index, is_last) = (call.query, call.read == call.end);
         let query = &mut self.queries[query_index];
-        let reports = is_last
-            || match self.units_per_report {
-                Some(count) => call.read - call.reported == count,
-                None => query.loads[call.units[call.read]].file != load.file,
-            };
+        let reports = call.read == call.report_end;
         if reports {
             let units = &call.units[call.reported..call.read];
             if query.schedule.delivered(call.request, units.len(), now) {
@@ -259,9 +275,12 @@ impl World {
             }
             call.reported = call.read;
         }
-        if is_last {
+        if call.read == call.units.len() {
             query.calls.remove(&call.request);
-        } else {
+        } else if !is_last {
+            if reports {
+                self.begin_report(index);
+            }
             self.wait_for_lane(index);
         }
         self.poll(query_index);

@@ -51,6 +51,7 @@ struct Request {
     worker: usize,
     /// Those that have not been called for.
     lots: VecDeque<usize>,
+    lots_called: usize,
     call_rows: u64,
     call: Option<AbortHandle>,
 }
@@ -127,8 +128,14 @@ impl Driver {
                     let most = CALL_ROWS_MAX[usize::from(self.caller.reduces)];
                     let call_rows = (rows / CALLS_PER_REQUEST).clamp(CALL_ROWS_MIN, most);
                     let lots = units.into();
-                    self.requests.insert(request, Request { worker, lots, call_rows, call: None });
+                    let state = Request { worker, lots, lots_called: 0, call_rows, call: None };
+                    self.requests.insert(request, state);
                     self.caller.spread.coordinator.count_request(&self.caller.workers[worker].id);
+                }
+                Action::Shorten { request, units } => {
+                    self.requests.entry(request).and_modify(|request| {
+                        request.lots.truncate(units.saturating_sub(request.lots_called));
+                    });
                 }
                 Action::Cancel(request) => {
                     let call = self.requests.remove(&request).and_then(|request| request.call);
@@ -227,6 +234,7 @@ impl Request {
             (rows, key) = (rows + all[lot].rows, Some(all[lot].key));
             taken.extend(self.lots.pop_front());
         }
+        self.lots_called += taken.len();
         taken
     }
 }

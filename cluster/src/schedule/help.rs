@@ -4,10 +4,10 @@
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::Reason;
 use super::fleet::FleetState;
 use super::query::{Schedule, Standing};
 use super::requests::{Request, SLOW_FACTOR};
+use super::{Action, Reason, RequestId};
 
 const HEDGE_QUANTILE: f64 = 0.7;
 /// A unit is read by at most so many requests at once.
@@ -153,8 +153,7 @@ impl Schedule {
                 (now - since).as_secs_f64() > due.max(DELAY_MIN_SECONDS) * patience
             })
         };
-        let unreported = request.size - request.delivered_size;
-        let next_report = self.report_size_max.map_or(unreported, |size| size.min(unreported));
+        let next_report = self.next_report(request.size - request.delivered_size);
         let is_late =
             is_past(request.size, request.started_at) || is_past(next_report, request.delivered_at);
         let has_progress = request.delivered > 0;
@@ -173,24 +172,28 @@ impl Schedule {
         if self.policy.hedging && is_late && (!has_progress || seconds_left > elsewhere) {
             self.share_out(fleet, &units, pieces, Reason::Hedge, idle, now);
         } else if self.policy.rebalancing && units.len() > 1 {
-            // It keeps the unit that it is reading, and as many more as lets all end together.
+            // It keeps what it is reading, and as many more as lets all end together.
             let count = units.len() as f64;
-            let kept =
-                (count * elsewhere / (elsewhere + seconds_left * pieces as f64)).round().max(1.0);
-            // A report that spanned the cut would be dropped, so it is made where a key ends.
+            let fair = count * elsewhere / (elsewhere + seconds_left * pieces as f64);
+            let reading = count * next_report as f64 / self.size_of(&units) as f64;
+            let kept = (fair.max(reading).round() as usize).clamp(1, units.len());
+            // Units with one key are cached together, so they are parted only if they must be.
             let key = |place: usize| self.units[units[place]].key;
-            let at_key = (kept as usize..units.len()).find(|place| key(*place) != key(place - 1));
-            let place = at_key.unwrap_or(units.len().min(kept as usize));
+            let at_key = (kept..units.len()).find(|place| key(*place) != key(place - 1));
+            let place = at_key.unwrap_or(kept);
             let (kept, given) = (place as f64, &units[place..]);
             let helpers = pieces.min(given.len()).max(1) as f64;
             let after = (seconds_left * kept).max(elsewhere * (count - kept) / helpers) / count;
             let gain_min = self.usual(fleet, self.shard_size, request.is_warm) * SPLIT_GAIN_MIN;
-            if seconds_left - after > gain_min.max(DELAY_MIN_SECONDS) * patience {
+            if !given.is_empty()
+                && seconds_left - after > gain_min.max(DELAY_MIN_SECONDS) * patience
+            {
                 let taken = self.share_out(fleet, given, pieces, Reason::Split, idle, now);
                 let places = &self.requests[id].units;
                 if let Some(first) = places.iter().position(|unit| Some(unit) == taken.as_ref()) {
                     let orphans = self.release(id, first..places.len());
                     fleet.budget.spend(self.enqueue(orphans, self.shard_size));
+                    self.actions.push(Action::Shorten { request: RequestId(id), units: first });
                 }
             }
         }
@@ -217,13 +220,22 @@ impl Schedule {
         earliest
     }
 
-    /// By its own pace, once it has shown one. What is overdue is taken to need as long again.
+    /// By its own pace, once it has shown one. A report that is overdue is taken to need as long
+    /// again, and the later ones to be as slow as it has been.
     fn seconds_left(&self, fleet: &FleetState, request: &Request, now: Instant) -> f64 {
         let per_row = match request.delivered_size {
             0 => self.usual(fleet, request.size, request.is_warm) / request.size as f64,
             size => (request.delivered_at - request.started_at).as_secs_f64() / size as f64,
         };
-        (per_row * request.held_size as f64 - (now - request.delivered_at).as_secs_f64()).abs()
+        let waited = (now - request.delivered_at).as_secs_f64();
+        let next = self.next_report(request.held_size).max(1) as f64;
+        let later = (request.held_size as f64 - next).max(0.0);
+        (per_row * next - waited).abs() + later * per_row.max(waited / next)
+    }
+
+    /// How much of `size` a request is likely to deliver at once.
+    fn next_report(&self, size: u64) -> u64 {
+        self.report_size_max.map_or(size, |most| most.min(size))
     }
 
     fn usual_on(&self, fleet: &FleetState, worker: usize, units: &[usize]) -> f64 {

@@ -76,6 +76,8 @@ pub struct RequestId(usize);
 pub enum Action {
     /// Have `worker` read `units`, in this order.
     Run { request: RequestId, worker: usize, units: Vec<usize>, reason: Reason },
+    /// Begin none of a request's units but for so many at its start. It runs until it is cancelled.
+    Shorten { request: RequestId, units: usize },
     /// Stop a request, from which nothing more is wanted.
     Cancel(RequestId),
 }
