@@ -16,17 +16,18 @@ use scenarios::{large_query, skewed_load, slow_workers, throughput};
 
 fn main() {
     println!("Simulated: the mean over seeds, with the least and the greatest.\n");
-    println!("| Workers | Seeds | Time over the ideal | Without hedging and rebalancing |");
-    println!("|---|---|---|---|");
+    println!("| Workers | Seeds | Time over the ideal | Seeds within 1.2 | With affinity alone |");
+    println!("|---|---|---|---|---|");
     for (workers, seeds) in [(10, 200), (100, 50), (1000, 10)] {
         let with = over_seeds(seeds, |seed| large_query(workers, ALL, seed));
         let without = over_seeds(seeds, |seed| large_query(workers, AFFINITY_ALONE, seed));
-        println!("| {workers} | {seeds} | {with} | {without} |");
+        let within = with.iter().filter(|ratio| **ratio <= 1.2).count();
+        println!("| {workers} | {seeds} | {} | {within} | {} |", summary(&with), summary(&without));
     }
 
     println!("\n| Four workers, 10 seeds | Ratio |\n|---|---|");
     let row = |name: &str, measure: &dyn Fn(u64) -> f64| {
-        println!("| {name} | {} |", over_seeds(10, measure));
+        println!("| {name} | {} |", summary(&over_seeds(10, measure)));
     };
     let p99 = |slow, policy, seed| slow_workers(slow, policy, seed).p99();
     let requests = |slow, policy, seed| slow_workers(slow, policy, seed).requests as f64;
@@ -49,9 +50,14 @@ fn main() {
     }
 }
 
-fn over_seeds(seeds: u64, measure: impl Fn(u64) -> f64) -> String {
+/// In order of size.
+fn over_seeds(seeds: u64, measure: impl Fn(u64) -> f64) -> Vec<f64> {
     let mut values: Vec<f64> = (0..seeds).map(measure).collect();
     values.sort_by(f64::total_cmp);
-    let mean = values.iter().sum::<f64>() / seeds as f64;
+    values
+}
+
+fn summary(values: &[f64]) -> String {
+    let mean = values.iter().sum::<f64>() / values.len() as f64;
     format!("{mean:.2} ({:.2} to {:.2})", values[0], values[values.len() - 1])
 }

@@ -80,3 +80,21 @@ async fn a_stuck_or_lost_worker_changes_no_answer() {
     assert_eq!(timeout(PATIENCE, query).await.unwrap().unwrap().unwrap(), RIGHT_TOTALS);
     assert!(metric(&nodes[0], "cluster_retries") >= 2);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_that_stays_slow_is_passed_over_until_it_recovers() {
+    let (nodes, views) = nodes(&[&[], &[], &[]]).await;
+    let session = spreading(&nodes[0]);
+    let address = &node(&nodes[2]).me().id;
+    let is_slow = format!("SELECT is_slow FROM system.nodes WHERE address = '{address}'");
+    let query_until_slow_is = async |wanted: &str| {
+        while run(&session, &is_slow).await != wanted {
+            assert_eq!(run(&session, TOTALS).await, RIGHT_TOTALS);
+        }
+    };
+    let stuck = views[2].gate.write().await;
+    timeout(PATIENCE, query_until_slow_is("true")).await.unwrap();
+    drop(stuck);
+    timeout(PATIENCE * 2, query_until_slow_is("false")).await.unwrap();
+    assert_eq!(metric(&nodes[0], "cluster_retries"), 0);
+}

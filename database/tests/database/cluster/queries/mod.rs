@@ -1,6 +1,7 @@
 //! Queries whose scans are spread over several nodes.
 
 mod admission;
+mod affinity;
 mod answers;
 mod faults;
 
