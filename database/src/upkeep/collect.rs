@@ -117,7 +117,7 @@ impl Chores {
         }
     }
 
-    fn known_files(&self) -> BTreeSet<FileId> {
+    pub(super) fn known_files(&self) -> BTreeSet<FileId> {
         let catalog = &self.store.current().catalog;
         held_by_tables(catalog).chain(catalog.retired().keys().copied()).collect()
     }

@@ -349,11 +349,12 @@ impl Chores {
         loop {
             self.store.clock().sleep(self.pin_period()).await;
             self.store.drop_stale_snapshots();
-            self.clear_disk_cache();
             // A reader need not have the right to write.
             if let Err(error) = self.pin().await {
                 tracing::debug!(%error, "long queries keep their files only for the grace");
             }
+            self.clear_disk_cache();
+            self.free_cached_columns_as_follower().await;
         }
     }
 

@@ -147,6 +147,19 @@ impl Chores {
         progress.freed_through = snapshot.version;
     }
 
+    /// A follower collects nothing, and may not even see a file between its retirement and its end.
+    pub(super) async fn free_cached_columns_as_follower(&self) {
+        if self.store.is_leader() {
+            return;
+        }
+        let progress = &mut *self.collecting.lock().await;
+        if self.store.current().version > progress.freed_through {
+            self.free_cached_columns(progress);
+            let known = self.known_files();
+            self.storage.cache.forget(|file| !known.contains(&file));
+        }
+    }
+
     fn history(&self) -> History {
         self.store.current().catalog.history().clone()
     }

@@ -1,9 +1,12 @@
 //! Which nodes come to cache a file.
 
+use std::time::Duration;
+
 use fulmar_database::{Database, Session};
 use futures::future::join_all;
+use tokio::time::{sleep, timeout};
 
-use super::super::Cluster;
+use super::super::{Cluster, PATIENCE};
 use super::{fill, options, run, spreading};
 
 const FILES: u64 = 48;
@@ -38,4 +41,22 @@ async fn a_file_is_cached_once_and_a_new_node_takes_only_its_share() {
     session.set("fulmar.affinity", "off").unwrap();
     let scattered = after_scans(&cluster, &session, 6).await;
     assert!(scattered.iter().sum::<u64>() > joined.iter().sum::<u64>() + 10, "{scattered:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_frees_the_columns_of_files_that_are_gone() {
+    let mut worker = options();
+    worker.cluster.as_mut().unwrap().roles = "data".parse().unwrap();
+    worker.upkeep.interval = Duration::from_millis(5);
+    let cluster = Cluster::with([options(), worker]).await;
+    let session = spreading(&cluster.nodes[0]);
+    fill(&session).await;
+    assert!(after_scans(&cluster, &session, 2).await[1] > 0);
+    run(&session, "TRUNCATE TABLE t").await;
+    let freed = async {
+        while cached_files(&cluster.nodes[1]).await > 0 {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    timeout(PATIENCE, freed).await.unwrap();
 }
