@@ -9,6 +9,7 @@ use fulmar_exec::{Distribute, LookupJoinExec, ScanExec, Settings, Storage};
 use parking_lot::Mutex;
 
 use crate::schedule::{Counts, Fleet};
+use crate::stages::{Exchange, SmallAggregates};
 use crate::worker::{Host, RUN_SHARD, Terms, Worker};
 use crate::{Node, NodeId, Plan, Role};
 
@@ -24,6 +25,7 @@ pub struct Coordinator {
     pub node: Arc<Node>,
     pub fleet: Arc<Fleet>,
     pub worker: Arc<Worker>,
+    pub(crate) small_aggregates: SmallAggregates,
     totals: Mutex<Totals>,
 }
 
@@ -48,10 +50,11 @@ pub struct Spread {
 impl Coordinator {
     /// Also has the node run shards for others.
     pub fn new(node: Arc<Node>, storage: Arc<Storage>, host: Arc<dyn Host>) -> Arc<Self> {
-        let worker = Arc::new(Worker::new(storage, host));
+        let worker = Arc::new(Worker::new(storage, host, Exchange::new(&node)));
         let serving = worker.clone();
         node.serve(RUN_SHARD, Arc::new(move |request| serving.serve(request)));
-        Arc::new(Self { node, fleet: Arc::default(), worker, totals: Mutex::default() })
+        let (fleet, small_aggregates, totals) = Default::default();
+        Arc::new(Self { node, fleet, worker, small_aggregates, totals })
     }
 
     pub fn totals(&self) -> Totals {
@@ -133,7 +136,11 @@ impl Coordinator {
 impl Spread {
     /// Rewrites an optimized plan, whose scans have their snapshot, to use the cluster.
     pub async fn plan(&self, plan: Plan) -> Result<Plan> {
-        self.leaves(plan)
+        let staged = self.stages(plan.clone()).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "a query's joins and aggregates stay on its coordinator");
+            plan
+        });
+        self.leaves(staged)
     }
 
     pub fn is_large(&self, plan: &Plan) -> bool {

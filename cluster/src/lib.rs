@@ -9,6 +9,7 @@ mod fan_out;
 mod node;
 pub mod schedule;
 mod scheduling;
+mod stages;
 mod worker;
 
 pub use coordinator::{Coordinator, Spread, Totals};

@@ -18,6 +18,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use crate::fan_out::{Call, Fragment, Reply, replies};
+use crate::stages::Exchange;
 use crate::{Answers, Plan, Refusal};
 
 pub(crate) const RUN_SHARD: &str = "run_shard";
@@ -86,6 +87,7 @@ pub trait Host: Debug + Send + Sync + 'static {
 pub struct Worker {
     storage: Arc<Storage>,
     host: Arc<dyn Host>,
+    exchange: Arc<Exchange>,
     fragments: Cache<Bytes, (Arc<Fragment>, u64), BySize>,
 }
 
@@ -99,9 +101,14 @@ impl Weighter<Bytes, (Arc<Fragment>, u64)> for BySize {
 }
 
 impl Worker {
-    pub(crate) fn new(storage: Arc<Storage>, host: Arc<dyn Host>) -> Self {
+    pub(crate) fn new(storage: Arc<Storage>, host: Arc<dyn Host>, exchange: Arc<Exchange>) -> Self {
         // So few that the cache has one shard, which a large fragment fits.
-        Self { storage, host, fragments: Cache::with_weighter(32, FRAGMENT_BYTES_MAX, BySize) }
+        let fragments = Cache::with_weighter(32, FRAGMENT_BYTES_MAX, BySize);
+        Self { storage, host, exchange, fragments }
+    }
+
+    pub(crate) fn exchange(&self) -> &Arc<Exchange> {
+        &self.exchange
     }
 
     pub fn storage(&self) -> &Arc<Storage> {
@@ -147,7 +154,7 @@ impl Worker {
             let reply = Reply { needs_fragment: true, ..Reply::default() };
             return Ok(stream::iter([Ok(Bytes::from(reply.encode_to_vec()))]).boxed());
         };
-        let plan = fragment.instance(call.shard.load()?, snapshot)?;
+        let plan = fragment.instance(call.shard.load()?, snapshot, &self.exchange)?;
         let guarded = self.host.guard(plan, &fragment.task)?;
         replies(guarded, fragment.task.clone())
     }

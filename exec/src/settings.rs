@@ -66,7 +66,7 @@ extensions_options! {
         pub broadcast_bytes: u64, default = 16 << 20
         /// The most rows of a join's side whose keys are sent to the scan of the other.
         pub lookup_keys: u64, default = 4096
-        /// A shuffle gets one more worker for each this many rows.
+        /// A shuffle gets one more part for each this many rows.
         pub shuffle_rows: u64, default = 500_000
         /// An aggregate with this many groups is finished by the workers, after a shuffle.
         pub shuffle_groups: u64, default = 100_000

@@ -2,6 +2,7 @@
 
 mod converter;
 mod shard;
+mod stage;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use prost::Message;
 pub(crate) use self::converter::PlanConverter;
 use self::converter::with_own_input_schema;
 pub(crate) use self::shard::ShardMessage;
+use self::stage::StageMessage;
 
 /// Holds one of its fields.
 #[derive(Message)]
@@ -31,6 +33,8 @@ struct NodeMessage {
     /// An `AggregateExec` over an empty input. The real input travels as the node's child.
     #[prost(message, optional, tag = "2")]
     scan_aggregate: Option<PhysicalPlanNode>,
+    #[prost(message, optional, tag = "3")]
+    stage: Option<StageMessage>,
 }
 
 /// A [`ScanSpec`].
@@ -159,6 +163,8 @@ impl PhysicalExtensionCodec for ScanCodec {
             let alone = over(Arc::new(aggregate.clone()), &[nothing])?;
             let encoded = converter.execution_plan_to_proto(&alone, self)?;
             message.scan_aggregate = Some(with_own_input_schema(encoded, &alone)?);
+        } else if let Some(stage) = StageMessage::of(&node, self, converter)? {
+            message.stage = Some(stage);
         } else {
             return not_impl_err!("{} cannot be sent to another node", node.name());
         }
@@ -176,6 +182,9 @@ impl PhysicalExtensionCodec for ScanCodec {
         let message = NodeMessage::decode(bytes).map_err(external)?;
         if let Some(scan) = message.scan {
             return Ok(Arc::new(self.decode_scan(scan, &context, converter)?));
+        }
+        if let Some(stage) = message.stage {
+            return stage.load(inputs, &context, converter);
         }
         let unknown = || internal_datafusion_err!("a plan node is of an unknown kind");
         let alone = message.scan_aggregate.ok_or_else(unknown)?;

@@ -71,7 +71,10 @@ impl Caller {
             }
             _ => usize::MAX,
         };
-        let reduces = |node: &Plan| Ok(node.name().contains("Aggregate") || node.fetch().is_some());
+        let reduces = |node: &Plan| {
+            let name = node.name();
+            Ok(name.contains("Aggregate") || name == "KeepExec" || node.fetch().is_some())
+        };
         Ok(Self {
             spread: spread.clone(),
             tally: tally.clone(),

@@ -34,7 +34,8 @@ const BUSY_WAIT: Duration = Duration::from_millis(10);
 
 pub(super) struct Driver {
     caller: Arc<Caller>,
-    survey: Survey,
+    /// `None` if the units were given.
+    survey: Option<Survey>,
     lots: Vec<Lot>,
     /// About how many rows each worker reads.
     share_rows: u64,
@@ -66,7 +67,11 @@ struct Ended {
 
 impl Driver {
     pub fn new(caller: Caller, survey: Survey) -> Self {
-        let mut lots = survey.units(caller.workers.len() * KEY_RANGES_PER_WORKER);
+        let lots = survey.units(caller.workers.len() * KEY_RANGES_PER_WORKER);
+        Self::of_lots(caller, Some(survey), lots)
+    }
+
+    pub fn of_lots(caller: Caller, survey: Option<Survey>, mut lots: Vec<Lot>) -> Self {
         // Another node would have to rebuild it as it was at this version.
         let stays = |lot: &mut Lot| lot.unit == Unit::Memtable && !caller.spread.is_forced();
         let awaits_memtable = lots.pop_if(stays).is_some();
@@ -147,8 +152,10 @@ impl Driver {
         requests.retain(|_, request| request.call.is_some() || !request.lots.is_empty());
         for (id, request) in requests.iter_mut().filter(|(_, request)| request.call.is_none()) {
             let lots = request.take_next(&self.lots);
-            let is_needed =
-                |lot: &&Lot| lot.file.as_ref().is_none_or(|it| self.survey.may_need(it));
+            let is_needed = |lot: &&Lot| match (&self.survey, &lot.file) {
+                (Some(survey), Some(file)) => survey.may_need(file),
+                _ => true,
+            };
             let needed = lots.iter().map(|lot| &self.lots[*lot]).filter(is_needed);
             let units = needed.map(|lot| lot.unit.clone()).collect();
             request.call = Some(self.spawn(Some((*id, lots.len())), request.worker, units));
@@ -207,7 +214,8 @@ impl Driver {
         worker: usize,
         Failure { blame, error }: Failure,
     ) -> Result<()> {
-        let reads_registered = || self.survey.files().iter().any(|file| !file.is_owned());
+        let has_registered = |survey: &Survey| survey.files().iter().any(|file| !file.is_owned());
+        let reads_registered = || self.survey.as_ref().is_none_or(has_registered);
         match (blame, request) {
             // It was cancelled as it ended.
             (_, Some((id, _))) if !self.requests.contains_key(&id) => {}

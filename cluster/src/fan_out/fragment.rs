@@ -17,6 +17,7 @@ use fulmar_exec::{Binding, Crew, ScanAggregateExec, ScanExec, Shard, SharedSnaps
 
 use crate::Plan;
 use crate::codec::{PlanConverter, ScanCodec};
+use crate::stages::{Exchange, bind};
 
 /// The scan whose rows are divided among the workers: the last leaf. Every call reads all of any
 /// other leaf.
@@ -59,12 +60,19 @@ impl Fragment {
     }
 
     /// A copy that reads this shard, and shares nothing with others.
-    pub fn instance(&self, shard: Shard, snapshot: SharedSnapshot) -> Result<Plan> {
+    pub fn instance(
+        &self,
+        shard: Shard,
+        snapshot: SharedSnapshot,
+        exchange: &Arc<Exchange>,
+    ) -> Result<Plan> {
+        let (plan, has_parts) = bind(&self.plan, &shard, exchange)?;
+        let shard = (!has_parts).then_some(&shard);
         // The coordinator has chosen the partitions for its own cores.
         let partitions = divided_scan(&self.plan).map_or(1, |scan| scan.spec().partitions);
         let cores = self.task.session_config().target_partitions();
         let crew = Crew { helpers: (cores / partitions).saturating_sub(1), ..Crew::default() };
-        let plan = copy(&self.plan, Some(&shard), &Binding { parameters: &[], snapshot, crew })?;
+        let plan = copy(&plan, shard, &Binding { parameters: &[], snapshot, crew })?;
         match &self.filter_options {
             Some(options) => FilterPushdown::new_post_optimization().optimize(plan, options),
             None => Ok(plan),

@@ -81,16 +81,17 @@ fn is_fragment(plan: &Plan) -> bool {
 
 /// Whether it gives all its rows, in no order, if it is run on each share of its scan's.
 fn is_divisible(plan: &Plan) -> bool {
-    let takes_any_rows = match plan.name() {
+    plan.is::<ScanExec>() || takes_any_rows(plan) && is_divisible(plan.children()[0])
+}
+
+/// Whether a step can be run on each share of its one input.
+pub(crate) fn takes_any_rows(plan: &Plan) -> bool {
+    let is_such = match plan.name() {
         "CooperativeExec" | "FilterExec" | "ProjectionExec" | "ScanAggregateExec" => true,
         "RepartitionExec" => matches!(plan.output_partitioning(), Partitioning::RoundRobinBatch(_)),
         _ => plan
             .downcast_ref::<AggregateExec>()
             .is_some_and(|aggregate| aggregate.mode() == &AggregateMode::Partial),
     };
-    plan.is::<ScanExec>()
-        || takes_any_rows
-            && plan.fetch().is_none()
-            && plan.output_ordering().is_none()
-            && is_divisible(plan.children()[0])
+    is_such && plan.fetch().is_none() && plan.output_ordering().is_none()
 }

@@ -12,6 +12,7 @@ mod fidelity;
 mod fragment;
 mod leaves;
 mod parcel;
+mod stage;
 mod tally;
 mod wire;
 
@@ -40,9 +41,11 @@ use tokio::sync::mpsc;
 use self::caller::Caller;
 use self::driver::Driver;
 pub(crate) use self::fragment::{Fragment, divided_scan};
-use self::parcel::Parcel;
-use self::tally::Tally;
-pub(crate) use self::wire::{Call, Reply, replies};
+pub(crate) use self::leaves::takes_any_rows;
+pub(crate) use self::parcel::{Parcel, decoded};
+pub(crate) use self::stage::run_fragment;
+pub(crate) use self::tally::Tally;
+pub(crate) use self::wire::{Call, Reply, replies, without_unused_bytes};
 use crate::{Plan, Spread};
 
 /// How many calls' rows may wait for the reader.
@@ -117,9 +120,13 @@ impl Feed {
             return Ok(None);
         }
         let caller = Caller::new(fragment, scan.held_snapshot(), spread, tally)?;
+        Ok(Some(Self::of(Driver::new(caller, survey))))
+    }
+
+    fn of(driver: Driver) -> Self {
         let (sender, parcels) = mpsc::channel(PARCELS_AHEAD);
-        let driver = Some(SpawnedTask::spawn(Driver::new(caller, survey).run(sender)));
-        Ok(Some(Self(Inbox { parcels, driver, failure: None }.into())))
+        let driver = Some(SpawnedTask::spawn(driver.run(sender)));
+        Self(Inbox { parcels, driver, failure: None }.into())
     }
 
     /// Every partition hears of a failure.

@@ -16,7 +16,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 /// An Arrow IPC stream. Its start is in memory, and what did not fit there is in a file.
-pub(super) struct Parcel {
+pub(crate) struct Parcel {
     task: Arc<TaskContext>,
     pieces: Vec<Bytes>,
     memory: MemoryReservation,
@@ -55,25 +55,42 @@ impl Parcel {
         Ok(self.spill.iter_mut().try_for_each(|(_, writer)| writer.write_all(&piece))?)
     }
 
-    /// The worker's names and nullability give way to `schema`'s.
-    pub fn batches(self, schema: SchemaRef) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let Self { pieces, memory, mut spill, .. } = self;
-        let spilled = match &mut spill {
-            Some((file, writer)) => writer.finish().and_then(|()| file.read_stream())?,
-            None => stream::empty().boxed(),
-        };
-        let mut decoder = StreamDecoder::new();
-        let decode = move |piece: Result<Bytes>| {
-            let _until_all_are_read = (&memory, &spill);
-            let (mut piece, mut batches) = (Buffer::from(piece?), Vec::new());
-            while !piece.is_empty() {
-                if let Some(batch) = decoder.decode(&mut piece)? {
-                    let (_, columns, rows) = batch.into_parts();
-                    batches.push(batch_of(schema.clone(), columns, rows)?);
-                }
-            }
-            Result::<_>::Ok(stream::iter(batches).map(Ok))
-        };
-        Ok(stream::iter(pieces).map(Ok).chain(spilled).map(decode).try_flatten().boxed())
+    /// It can be read any number of times, once nothing more is pushed.
+    pub fn pieces(&mut self) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let in_memory = stream::iter(self.pieces.clone()).map(Ok);
+        let Some((file, writer)) = &mut self.spill else { return Ok(in_memory.boxed()) };
+        writer.finish()?;
+        let (spilled, file) = (file.read_stream()?, file.clone());
+        let spilled = spilled.inspect(move |_| {
+            let _until_all_are_read = &file;
+        });
+        Ok(in_memory.chain(spilled).boxed())
     }
+
+    pub fn batches(mut self, schema: SchemaRef) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (pieces, memory) = (self.pieces()?, self.memory);
+        let pieces = pieces.inspect(move |_| {
+            let _until_all_are_read = &memory;
+        });
+        Ok(decoded(pieces.boxed(), schema))
+    }
+}
+
+/// The rows in a parcel's pieces. The worker's names and nullability give way to `schema`'s.
+pub(crate) fn decoded(
+    pieces: BoxStream<'static, Result<Bytes>>,
+    schema: SchemaRef,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let mut decoder = StreamDecoder::new();
+    let decode = move |piece: Result<Bytes>| {
+        let (mut piece, mut batches) = (Buffer::from(piece?), Vec::new());
+        while !piece.is_empty() {
+            if let Some(batch) = decoder.decode(&mut piece)? {
+                let (_, columns, rows) = batch.into_parts();
+                batches.push(batch_of(schema.clone(), columns, rows)?);
+            }
+        }
+        Result::<_>::Ok(stream::iter(batches).map(Ok))
+    };
+    pieces.map(decode).try_flatten().boxed()
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::schedule::Counts;
 
 #[derive(Debug, Default)]
-pub(super) struct Tally(Mutex<BTreeMap<String, usize>>);
+pub(crate) struct Tally(Mutex<BTreeMap<String, usize>>);
 
 impl Tally {
     pub fn add(&self, name: &str, amount: usize) {

@@ -72,7 +72,7 @@ pub(crate) fn replies(
 }
 
 /// A few views may point into a whole column's strings, which would all be sent.
-fn without_unused_bytes(batch: &RecordBatch) -> Result<RecordBatch> {
+pub(crate) fn without_unused_bytes(batch: &RecordBatch) -> Result<RecordBatch> {
     let columns = batch.columns().iter().map(|column| -> ArrayRef {
         match column.data_type() {
             DataType::Utf8View => Arc::new(column.as_string_view().gc()),

@@ -30,6 +30,10 @@ pub fn execute_stream(
 
 /// `None` if the plan needs no guard, as most small ones do not.
 pub(crate) fn guarded(plan: &Plan, context: &TaskContext) -> Result<Option<Plan>> {
+    // Their inputs do not run here, or are guarded when they do.
+    if ["HeldRowsExec", "StagesExec"].contains(&plan.name()) {
+        return Ok(None);
+    }
     let (children, mut inputs) = (plan.children(), None);
     for (at, child) in children.iter().enumerate() {
         if let Some(child) = guarded(child, context)? {

@@ -66,7 +66,8 @@ impl Shard {
         Self::Part { units: units.collect(), share_rows }
     }
 
-    fn units(&self) -> &[Unit] {
+    /// None if it is the whole table.
+    pub fn units(&self) -> &[Unit] {
         if let Self::Part { units, .. } = self { units } else { &[] }
     }
 
@@ -79,7 +80,7 @@ impl Shard {
     }
 
     /// The number of each of its ranges of keys, and how many there are in all.
-    pub(super) fn key_ranges(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub fn key_ranges(&self) -> impl Iterator<Item = (usize, usize)> {
         self.units().iter().filter_map(|unit| match unit {
             Unit::Keys { index, count } => Some((*index, *count)),
             _ => None,

@@ -24,6 +24,8 @@ pub struct Side {
     pub rows: u64,
     pub bytes: u64,
     pub evidence: Evidence,
+    /// Whether it can be read before the rest of the query.
+    pub can_hold: bool,
     /// Whether workers can each compute a share of it.
     pub can_spread: bool,
     /// Whether one of its keys is a column of a scan, which could be given values to find.
@@ -62,7 +64,7 @@ impl Join {
         use JoinType::{Inner, Left, LeftAnti, LeftMark, LeftSemi};
         let is_right =
             matches!(self.seen_from(side.negate()), Inner | Left | LeftSemi | LeftAnti | LeftMark);
-        is_right && self.can_leave && self.side(side.negate()).can_spread
+        is_right && self.can_leave && !self.is_null_aware && self.side(side.negate()).can_spread
     }
 
     /// Whether the rows of this side that match nothing play no part in the answer.

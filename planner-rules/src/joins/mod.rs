@@ -17,7 +17,11 @@ mod join;
 pub use buckets::Division;
 use datafusion::common::JoinSide;
 use fulmar_exec::{JoinStrategy, Settings};
+pub use fulmar_provider::bucketed;
 pub use join::{Evidence, Join, Side};
+
+/// A stage has at most so many parts for each worker, so that the faster ones can take more.
+pub const PARTS_PER_WORKER: usize = 4;
 
 /// A strategy, and what it needs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,9 +71,10 @@ pub fn choose(join: &Join, workers: usize, settings: &Settings) -> Choice {
     found.expect("the coordinator can run any join")
 }
 
-/// Over how many workers so many rows are shuffled.
+/// Into how many parts so many rows are shuffled.
 pub fn shuffle_width(rows: u64, workers: usize, settings: &Settings) -> usize {
-    rows.div_ceil(settings.shuffle_rows.max(1)).clamp(1, workers.max(1) as u64) as usize
+    let most = workers.max(1) * PARTS_PER_WORKER;
+    rows.div_ceil(settings.shuffle_rows.max(1)).clamp(1, most as u64) as usize
 }
 
 struct Rule<'a> {
@@ -89,7 +94,7 @@ impl Rule<'_> {
             JoinStrategy::PreShuffled => self.pre_shuffled(),
             JoinStrategy::Shuffle => self.join.may_divide().then(|| {
                 let width = self.width();
-                (Method::Shuffle { width }, format!("both sides go by hash to {width} workers"))
+                (Method::Shuffle { width }, format!("both sides go by hash into {width} parts"))
             }),
             JoinStrategy::Coordinator => {
                 let why = match self.join.is_null_aware {
@@ -134,7 +139,7 @@ impl Rule<'_> {
 
     /// The key with most buckets, unless they would keep fewer workers busy than a shuffle.
     fn finest(&self, keys: impl Iterator<Item = Option<Division>>) -> Option<(usize, u32)> {
-        let least = if self.is_forced { 1 } else { self.width() };
+        let least = if self.is_forced { 1 } else { self.width().min(self.workers) };
         let counts = keys.enumerate().filter_map(|(key, it)| Some((key, it?.buckets())));
         let finest = counts.max_by_key(|&(_, buckets)| buckets);
         finest.filter(|&(_, buckets)| self.join.may_divide() && buckets as usize >= least)
@@ -142,6 +147,7 @@ impl Rule<'_> {
 
     fn smaller_side(&self, rows_max: u64, suits: impl Fn(JoinSide) -> bool) -> Option<JoinSide> {
         let is_small = |side: &Side| match side.evidence {
+            _ if !side.can_hold => false,
             Evidence::Overflowed => false,
             Evidence::Estimated if self.is_forced => true,
             _ => {
