@@ -4,6 +4,7 @@ mod admission;
 mod affinity;
 mod answers;
 mod faults;
+mod stages;
 
 use std::time::Duration;
 
