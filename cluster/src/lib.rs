@@ -15,8 +15,8 @@ mod worker;
 pub use coordinator::{Coordinator, Spread, Totals};
 pub use fan_out::FanOutExec;
 pub use node::{
-    Answers, Berth, Channels, ClusterOptions, ClusterTls, Handler, Member, NODES_FOLDER, Node,
-    NodeId, NodeReport, PeerError, Refusal, Replies, Role, Roles, Secret, unary,
+    Answers, Berth, ClusterOptions, ClusterTls, Handler, Member, NODES_FOLDER, Node, NodeId,
+    NodeReport, PeerError, Refusal, Replies, Role, Roles, Secret, unary,
 };
 pub use worker::{Blame, Host, Terms, Worker};
 

@@ -40,10 +40,6 @@ impl Berth {
         })?;
         Ok(Self { id: advertised(options.advertise.as_deref(), bound)?, listener, options })
     }
-
-    pub fn id(&self) -> &NodeId {
-        &self.id
-    }
 }
 
 fn advertised(given: Option<&str>, bound: SocketAddr) -> Result<NodeId> {

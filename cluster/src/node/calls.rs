@@ -1,14 +1,9 @@
 //! Calling other nodes, and being called.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use async_trait::async_trait;
 use bytes::Bytes;
-use datafusion::error::DataFusionError;
-use datafusion_distributed::grpc::create_worker_client;
-use datafusion_distributed::{ChannelResolver, Worker, WorkerChannel};
 use futures::{StreamExt, TryStreamExt};
-use url::Url;
 
 use super::peers::{Contact, Peer};
 use super::transport::only_reply;
@@ -19,11 +14,6 @@ impl Node {
     /// node, so it should hold the database only weakly.
     pub fn serve(&self, method: &'static str, handler: Arc<dyn Handler>) {
         self.door.handlers.write().insert(method, handler);
-    }
-
-    /// Serves datafusion-distributed's worker on the same port, to callers who know the secret.
-    pub fn serve_worker(&self, worker: Worker) {
-        self.door.worker.get_or_init(|| worker);
     }
 
     /// Runs a handler of any node, this one too. Dropping the future or the stream cancels it. Both
@@ -61,13 +51,9 @@ impl Node {
         only_reply(&to.id, self.call(to, method, request).await?).await
     }
 
-    /// Lets datafusion-distributed reach the workers at members' URLs.
-    pub fn channels(self: &Arc<Self>) -> Channels {
-        Channels(Arc::downgrade(self))
-    }
-
     fn answering(&self, id: &NodeId) -> Result<Arc<Peer>, PeerError> {
-        let peer = self.peers.get(id).ok_or_else(|| has_left(id))?;
+        let has_left = || PeerError::NotSent(format!("node {id} has left the cluster"));
+        let peer = self.peers.get(id).ok_or_else(has_left)?;
         if let Contact::Failed(problem) = &*peer.contact.borrow() {
             return Err(PeerError::NotSent(problem.clone()));
         }
@@ -75,29 +61,5 @@ impl Node {
             return Err(peer.link.not_sent("it has yet to answer"));
         }
         Ok(peer)
-    }
-}
-
-fn has_left(node: impl std::fmt::Display) -> PeerError {
-    PeerError::NotSent(format!("node {node} has left the cluster"))
-}
-
-/// A node's authenticated channels, for datafusion-distributed.
-#[derive(Clone, Debug)]
-pub struct Channels(Weak<Node>);
-
-#[async_trait]
-impl ChannelResolver for Channels {
-    async fn get_worker_client_for_url(
-        &self,
-        url: &Url,
-    ) -> Result<Box<dyn WorkerChannel>, DataFusionError> {
-        let node = self.0.upgrade().ok_or_else(|| has_left(url))?;
-        if *url == node.me().url {
-            return Ok(create_worker_client(node.own_link.channel.clone()));
-        }
-        let peer = node.peers.all().into_iter().find(|peer| peer.member.url == *url);
-        let peer = node.answering(&peer.ok_or_else(|| has_left(url))?.card.id)?;
-        Ok(create_worker_client(peer.link.channel.clone()))
     }
 }

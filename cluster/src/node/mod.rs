@@ -23,7 +23,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use address::Berth;
-pub use calls::Channels;
 use fulmar_realtime::{Store, StoreError};
 use futures::future::join_all;
 pub use handler::{Answers, Handler, PeerError, Refusal, Replies, unary};
@@ -36,18 +35,17 @@ pub use secret::Secret;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use self::election::Election;
 use self::leases::Leases;
 use self::peers::{Card, Contact, Peers, Phase};
-use self::transport::{Door, HEARTBEAT, Link, Network};
+use self::transport::{Door, HEARTBEAT, Network};
 
 /// This process in its cluster. To the others, dropping it without [`Self::leave`] is a crash.
 pub struct Node {
     peers: Arc<Peers>,
     door: Arc<Door>,
-    own_link: Link,
     election: Arc<Election>,
     /// The election and the renewal of the lease.
     chores: Mutex<JoinSet<()>>,
@@ -74,7 +72,8 @@ impl Node {
         let door = Arc::new(Door::new(secret.clone(), card.run, options.clone()));
         let peers =
             Arc::new(Peers::new((card, me), options, secret, store, network.handle.clone()));
-        let (_, own_link) = peers.link_to(&peers.card).map_err(failed)?;
+        // Finds fault with the options for TLS now, and not at the first call.
+        peers.link_to(&peers.card).map_err(failed)?;
         door.handlers.write().insert(HEARTBEAT, heartbeat::handler(Arc::downgrade(&peers)));
         let listener = {
             let _network = network.handle.enter();
@@ -85,7 +84,6 @@ impl Node {
             election: Arc::new(Election::new(peers.clone())),
             peers,
             door,
-            own_link,
             chores: Mutex::default(),
             network: Mutex::new(Some(network)),
         }))
@@ -158,20 +156,6 @@ impl Node {
     /// Who led at the last heartbeat, which may be this node. It makes no request.
     pub fn known_leader(&self) -> Option<Member> {
         self.peers.leader()
-    }
-
-    /// As [`Self::known_leader`], but waits a bounded time for there to be one.
-    pub async fn leader(&self) -> Result<Member, PeerError> {
-        let (mut changes, options) = (self.changes(), &self.peers.options);
-        let found = async {
-            loop {
-                if let Some(leader) = self.known_leader() {
-                    return leader;
-                }
-                drop(timeout(options.heartbeat(), changes.changed()).await);
-            }
-        };
-        timeout(options.leader_wait, found).await.map_err(|_| self.leaderless())
     }
 
     pub fn options(&self) -> &ClusterOptions {

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::ready;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use datafusion_distributed::Worker;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use hyper::body::Incoming;
@@ -25,7 +24,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 use tonic::body::Body;
-use tonic::codegen::Service;
 use tonic::codegen::http::{Request, Response};
 use tonic::server::Grpc;
 use tonic_prost::ProstCodec;
@@ -52,7 +50,6 @@ pub(crate) struct Door {
     /// The database's runtime.
     work: Handle,
     pub handlers: RwLock<HashMap<&'static str, Arc<dyn Handler>>>,
-    pub worker: OnceLock<Worker>,
     closing: CancellationToken,
     connections: TaskTracker,
 }
@@ -65,7 +62,6 @@ impl Door {
             options,
             work: Handle::current(),
             handlers: RwLock::default(),
-            worker: OnceLock::new(),
             closing: CancellationToken::new(),
             connections: TaskTracker::new(),
         }
@@ -164,14 +160,11 @@ impl Door {
         let method = request.uri().path().strip_prefix(PATH_PREFIX);
         let is_heartbeat = method == Some(HEARTBEAT);
         let handler = method.and_then(|method| self.handlers.read().get(method).cloned());
-        let work = match (handler, self.worker.get().filter(|_| method.is_none())) {
-            (Some(handler), _) => answer(handler, request),
-            (None, Some(worker)) => run_stage(worker.clone(), request),
-            (None, None) => {
-                let path = request.uri().path();
-                return turn_away(Status::unimplemented(format!("it does not serve {path}")));
-            }
+        let Some(handler) = handler else {
+            let path = request.uri().path();
+            return turn_away(Status::unimplemented(format!("it does not serve {path}")));
         };
+        let work = answer(handler, request);
         if is_heartbeat {
             return work;
         }
@@ -190,10 +183,4 @@ fn answer(handler: Arc<dyn Handler>, request: Request<Body>) -> Responding {
     let codec = ProstCodec::<Frame, Bytes>::default();
     let mut server = Grpc::new(codec).max_decoding_message_size(usize::MAX);
     Box::pin(async move { server.server_streaming(Method(handler), request).await })
-}
-
-fn run_stage(worker: Worker, request: Request<Body>) -> Responding {
-    // The service is always ready, and does nothing until its future is polled.
-    let responding = worker.into_worker_server().call(request);
-    Box::pin(responding.map(|response| response.unwrap_or_else(|never| match never {})))
 }

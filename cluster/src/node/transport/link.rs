@@ -1,17 +1,14 @@
 //! The calling side: a channel to one run of one node.
 
 use bytes::Bytes;
-use datafusion_distributed::grpc::BoxCloneSyncChannel;
 use futures::TryStreamExt;
 use tokio::runtime::Handle;
-use tonic::body::Body;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
-use tonic::codegen::http::{HeaderValue, Request};
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
-use tonic::{Code, ConnectError, Status};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Code, ConnectError, Request, Status};
 use tonic_prost::ProstCodec;
-use tower::util::MapRequest;
 
 use super::frames::{self, Frame};
 use super::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, PATH_PREFIX, STREAM_WINDOW_BYTES, TOKEN_HEADER};
@@ -21,7 +18,8 @@ use crate::{ClusterOptions, Member, NodeId, PeerError, Replies};
 /// other side has been silent for too long.
 pub(crate) struct Link {
     to: NodeId,
-    pub channel: BoxCloneSyncChannel,
+    channel: Channel,
+    token: AsciiMetadataValue,
 }
 
 impl Link {
@@ -47,16 +45,11 @@ impl Link {
                 None => config.with_native_roots(),
             })?;
         }
-        let mut token = HeaderValue::from_str(token)?;
+        let mut token: AsciiMetadataValue = token.parse()?;
         token.set_sensitive(true);
-        let sign = move |mut request: Request<Body>| {
-            request.headers_mut().insert(TOKEN_HEADER, token.clone());
-            request
-        };
         // The channel's tasks run where it is made.
         let _network = network.enter();
-        let channel = BoxCloneSyncChannel::new(MapRequest::new(endpoint.connect_lazy(), sign));
-        Ok(Self { to: to.id.clone(), channel })
+        Ok(Self { to: to.id.clone(), channel: endpoint.connect_lazy(), token })
     }
 
     pub async fn call(&self, method: &str, request: Bytes) -> Result<Replies, PeerError> {
@@ -65,7 +58,9 @@ impl Link {
         let mut client = Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
         client.ready().await.map_err(|error| self.not_sent(&error.to_string()))?;
         let codec = ProstCodec::<Bytes, Frame>::default();
-        match client.server_streaming(tonic::Request::new(request), path, codec).await {
+        let mut request = Request::new(request);
+        request.metadata_mut().insert(TOKEN_HEADER, self.token.clone());
+        match client.server_streaming(request, path, codec).await {
             Ok(response) => Ok(frames::to_replies(self.to.clone(), response.into_inner())),
             Err(status) => Err(self.failure(&status)),
         }

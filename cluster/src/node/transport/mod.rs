@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! caller ─► Link ═══ HTTP/2, with pings ═══► Door ─┬─► heartbeats, on these threads
-//!                                                  └─► handlers and the worker, on the database's
+//!                                                  └─► handlers, on the database's
 //! ```
 
 mod door;

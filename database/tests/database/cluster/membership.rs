@@ -69,10 +69,8 @@ async fn a_crashed_node_is_missed_and_then_forgotten() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn only_an_ingest_node_leads() {
-    let mut reader = with_roles("root, DATA");
-    reader.cluster.as_mut().unwrap().leader_wait = Duration::from_millis(10);
-    let mut cluster = Cluster::with([reader]).await;
-    let refusal = node(&cluster.nodes[0]).leader().await.unwrap_err();
+    let mut cluster = Cluster::with([with_roles("root, DATA")]).await;
+    let refusal = node(&cluster.nodes[0]).leaderless();
     assert!(refusal.to_string().contains("no node with the role `ingest`"), "{refusal}");
     cluster.add(with_roles("ingest")).await;
     assert_eq!(cluster.leader().await, 1);
