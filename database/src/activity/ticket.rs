@@ -201,6 +201,14 @@ impl Ticket {
         }
     }
 
+    /// Shows as queued until there is `progress`, unless the statement is to stop.
+    pub async fn queue_for<T>(self: &Arc<Self>, progress: impl Future<Output = T>) -> Result<T> {
+        self.is_queued.store(true, Relaxed);
+        let outcome = self.unless_stopped(pin!(progress.map(Ok))).await;
+        self.is_queued.store(false, Relaxed);
+        outcome
+    }
+
     /// The same items, until the statement is to stop or they panic. Then `items` is dropped, and
     /// the last item is the error.
     pub fn watch<T, E: From<Error>, S: Stream<Item = Result<T, E>> + Unpin>(

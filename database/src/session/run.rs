@@ -161,7 +161,7 @@ impl Session {
             self.0.caller.client.is_none() || matches!(weight, Weight::Control | Weight::Light);
         let _syntax = if is_direct { None } else { self.reserve_for(&prepared)? };
         let place = match self.line_up(&prepared) {
-            Some(arrival) => Some(ticket.unless_stopped(pin!(arrival.start().map(Ok))).await?),
+            Some(arrival) => Some(ticket.queue_for(arrival.start()).await?),
             None => None,
         };
         if is_direct {

@@ -9,7 +9,6 @@ mod query;
 mod search;
 
 use std::pin::pin;
-use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use fulmar_provider::Replacement;
@@ -38,10 +37,7 @@ pub(super) async fn change(
     let store = &planner.database.tables.store;
     let place = match place {
         Some(place) => place,
-        None => {
-            planner.ticket.inspect(|ticket| ticket.give_up_turn());
-            wait(planner, store.line_up(change.table.clone()).start()).await?
-        }
+        None => queue(planner, store.line_up(change.table.clone()).start()).await?,
     };
     store.become_leader().await?;
     let _moves = store.watch_moves(Keeping::All);
@@ -177,17 +173,17 @@ impl Statement<'_> {
         Ok(Some(reservation))
     }
 
-    /// One that waits has no turn in a server's lane, which one ahead of it may be waiting for.
     async fn wait_in_line<T>(&self, progress: impl Future<Output = T>) -> Result<T> {
-        let Some(ticket) = self.planner.ticket.filter(|_| !self.place.is_first()) else {
-            return Ok(progress.await);
-        };
-        ticket.give_up_turn();
-        ticket.is_queued.store(true, Relaxed);
-        let outcome = wait(self.planner, progress).await;
-        ticket.is_queued.store(false, Relaxed);
-        ticket.check().and(outcome)
+        if self.place.is_first() { Ok(progress.await) } else { queue(self.planner, progress).await }
     }
+}
+
+/// One that waits for those ahead has no turn in a server's lane, which they may be waiting for.
+async fn queue<T>(planner: &Planner<'_>, progress: impl Future<Output = T>) -> Result<T> {
+    let Some(ticket) = planner.ticket else { return Ok(progress.await) };
+    ticket.give_up_turn();
+    let outcome = ticket.queue_for(progress).await;
+    ticket.check().and(outcome)
 }
 
 /// Waits, unless the statement is stopped.

@@ -140,6 +140,7 @@ async fn more_statements_than_search_at_once_keep_their_order() {
     // Only every tenth finds a row, and only if all of those before it have had their turns.
     let step = |at: usize| format!("UPDATE t SET n = {} WHERE id = 3 AND n = {at}", at + 10);
     let tasks = start(&fixture, &Vec::from_iter((0..280).map(step))).await;
+    until_waiting(&fixture, tasks.len()).await;
     drop(head);
     let wanted = Vec::from_iter((0..280).map(|at| if at % 10 == 0 { "1" } else { "0" }));
     assert_eq!(outcomes(tasks).await, wanted.join(" "));
