@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use fulmar_database::{Database, ErrorKind};
+use fulmar_database::{Database, ErrorKind, Options};
 use futures::future::join_all;
 use futures::stream::BoxStream;
 use object_store::memory::InMemory;
@@ -20,8 +20,8 @@ use tokio::time::timeout;
 use super::{PATIENCE, ask, fill, options, total};
 use crate::cancelling::start;
 
-async fn filled() -> (Database, Arc<Watched>) {
-    let (bucket, mut options) = (Arc::new(Watched::default()), options());
+pub(super) async fn filled(mut options: Options) -> (Database, Arc<Watched>) {
+    let bucket = Arc::new(Watched::default());
     options.store.bucket = Some(bucket.clone());
     options.set("fulmar.column_cache", "false").unwrap();
     let database = Database::open_with("s3://in-memory/db", options).await.unwrap();
@@ -33,7 +33,7 @@ async fn filled() -> (Database, Arc<Watched>) {
 
 #[tokio::test]
 async fn thirty_two_scans_fetch_at_most_twice_the_bytes_of_one() {
-    let (database, bucket) = filled().await;
+    let (database, bucket) = filled(options()).await;
     let session = database.session();
     session.set("fulmar.crowd_min", "2").unwrap();
     let fetched_by = async |scans: usize| {
@@ -51,7 +51,7 @@ async fn thirty_two_scans_fetch_at_most_twice_the_bytes_of_one() {
 
 #[tokio::test]
 async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
-    let (database, bucket) = filled().await;
+    let (database, bucket) = filled(options()).await;
     let held = bucket.gate.write().await;
     let mut crowd = Vec::from_iter((1..7).map(|n| {
         let (session, (sql, right)) = (Arc::new(database.session()), total(n * 100));
@@ -71,13 +71,13 @@ async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
 }
 
 #[derive(Debug, Default)]
-struct Watched {
+pub(super) struct Watched {
     objects: InMemory,
     /// Fetched from data files.
     bytes: AtomicU64,
     /// Reads of data files wait while this is held for writing.
-    gate: RwLock<()>,
-    held_back: Notify,
+    pub gate: RwLock<()>,
+    pub held_back: Notify,
 }
 
 impl fmt::Display for Watched {

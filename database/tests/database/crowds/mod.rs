@@ -2,6 +2,7 @@
 //! join before the pass begins.
 
 mod bucket;
+mod seats;
 
 use std::fs;
 use std::time::Duration;
