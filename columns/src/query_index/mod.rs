@@ -15,6 +15,7 @@
 mod choice;
 mod demand;
 mod places;
+mod sieve;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 pub use self::choice::Routing;
 pub use self::demand::{Demand, Sample};
 use self::places::Places;
+use self::sieve::Sieve;
 use crate::kernels::{filter, gather};
 use crate::lanes::map;
 use crate::selection::WORD_ROWS;
@@ -35,6 +37,7 @@ const UNWANTED: u16 = 0;
 
 #[derive(Debug)]
 pub struct QueryIndex {
+    sieve: Sieve,
     axes: Vec<Places>,
     class_of_cells: Vec<u16>,
     /// Those of each class in turn.
@@ -92,7 +95,14 @@ impl QueryIndex {
         }
         let classes = starts.len() as u64 - 1;
         let wanted = CodeSet::new(std::iter::once(1..classes), classes);
-        Some(Self { axes, class_of_cells, queries, starts, wanted })
+        Some(Self {
+            sieve: Sieve::new(demands, columns),
+            axes,
+            class_of_cells,
+            queries,
+            starts,
+            wanted,
+        })
     }
 
     /// Every class is below this.
@@ -128,17 +138,33 @@ impl QueryIndex {
         map(&cells, |cell| classes[cell as usize])
     }
 
-    /// The live rows of a window that any query wants, and their classes.
+    /// The live rows of a window that any query wants, maybe with some others, and their classes.
     pub fn find(&self, window: Range<usize>, mask: Option<&Mask>) -> (Rows, Vec<u16>) {
         let mut selection = Selection::of(std::slice::from_ref(&window));
-        let first_row = selection.start;
-        let mut classes = self.classify(&Rows::Range(first_row..window.end));
-        classes.resize(classes.len().next_multiple_of(WORD_ROWS), UNWANTED);
-        filter::keep(&classes, &self.wanted, &mut selection.words);
         mask.inspect(|mask| mask.apply(&mut selection));
-        selection.start = 0;
-        let classes = gather::marked(&classes, &selection, selection.count());
-        selection.start = first_row;
+        self.sieve.sift(&mut selection, window.end);
+        // Classifying the rows in between as well is quicker than picking out most of them.
+        let picks = 4 * selection.count() < 3 * window.len();
+        let (rows, mut wanted) = if picks {
+            let rows = Rows::marked(selection.clone());
+            let all = Selection::of(std::slice::from_ref(&(0..rows.len())));
+            (rows, all)
+        } else {
+            (Rows::Range(selection.start..window.end), Selection { start: 0, ..selection.clone() })
+        };
+        let mut classes = self.classify(&rows);
+        classes.resize(rows.len().next_multiple_of(WORD_ROWS), UNWANTED);
+        filter::keep(&classes, &self.wanted, &mut wanted.words);
+        let count = wanted.count();
+        if picks && 2 * count >= rows.len() {
+            classes.truncate(rows.len());
+            return (rows, classes);
+        }
+        let classes = gather::marked(&classes, &wanted, count);
+        match picks {
+            true => selection.keep(&wanted.into_mask(rows.len())),
+            false => selection.words = wanted.words,
+        }
         (Rows::marked(selection), classes)
     }
 
