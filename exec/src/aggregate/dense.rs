@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -37,7 +37,31 @@ pub(super) fn aggregate(
         return Ok(None);
     };
     slots.take(cursor)?;
-    slots.finish().map(Some)
+    slots.finish()?.with_keys(aggregation).map(Some)
+}
+
+/// The partial states of the cells that have rows. Their keys, which may be costly expressions, have
+/// yet to be evaluated.
+pub(crate) struct States {
+    grid: Arc<Grid>,
+    cells: Vec<u32>,
+    arrays: Vec<ArrayRef>,
+}
+
+impl States {
+    pub(crate) fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// Cells may share a key. The final aggregate merges them, as it does those of other pieces.
+    pub(super) fn with_keys(self, aggregation: &Aggregation) -> Result<RecordBatch> {
+        if self.cells.is_empty() {
+            return Ok(RecordBatch::new_empty(aggregation.schema.clone()));
+        }
+        let mut arrays = aggregation.keys.on_cells(&self.grid, &self.cells)?;
+        arrays.extend(self.arrays);
+        Ok(batch_of(aggregation.schema.clone(), arrays, self.cells.len())?)
+    }
 }
 
 pub(crate) struct Slots<'a> {
@@ -248,14 +272,13 @@ impl<'a> Slots<'a> {
         (0..self.grid.cells() as u32).map(|cell| self.rows_in(cell) as usize).sum()
     }
 
-    pub(crate) fn finish(mut self) -> Result<RecordBatch> {
+    pub(crate) fn finish(mut self) -> Result<States> {
         let used: Vec<_> =
             (0..self.grid.cells() as u32).filter(|&at| self.rows_in(at) > 0).collect();
+        let mut arrays = Vec::new();
         if used.is_empty() {
-            return Ok(RecordBatch::new_empty(self.aggregation.schema.clone()));
+            return Ok(States { grid: self.grid, cells: used, arrays });
         }
-        // Cells may share a key. The final aggregate merges them, as it does those of other pieces.
-        let mut arrays = self.aggregation.keys.on_cells(&self.grid, &used)?;
         for (state, call) in
             std::mem::take(&mut self.states).into_iter().zip(&self.aggregation.calls)
         {
@@ -274,6 +297,6 @@ impl<'a> Slots<'a> {
                 }
             }
         }
-        Ok(batch_of(self.aggregation.schema.clone(), arrays, used.len())?)
+        Ok(States { grid: self.grid, cells: used, arrays })
     }
 }

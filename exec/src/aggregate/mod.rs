@@ -30,7 +30,7 @@ use datafusion::physical_plan::{
 
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 
-pub(crate) use self::dense::Slots;
+pub(crate) use self::dense::{Slots, States};
 pub(crate) use self::plan::Aggregation;
 pub(crate) use self::pool::Pool;
 pub use self::wide::WideAggregateExec;

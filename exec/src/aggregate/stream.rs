@@ -57,7 +57,9 @@ impl Router {
     async fn next(&mut self) -> Result<Option<Routed>> {
         while let Some(finding) = self.findings.try_next().await? {
             let mut cursor = match finding {
-                Finding::States(states) => return Ok(Some(Routed::States(states))),
+                Finding::States(states) => {
+                    return Ok(Some(Routed::States(states.with_keys(&self.aggregation)?)));
+                }
                 Finding::Rows(cursor) => cursor,
             };
             if self.aggregation.only_counts_rows() {

@@ -82,7 +82,7 @@ pub(super) fn work_through(
     });
     // A scan that joins a crowd has no use for helpers.
     let eager = run.crew.eager && !run.storage.passes.is_crowded(&run);
-    let (started, mut taken) = (Instant::now(), 0);
+    let (own_run, started, mut taken) = (run.clone(), Instant::now(), 0);
     let (took_all, unneeded) = oneshot::channel();
     let mut took_all = Some(took_all);
     let own = std::iter::from_fn(move || {
@@ -95,7 +95,7 @@ pub(super) fn work_through(
                     && spent > PATIENCE
                     && spent * (count - taken) as u32 > WORTH_HELP * taken as u32
         };
-        if task.is_none_or(|task| task + 1 == count) {
+        if task.is_none_or(|task| task + 1 == count) || own_run.has_boarded.load(Relaxed) {
             call = None;
         } else if let Some(call) = call.take_if(is_worth_it) {
             call();

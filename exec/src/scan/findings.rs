@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use datafusion::common::Result;
 use futures::future::Either;
 use futures::stream::{self, BoxStream};
@@ -10,8 +9,10 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::open::{Opened, Pieces};
 use super::{Cursor, Run, TaskId};
+use crate::aggregate::States;
 use crate::files::Address;
 use crate::filter::Tree;
+use crate::parallel::unattended;
 use crate::shared::{Boarding, Reader};
 
 /// How many files are opened ahead, to hide the latency of a bucket.
@@ -22,7 +23,7 @@ const OPEN_AHEAD: usize = 4;
 pub(crate) enum Finding {
     Rows(Cursor),
     /// Partial states, which a shared pass has made for a reader that aggregates.
-    States(RecordBatch),
+    States(States),
 }
 
 pub(crate) type Findings = BoxStream<'static, Result<Finding>>;
@@ -39,7 +40,7 @@ impl Run {
         reader: &Reader,
     ) -> Findings {
         let boarding = Arc::new(Boarding::new(self.clone(), partition, tasks, reader));
-        let next = move || boarding.next_task().map(|at| open_or_board(boarding.clone(), at));
+        let next = move || boarding.next_task().map(|at| open(boarding.clone(), at));
         let opened = stream::iter(std::iter::from_fn(next));
         // A task that is opened ahead is no longer there for a helper to take.
         match self.crew.helpers > 0
@@ -62,10 +63,14 @@ impl Run {
     }
 }
 
-/// What a task holds. If the scan joins a pass, then also what all its later tasks do.
-async fn open_or_board(boarding: Arc<Boarding>, at: TaskId) -> Result<TaskFindings> {
+async fn open(boarding: Arc<Boarding>, at: TaskId) -> Result<TaskFindings> {
     // Cached pieces never wait, and a query must still be cancellable.
     tokio::task::coop::consume_budget().await;
+    unattended(open_or_board(boarding, at)).await
+}
+
+/// What a task holds. If the scan joins a pass, then also what all its later tasks do.
+async fn open_or_board(boarding: Arc<Boarding>, at: TaskId) -> Result<TaskFindings> {
     let run = &boarding.run;
     if let Some(merged) = run.merged_pieces(at) {
         return Ok(run.cursors_over(merged).right_stream());

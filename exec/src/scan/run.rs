@@ -1,7 +1,7 @@
 //! One execution of a scan: its snapshot, what pruning left of it, and what its partitions share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::physical_plan::metrics::MetricsSet;
@@ -43,6 +43,7 @@ pub(crate) struct Run {
     pub(super) cracks_left: AtomicU64,
     /// How many scans it reads for. More than one if it was made for a shared pass.
     pub(super) serves: usize,
+    pub(crate) has_boarded: AtomicBool,
     pub(super) early_filters: EarlyFilters,
     pub(crate) metrics: ScanMetrics,
 }
@@ -138,6 +139,7 @@ impl Run {
             table_rows: 0,
             cracks_left: AtomicU64::new(0),
             serves: 1,
+            has_boarded: AtomicBool::new(false),
             early_filters: EarlyFilters::default(),
             metrics: ScanMetrics::default(),
         }

@@ -1,6 +1,8 @@
 //! Decides, as each task of a scan is opened, whether the rest should be left to a shared pass.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use datafusion::common::Result;
 use fulmar_columns::{BLOCK_ROWS, Routing, Sample};
@@ -18,6 +20,9 @@ const CUT_MAX: u64 = 8;
 
 /// A row costs at least this many times as much to decode as to scan in memory.
 const DECODING_COST: u64 = 16;
+
+/// A filter whose expressions take longer for one chunk would hold up the other riders.
+const TABULATING_MAX: Duration = Duration::from_millis(2);
 
 /// The tasks that one thread of a scan has yet to open.
 pub(crate) struct Boarding {
@@ -64,8 +69,13 @@ impl Boarding {
         let reader = self.reader.as_ref()?;
         let rows_left = if cursor.piece.allowed.is_some() { 0 } else { cursor.rows_left() };
         let crowd = self.crowd(at, rows_left as u64, 1)?;
-        let rider = Rider::new(&self.run, reader);
+        let (is_forced, started) = (self.run.settings.force_query_index, Instant::now());
         cursor.tabulate();
+        if started.elapsed() > TABULATING_MAX && !cursor.piece.filter.only_compares() && !is_forced
+        {
+            return None;
+        }
+        let rider = Rider::new(&self.run, reader, true);
         let gains = match rider.light_aggregation(cursor) {
             Some(aggregation) => {
                 let middle = cursor.piece.rows.start.midpoint(cursor.piece.rows.end) / BLOCK_ROWS;
@@ -76,7 +86,7 @@ impl Boarding {
                 self.fills_cores(crowd) && Routing::suits(&cursor.branch.demand(&mut sample))
             }
         };
-        (gains || self.run.settings.force_query_index).then_some(rider)
+        (gains || is_forced).then_some(rider)
     }
 
     /// The same for a task that has to be read from Parquet.
@@ -95,7 +105,7 @@ impl Boarding {
         }
         let rows_left = self.run.rows_to_stream(at, filter, Precision::Pages).await?;
         let is_large = rows_left * CUT_MAX >= self.run.task(at).slice.len() as u64;
-        Ok(is_large.then(|| Rider::new(&self.run, reader)))
+        Ok(is_large.then(|| Rider::new(&self.run, reader, self.run.settings.force_query_index)))
     }
 
     /// Notes a task that pruning has cut to so many rows. If the scan is large and not alone, says
@@ -130,6 +140,7 @@ impl Boarding {
     /// Leaves this task, and all that are left, to the pass.
     pub(crate) fn board(&self, rider: Rider, at: TaskId, cursor: Option<Cursor>) -> Findings {
         let first = Leg { at, cursor: cursor.map(Box::new) };
+        self.run.has_boarded.store(true, Relaxed);
         let mut state = self.state.lock();
         let rest = state.tasks.by_ref().map(|index| TaskId { partition: self.partition, index });
         let legs = rest.map(|at| Leg { at, cursor: None }).chain([first]).collect();

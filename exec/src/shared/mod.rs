@@ -45,18 +45,22 @@ pub(crate) struct Rider {
     run: Arc<Run>,
     reader: Reader,
     statement: Option<Arc<dyn Supervisor>>,
+    /// Whether the expressions in its filter have been seen to be quick to tabulate.
+    tabulates: bool,
 }
 
 impl Rider {
-    fn new(run: &Arc<Run>, reader: &Reader) -> Self {
-        Self { run: run.clone(), reader: reader.clone(), statement: supervision::current() }
+    fn new(run: &Arc<Run>, reader: &Reader, tabulates: bool) -> Self {
+        let statement = supervision::current();
+        Self { run: run.clone(), reader: reader.clone(), statement, tabulates }
     }
 
-    /// Does work that evaluates its expressions, which stop if its statement is cancelled.
-    fn evaluate<T>(&self, work: impl FnOnce() -> T) -> T {
-        match &self.statement {
-            Some(statement) => supervision::within(statement.clone(), work),
-            None => work(),
+    /// Tabulates for its statement, so as to stop if that is cancelled.
+    fn tabulate(&self, cursor: &mut Cursor) {
+        match (self.tabulates, &self.statement) {
+            (false, _) => {}
+            (true, Some(statement)) => supervision::within(statement.clone(), || cursor.tabulate()),
+            (true, None) => cursor.tabulate(),
         }
     }
 

@@ -10,6 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Rider;
 use super::pass::{Pass, SeatId};
 use super::seat::{Leg, Parcel};
+use crate::parallel::unattended;
 use crate::scan::Findings;
 
 /// Gives up its seat when the query ends, fails or is cancelled.
@@ -50,7 +51,7 @@ pub(super) fn ride(pass: Arc<Pass>, rider: Rider, legs: Vec<Leg>) -> Findings {
         let run = run.clone();
         async move {
             match parcel {
-                Parcel::Returned(at) => Box::pin(run.alone(at)).await,
+                Parcel::Returned(at) => unattended(run.alone(at)).await,
                 Parcel::Found(findings, memory) => {
                     let held = stream::iter(findings?).map(move |finding| {
                         let _until_all_are_taken = &memory;

@@ -68,7 +68,7 @@ impl Parcel {
         let Self::Found(Ok(findings), None) = self else { return CHUNK_WEIGHT };
         let rows = findings.iter_mut().map(|finding| match finding {
             Finding::Rows(cursor) => cursor.rows_left(),
-            Finding::States(states) => states.num_rows(),
+            Finding::States(states) => states.len(),
         });
         CHUNK_WEIGHT.min(PARCEL_WEIGHT + rows.sum::<usize>())
     }

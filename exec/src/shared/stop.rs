@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
 use futures::TryStreamExt;
 
 use super::Rider;
@@ -19,6 +19,9 @@ use crate::scan::{Cursor, Finding, Opened, Run, TaskId};
 /// The most bytes of a chunk's streamed columns that are kept for riders to work on themselves.
 /// Beyond that each reads the chunk alone.
 const KEPT_BYTES_MAX: usize = 256 << 20;
+
+/// Nor more than one part in this many of the memory limit, since a slow reader keeps a few chunks.
+const KEPT_PARTS: usize = 32;
 
 /// Those of one chunk, each with its rider.
 pub(super) type Legs = Vec<(Arc<Rider>, Leg)>;
@@ -99,7 +102,12 @@ async fn stream(mut streamers: Vec<Streamer<'_>>, parcels: &mut [Parcel]) -> Res
     let (first, at) = (streamers[0].rider, streamers[0].at);
     let all: Vec<_> = streamers.iter().map(|it| (&*it.rider.run, &*it.filter)).collect();
     let mut pieces = Run::stream_for_all(&all, first.run.task(at)).await?;
-    let memory = MemoryConsumer::new("SharedScan").register(first.reader.context.memory_pool());
+    let pool = first.reader.context.memory_pool();
+    let kept_max = match pool.memory_limit() {
+        MemoryLimit::Finite(bytes) => KEPT_BYTES_MAX.min(bytes / KEPT_PARTS),
+        _ => KEPT_BYTES_MAX,
+    };
+    let memory = MemoryConsumer::new("SharedScan").register(pool);
     while !streamers.is_empty()
         && let Some(piece) = pieces.try_next().await?
     {
@@ -120,9 +128,7 @@ async fn stream(mut streamers: Vec<Streamer<'_>>, parcels: &mut [Parcel]) -> Res
                 false
             }
         });
-        if is_kept
-            && (memory.try_grow(piece.memory_bytes()).is_err() || memory.size() > KEPT_BYTES_MAX)
-        {
+        if is_kept && (memory.try_grow(piece.memory_bytes()).is_err() || memory.size() > kept_max) {
             streamers.retain(|streamer| !streamer.keeps_columns());
             memory.free();
         }

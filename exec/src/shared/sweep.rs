@@ -79,7 +79,7 @@ pub(super) async fn sweep(cursors: Vec<(&Rider, Cursor)>) -> Vec<Result<Option<F
             let Member { rider, outcome, .. } = &mut members[number];
             rider.run.metrics.rows_aggregated.add(slots.as_ref().map_or(0, Slots::rows));
             // What failed for all is left to each, who will get its own error.
-            *outcome = slots.map(|slots| rider.evaluate(|| slots.finish()).map(Finding::States));
+            *outcome = slots.map(|slots| slots.finish().map(Finding::States));
             pace.pause_if_due().await;
         }
     }
@@ -101,7 +101,7 @@ fn windows(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 impl<'a> Member<'a> {
     fn new(rider: &'a Rider, mut cursor: Cursor, rows: &Range<usize>, sample: &mut Sample) -> Self {
         rider.run.metrics.rows_shared.add(cursor.piece.rows.len());
-        rider.evaluate(|| cursor.tabulate());
+        rider.tabulate(&mut cursor);
         let is_apart = cursor.piece.rows != *rows || cursor.piece.allowed.is_some();
         let demand = if is_apart { Demand::new([], sample) } else { cursor.branch.demand(sample) };
         let aggregation =
@@ -144,10 +144,10 @@ impl<'a> Member<'a> {
     }
 
     fn finish(self) -> Result<Option<Finding>> {
-        let Self { rider, mut cursor, slots, outcome, .. } = self;
+        let Self { mut cursor, slots, outcome, .. } = self;
         let finding = match (outcome, slots) {
             (Some(outcome), _) => outcome?,
-            (None, Some(slots)) => Finding::States(rider.evaluate(|| slots.finish())?),
+            (None, Some(slots)) => Finding::States(slots.finish()?),
             (None, None) if cursor.rows_left() == 0 => return Ok(None),
             (None, None) => Finding::Rows(cursor),
         };
