@@ -1,6 +1,7 @@
 //! Crowds that stream a table from a bucket, which counts and holds back their requests.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -68,6 +69,24 @@ async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
     for (query, _, right) in crowd {
         assert_eq!(timeout(PATIENCE, query).await.unwrap().unwrap().unwrap(), right);
     }
+}
+
+#[tokio::test]
+async fn a_query_that_is_not_polled_while_it_loads_a_column_holds_up_nobody() {
+    let (database, bucket) = filled().await;
+    let session = database.session();
+    session.set("fulmar.column_cache", "true").unwrap();
+    session.set("fulmar.shared_scans", "false").unwrap();
+    // The first to read a column streams it, and the second loads it for all.
+    let sql = "SELECT sum(k) FROM t WHERE k < 3";
+    let right = ask(&session, sql).await.unwrap();
+    let (held, mut neglected) = (bucket.gate.write().await, pin!(ask(&session, sql)));
+    tokio::select! {
+        _ = &mut neglected => panic!("it has nothing to answer from"),
+        () = bucket.held_back.notified() => drop(held),
+    }
+    assert_eq!(timeout(PATIENCE, ask(&session, sql)).await.unwrap().unwrap(), right);
+    assert_eq!(neglected.await.unwrap(), right);
 }
 
 #[derive(Debug, Default)]
