@@ -28,14 +28,24 @@ impl<L: Lane> Runs<L> {
         Self { codes, ends }
     }
 
-    /// The run that holds `row`, which is not before the run `from`.
-    fn run_of(&self, row: usize, from: usize) -> usize {
-        from + self.ends[from..].partition_point(|&end| end as usize <= row)
+    /// The run that holds `row`.
+    fn run_of(&self, row: usize) -> usize {
+        self.ends.partition_point(|&end| end as usize <= row)
+    }
+
+    /// The same, where it is likely to be only a few runs past `from`.
+    fn near_run_of(&self, row: u32, mut from: usize) -> usize {
+        let mut reach = 8;
+        while self.ends.get(from + reach).is_some_and(|&end| end <= row) {
+            (from, reach) = (from + reach, reach * 2);
+        }
+        let near = &self.ends[from..self.ends.len().min(from + reach)];
+        from + near.partition_point(|&end| end <= row)
     }
 
     /// Each run's code, and the part of `rows` that it covers.
     fn covering(&self, rows: Range<usize>) -> impl Iterator<Item = (L, Range<usize>)> {
-        let first = self.run_of(rows.start, 0);
+        let first = self.run_of(rows.start);
         let mut start = rows.start;
         self.codes[first..].iter().zip(&self.ends[first..]).map_while(move |(&code, &end)| {
             let covered = start..rows.end.min(end as usize);
@@ -55,7 +65,7 @@ impl<L: Lane> Codes for Runs<L> {
     }
 
     fn at(&self, row: usize) -> u64 {
-        self.codes[self.run_of(row, 0)].code()
+        self.codes[self.run_of(row)].code()
     }
 
     fn read(&self, rows: &Rows) -> Lanes<'_> {
@@ -77,11 +87,11 @@ impl<L: Lane> Codes for Runs<L> {
             Rows::Marked(selection, _) => return self.read(&selection.rows()),
             Rows::Listed(rows) => {
                 debug_assert!(rows.is_sorted());
-                let mut run = 0;
+                let mut run = rows.first().map_or(0, |&first| self.run_of(first as usize));
                 map(rows, |row| {
                     run += usize::from(self.ends[run] <= row);
                     if self.ends[run] <= row {
-                        run = self.run_of(row as usize, run);
+                        run = self.near_run_of(row, run);
                     }
                     self.codes[run]
                 })

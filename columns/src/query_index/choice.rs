@@ -1,11 +1,12 @@
 //! Decides which queries to index, and by which columns.
 //!
-//! Costs are nanoseconds for each row of the chunk, as measured on one core with the chunk's window
-//! in its cache. Only their ratios matter.
+//! Costs are rough nanoseconds for each row, with the window in the CPU's cache. Only their ratios
+//! matter.
 
 use std::sync::Arc;
 
 use super::places::Places;
+use super::sieve::Sieve;
 use super::{Demand, QueryIndex};
 use crate::Coded;
 
@@ -78,7 +79,9 @@ impl Routing {
             columns.push(column.clone());
             let savings = shares.iter().map(|&(at, share)| (at, saving(demands[at], share)));
             let savings: Vec<_> = savings.filter(|&(_, saving)| always || saving > 0.0).collect();
-            let gain = savings.iter().map(|(_, saving)| saving).sum::<f32>() - cost_of(&columns);
+            let (sifting, passed) = sifted(savings.iter().map(|&(at, _)| demands[at]), &columns);
+            let cost = sifting + passed * classifying(&columns);
+            let gain = savings.iter().map(|(_, saving)| saving).sum::<f32>() - cost;
             if always || gain > 0.0 {
                 stages.push((gain, columns.len(), savings));
             }
@@ -107,11 +110,12 @@ impl QueryIndex {
     pub fn pays_for_pool(demands: &[&Demand], grouped: bool) -> bool {
         let columns = Demand::columns(demands.iter().copied());
         let aggregate = if grouped { GROUPED } else { UNGROUPED };
-        let filters = || demands.iter().map(|demand| alone(demand));
+        let filters: f32 = demands.iter().map(|demand| alone(demand)).sum();
         let routed = demands.iter().map(|it| alone(it).min(ROUTE * it.share())).sum::<f32>();
         let shares: f32 = demands.iter().map(|demand| demand.share()).sum();
-        let apart = filters().sum::<f32>().min(routed + CLASSIFY) + shares * aggregate;
-        cost_of(&columns) + shares.min(1.0) * GROUPED < apart
+        let (sifting, passed) = sifted(demands.iter().copied(), &columns);
+        let apart = filters.min(routed + sifting + passed * CLASSIFY) + shares * aggregate;
+        sifting + passed * classifying(&columns) + shares.min(1.0) * GROUPED < apart
     }
 }
 
@@ -129,7 +133,16 @@ fn saving(demand: &Demand, share: f32) -> f32 {
     alone(demand) - ROUTE * share
 }
 
-fn cost_of(columns: &[Arc<Coded>]) -> f32 {
+/// What the sieve costs, and about what share of the rows pass it.
+fn sifted<'a>(demands: impl Iterator<Item = &'a Demand>, columns: &[Arc<Coded>]) -> (f32, f32) {
+    let narrow = || columns.iter().filter(|column| Sieve::takes(column));
+    let share = |demand: &Demand| -> f32 {
+        narrow().filter_map(|column| demand.on(column)).map(|test| test.share).product()
+    };
+    (VISIT + TEST * narrow().count() as f32, demands.map(share).sum::<f32>().min(1.0))
+}
+
+fn classifying(columns: &[Arc<Coded>]) -> f32 {
     CLASSIFY + columns.iter().map(|column| Places::cost(column)).sum::<f32>()
 }
 

@@ -23,8 +23,12 @@ const CODES_MAX: u64 = 1 << u8::BITS;
 pub(super) struct Sieve(Vec<(Arc<Coded>, Vec<u8>)>);
 
 impl Sieve {
+    pub(super) fn takes(column: &Coded) -> bool {
+        column.code_count <= CODES_MAX
+    }
+
     pub(super) fn new(demands: &[&Demand], columns: &[Arc<Coded>]) -> Self {
-        let mut columns: Vec<_> = columns.iter().filter(|it| it.code_count <= CODES_MAX).collect();
+        let mut columns: Vec<_> = columns.iter().filter(|it| Self::takes(it)).collect();
         columns.sort_by_key(|column| column.code_count);
         let Some(first) = columns.first() else { return Self(Vec::new()) };
         let lowest = |demand: &&Demand| {

@@ -27,8 +27,9 @@ impl History {
         self.rows.load(Relaxed) >= MANY_ROWS
     }
 
+    /// A long run may have passed few rows only thanks to a threshold.
     pub fn passes_few_rows(&self) -> bool {
-        self.rows.load(Relaxed) < FEW_ROWS
+        self.rows.load(Relaxed) < FEW_ROWS && !self.runs_long()
     }
 
     pub fn runs_long(&self) -> bool {

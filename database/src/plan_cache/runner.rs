@@ -18,7 +18,7 @@ use crate::Result;
 use crate::planning::Planner;
 
 /// How many copies are kept of a plan that serves one run at a time.
-const COPIES_MAX: usize = 8;
+const COPIES_MAX: usize = 32;
 
 pub(super) struct Runner {
     /// Optimized.

@@ -43,24 +43,25 @@ pub(super) fn aggregate(
 /// The partial states of the cells that have rows. Their keys, which may be costly expressions, have
 /// yet to be evaluated.
 pub(crate) struct States {
-    grid: Arc<Grid>,
-    cells: Vec<u32>,
+    rows: usize,
+    /// What the keys are computed from.
+    columns: Vec<ArrayRef>,
     arrays: Vec<ArrayRef>,
 }
 
 impl States {
     pub(crate) fn len(&self) -> usize {
-        self.cells.len()
+        self.rows
     }
 
     /// Cells may share a key. The final aggregate merges them, as it does those of other pieces.
     pub(super) fn with_keys(self, aggregation: &Aggregation) -> Result<RecordBatch> {
-        if self.cells.is_empty() {
+        if self.rows == 0 {
             return Ok(RecordBatch::new_empty(aggregation.schema.clone()));
         }
-        let mut arrays = aggregation.keys.on_cells(&self.grid, &self.cells)?;
+        let mut arrays = aggregation.keys.evaluate(self.columns, self.rows)?;
         arrays.extend(self.arrays);
-        Ok(batch_of(aggregation.schema.clone(), arrays, self.cells.len())?)
+        Ok(batch_of(aggregation.schema.clone(), arrays, self.rows)?)
     }
 }
 
@@ -277,7 +278,7 @@ impl<'a> Slots<'a> {
             (0..self.grid.cells() as u32).filter(|&at| self.rows_in(at) > 0).collect();
         let mut arrays = Vec::new();
         if used.is_empty() {
-            return Ok(States { grid: self.grid, cells: used, arrays });
+            return Ok(States { rows: 0, columns: Vec::new(), arrays });
         }
         for (state, call) in
             std::mem::take(&mut self.states).into_iter().zip(&self.aggregation.calls)
@@ -297,6 +298,6 @@ impl<'a> Slots<'a> {
                 }
             }
         }
-        Ok(States { grid: self.grid, cells: used, arrays })
+        Ok(States { rows: used.len(), columns: self.grid.values(&used), arrays })
     }
 }

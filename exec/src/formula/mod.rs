@@ -118,7 +118,8 @@ impl Formulas {
         Grid::new(axes.collect::<Option<_>>()?, cells_max)
     }
 
-    fn evaluate(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<Vec<ArrayRef>> {
+    /// Each expression's value, given an array for each of its columns.
+    pub(crate) fn evaluate(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<Vec<ArrayRef>> {
         let batch = batch_of(self.schema.clone(), arrays, rows)?;
         self.exprs.iter().map(|expr| expr.evaluate(&batch)?.into_array_of_size(rows)).collect()
     }
