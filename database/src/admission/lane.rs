@@ -30,6 +30,9 @@ const READER_PATIENCE: Duration = Duration::from_millis(50);
 /// How many queries may run beside those that have slots, since they will share their scans.
 const SEATS: usize = 256;
 
+/// How long a query that has run out of memory in a seat waits for the others to leave theirs.
+const SEATS_PATIENCE: Duration = Duration::from_secs(5);
+
 /// The bounds of the time after which a refused client is told to try again.
 const RETRY_MIN: Duration = Duration::from_millis(100);
 const RETRY_MAX: Duration = Duration::from_secs(30);
@@ -98,6 +101,11 @@ impl Lane {
 
     pub(super) fn has_crowd(&self) -> bool {
         self.seats.available_permits() < SEATS
+    }
+
+    /// Gives out no more seats until all are free, or until that has taken too long.
+    pub(super) async fn clear_seats(&self) {
+        drop(timeout(SEATS_PATIENCE, self.seats.acquire_many(SEATS as u32)).await);
     }
 
     /// Waits for a turn, or refuses if too many are waiting. A query that `rides` needs no slot.

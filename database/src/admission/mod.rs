@@ -12,6 +12,7 @@ mod lane;
 mod options;
 mod pool;
 mod rates;
+mod seats;
 mod shapes;
 mod trial;
 

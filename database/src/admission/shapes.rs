@@ -5,6 +5,7 @@
 //! cache, costs it nothing.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 /// Shapes that fall in one place push each other out, which costs only another trial.
 const PLACES: usize = 1 << 14;
@@ -28,7 +29,8 @@ pub(super) enum Size {
 #[derive(Debug)]
 pub(super) struct Shapes {
     sizes: Box<[AtomicU64]>,
-    /// The shapes whose queries have spent most of their time in shared passes.
+    /// The shapes whose queries have spent most of their time in shared passes. Each place holds the
+    /// rest of a hash, and the milliseconds that the last such query took.
     riders: Box<[AtomicU64]>,
 }
 
@@ -39,13 +41,29 @@ impl Shapes {
     }
 
     pub fn rides(&self, shape: u64) -> bool {
-        self.riders[shape as usize % PLACES].load(Relaxed) == shape
+        self.last_ride(shape).is_some()
     }
 
-    pub fn note_ride(&self, shape: u64, rode: bool) {
-        if rode != self.rides(shape) {
-            self.riders[shape as usize % PLACES].store(if rode { shape } else { 0 }, Relaxed);
+    pub fn note_ride(&self, shape: u64, took: Duration) {
+        let millis = u16::try_from(took.as_millis()).unwrap_or(u16::MAX);
+        self.riders[shape as usize % PLACES].store(shape >> 16 << 16 | u64::from(millis), Relaxed);
+    }
+
+    /// A query that was quicker than a rider, as when its values prune most of the table, did no
+    /// harm in its seat.
+    pub fn note_no_ride(&self, shape: u64, took: Duration) {
+        if self.last_ride(shape).is_some_and(|ride| took > ride) {
+            self.forget_rides(shape);
         }
+    }
+
+    pub fn forget_rides(&self, shape: u64) {
+        self.riders[shape as usize % PLACES].store(0, Relaxed);
+    }
+
+    fn last_ride(&self, shape: u64) -> Option<Duration> {
+        let note = self.riders[shape as usize % PLACES].load(Relaxed);
+        (note >> 16 == shape >> 16).then(|| Duration::from_millis(note & u64::from(u16::MAX)))
     }
 
     /// `is_busy` says whether there is no time for trials that will most likely fail.

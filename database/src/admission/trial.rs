@@ -5,16 +5,13 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 
 use super::shapes::Size;
-use super::{Admission, Lane, Pool};
-use crate::activity::Ticket;
+use super::{Admission, Pool};
 use crate::rows::Body;
 use crate::{Error, Result, Rows};
 
@@ -60,30 +57,6 @@ impl Admission {
             self.note_moved();
         }
         Ok(rows)
-    }
-
-    /// Runs a long statement in a lane, and learns from how that goes.
-    pub async fn run_in_lane(
-        &self,
-        lane: &Arc<Lane>,
-        shape: u64,
-        ticket: &Arc<Ticket>,
-        statement: impl Future<Output = Result<Rows>> + Send + 'static,
-    ) -> Result<Rows> {
-        let (shapes, small, its_ticket) =
-            (self.shapes.clone(), self.options.small_query, ticket.clone());
-        // A query that was alone had no pass to share, and so shows nothing.
-        let had_company = lane.has_crowd();
-        let timed = move |took: Duration| {
-            if took <= small {
-                shapes.note_quick_in_queue(shape);
-            }
-            let rode = Duration::from_micros(its_ticket.ride_micros.load(Relaxed)) > took / 2;
-            if rode || had_company {
-                shapes.note_ride(shape, rode);
-            }
-        };
-        lane.run(ticket, self.shapes.rides(shape), statement, timed).await
     }
 }
 

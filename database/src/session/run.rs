@@ -179,7 +179,15 @@ impl Session {
             (Priority::High, _) | (Priority::Auto, Weight::Bulk) => &admission.high,
             _ => &admission.low,
         };
-        let (shape, statement) = (prepared.shape(), self.movable(prepared, values, ticket, place));
+        let shape = prepared.shape();
+        if weight == Weight::Query && admission.rides(shape) {
+            let start = self.movable(prepared.clone(), values.clone(), ticket, None);
+            let mut seated = Box::pin(admission.try_in_seat(lane, shape, ticket, start));
+            if let Some(rows) = ticket.unless_stopped(seated.as_mut()).await? {
+                return Ok(rows);
+            }
+        }
+        let statement = self.movable(prepared, values, ticket, place);
         let mut run = Box::pin(admission.run_in_lane(lane, shape, ticket, statement));
         // The threads of low priority may be slow to notice.
         if weight == Weight::Query { ticket.unless_stopped(run.as_mut()).await } else { run.await }
