@@ -73,7 +73,7 @@ async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
 
 #[tokio::test]
 async fn a_query_that_is_not_polled_while_it_loads_a_column_holds_up_nobody() {
-    let (database, bucket) = filled().await;
+    let (database, bucket) = filled(options()).await;
     let session = database.session();
     session.set("fulmar.column_cache", "true").unwrap();
     session.set("fulmar.shared_scans", "false").unwrap();
