@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::common::Result;
-use fulmar_catalog::{ColumnDefinition, DataFile, TableId};
+use fulmar_catalog::{ColumnDefinition, DataFile, Location, TableId};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
@@ -42,6 +42,14 @@ impl FileReader {
         }
         self.checks_due.insert(table, started + started.elapsed() * PATIENCE);
         Ok(())
+    }
+
+    /// Whether reading it means waiting for a bucket.
+    pub(crate) fn is_remote(&self, file: &DataFile) -> bool {
+        match file.location {
+            Location::Owned(_) => !matches!(self.root(), Some(Address::Local(_))),
+            Location::Registered(_) => !is_local(file),
+        }
     }
 
     async fn compare_stamps(&self, file: &DataFile) -> Result<(), Failure> {

@@ -16,7 +16,7 @@ use crate::parallel::unattended;
 use crate::shared::{Boarding, Reader};
 
 /// How many files are opened ahead, to hide the latency of a bucket.
-const OPEN_AHEAD: usize = 4;
+pub(crate) const OPEN_AHEAD: usize = 4;
 
 /// What a scan gives its reader for one piece.
 #[expect(clippy::large_enum_variant, reason = "a small query's cursors need no box")]

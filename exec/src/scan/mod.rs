@@ -55,7 +55,7 @@ use self::batches::Output;
 pub(crate) use self::crew::Batches;
 pub use self::crew::Crew;
 pub(crate) use self::cursor::{Cursor, WINDOW_ROWS};
-pub(crate) use self::findings::{Finding, Findings};
+pub(crate) use self::findings::{Finding, Findings, OPEN_AHEAD};
 use self::keyed::Reading;
 pub(crate) use self::open::{Held, Opened};
 pub use self::portion::Portion;

@@ -15,9 +15,9 @@ use tokio::runtime::{self, Handle};
 
 use super::Rider;
 use super::seat::{Chunk, Leg, Parcel, Seat};
-use super::stop::{self, Legs};
+use super::stop::{self, Legs, Visit};
 use crate::cache::RunId;
-use crate::scan::Run;
+use crate::scan::{OPEN_AHEAD, Run};
 
 /// The passes of one database's tables.
 #[derive(Default)]
@@ -37,7 +37,10 @@ struct State {
     /// The chunk that was taken last.
     hand: Option<Chunk>,
     drivers: usize,
-    drivers_max: usize,
+    threads: usize,
+    /// Set once a chunk has come from a bucket, by when a burst of scans has boarded. Drivers then
+    /// mostly wait, so there are more of them.
+    is_remote: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,7 +104,7 @@ impl Pass {
         let mut state = self.state.lock();
         let id = SeatId(state.seats_given);
         state.seats_given += 1;
-        state.drivers_max = state.drivers_max.max(threads);
+        state.threads = state.threads.max(threads);
         state.seats.insert(id, seat);
         self.drive(state);
         id
@@ -124,11 +127,17 @@ impl Pass {
 
     /// Starts one more driver, which starts the next if it finds work.
     fn drive(self: &Arc<Self>, mut state: MutexGuard<State>) {
-        if state.drivers < state.drivers_max {
+        if state.drivers < state.drivers_max() {
             state.drivers += 1;
             drop(state);
             self.runtime.spawn(Driver { pass: self.clone(), is_counted: true }.run());
         }
+    }
+}
+
+impl State {
+    fn drivers_max(&self) -> usize {
+        self.threads * if self.is_remote { OPEN_AHEAD } else { 1 }
     }
 }
 
@@ -147,7 +156,8 @@ struct Stop {
 impl Driver {
     async fn run(mut self) {
         while let Some((mut stop, legs)) = self.next_stop() {
-            let parcels = stop::visit(legs).await;
+            let Visit { parcels, was_remote } = stop::visit(legs).await;
+            self.pass.state.lock().is_remote |= was_remote;
             stop.seats.iter_mut().zip(parcels).for_each(|((_, old), new)| *old = new);
             drop(stop);
             tokio::task::yield_now().await;
@@ -163,7 +173,7 @@ impl Driver {
             return None;
         };
         state.hand = Some(chunk);
-        let threads = state.drivers_max;
+        let threads = state.drivers_max();
         let started = state.seats.iter_mut().filter_map(|(&id, seat)| {
             let leg = seat.start(chunk, threads)?;
             Some(((id, Parcel::Returned(leg.at)), (seat.rider.clone(), leg)))

@@ -36,12 +36,18 @@ struct Streamer<'a> {
     findings: Vec<Finding>,
 }
 
-/// A parcel for each leg.
-pub(super) async fn visit(legs: Legs) -> Vec<Parcel> {
+pub(super) struct Visit {
+    /// One for each leg.
+    pub(super) parcels: Vec<Parcel>,
+    pub(super) was_remote: bool,
+}
+
+pub(super) async fn visit(legs: Legs) -> Visit {
     let (riders, legs): (Vec<_>, Vec<_>) = legs.into_iter().unzip();
     let mut parcels: Vec<_> = legs.iter().map(|leg| Parcel::Returned(leg.at)).collect();
     let (mut numbers, mut cursors) = (Vec::new(), Vec::new());
     let mut reads: Vec<Vec<Streamer>> = Vec::new();
+    let mut was_remote = false;
     for (number, (rider, Leg { at, cursor })) in riders.iter().zip(legs).enumerate() {
         let (rider, run) = (&**rider, &rider.run);
         let cursor = match cursor {
@@ -52,7 +58,8 @@ pub(super) async fn visit(legs: Legs) -> Vec<Parcel> {
                     parcels[number] = Parcel::Found(Ok(Vec::new()), None);
                     continue;
                 }
-                Ok(Opened::InParquet(_, filter, None)) => {
+                Ok(Opened::InParquet(file, filter, None)) => {
+                    was_remote |= run.storage.files.is_remote(&file);
                     let filter = Arc::new(filter);
                     let streamer = Streamer { number, rider, at, filter, findings: Vec::new() };
                     match reads.iter_mut().find(|read| read[0].reads_as(&streamer)) {
@@ -75,7 +82,7 @@ pub(super) async fn visit(legs: Legs) -> Vec<Parcel> {
         // Damage may be in a column or a page that only some need, so each then reads for itself.
         drop(Box::pin(stream(read, &mut parcels)).await);
     }
-    parcels
+    Visit { parcels, was_remote }
 }
 
 impl Streamer<'_> {

@@ -1,9 +1,10 @@
 //! Crowds that stream a table from a bucket, which counts and holds back their requests.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use fulmar_database::{Database, ErrorKind, Options};
@@ -51,6 +52,22 @@ async fn thirty_two_scans_fetch_at_most_twice_the_bytes_of_one() {
 }
 
 #[tokio::test]
+async fn a_pass_fetches_more_chunks_at_once_than_it_has_threads() {
+    let (database, bucket) = filled(options()).await;
+    let session = database.session();
+    session.set("datafusion.execution.target_partitions", "1").unwrap();
+    for _ in 0..4 {
+        ask(&session, "INSERT INTO t VALUES (1, 0, 0, 0), (2, 999, 0, 0)").await.unwrap();
+        ask(&session, "CHECKPOINT").await.unwrap();
+    }
+    let (sql, _) = total(500);
+    let right = ask(&session, &sql).await.unwrap();
+    bucket.files_at_once.store(0, Relaxed);
+    assert_eq!(ask(&session, &sql).await.unwrap(), right);
+    assert!(bucket.files_at_once.load(Relaxed) > 2, "{:?}", bucket.files_at_once);
+}
+
+#[tokio::test]
 async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
     let (database, bucket) = filled(options()).await;
     let held = bucket.gate.write().await;
@@ -94,6 +111,8 @@ pub(super) struct Watched {
     objects: InMemory,
     /// Fetched from data files.
     bytes: AtomicU64,
+    being_read: Mutex<Vec<Path>>,
+    files_at_once: AtomicUsize,
     /// Reads of data files wait while this is held for writing.
     pub gate: RwLock<()>,
     pub held_back: Notify,
@@ -116,7 +135,13 @@ impl ObjectStore for Watched {
             drop(self.gate.read().await);
             self.bytes.fetch_add(reply.range.end - reply.range.start, Relaxed);
             // As in a real bucket, others run while a request is under way.
-            tokio::task::yield_now().await;
+            let being_read = || self.being_read.lock().unwrap();
+            being_read().push(location.clone());
+            self.files_at_once.fetch_max(BTreeSet::from_iter(&*being_read()).len(), Relaxed);
+            for _ in 0..8 {
+                tokio::task::yield_now().await;
+            }
+            being_read().retain(|path| path != location);
         }
         Ok(reply)
     }
