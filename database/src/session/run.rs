@@ -185,7 +185,7 @@ impl Session {
             self.0.caller.client.is_none() || matches!(weight, Weight::Control | Weight::Light);
         let _syntax = if is_direct { None } else { self.reserve_for(&prepared)? };
         let place = match self.line_up(&prepared) {
-            Some(arrival) => Some(ticket.unless_stopped(pin!(arrival.start().map(Ok))).await?),
+            Some(arrival) => Some(ticket.queue_for(arrival.start()).await?),
             None => None,
         };
         if is_direct {
@@ -203,7 +203,15 @@ impl Session {
             (Priority::High, _) | (Priority::Auto, Weight::Bulk) => &admission.high,
             _ => &admission.low,
         };
-        let (shape, statement) = (prepared.shape(), self.movable(prepared, values, ticket, place));
+        let shape = prepared.shape();
+        if weight == Weight::Query && admission.rides(shape) {
+            let start = self.movable(prepared.clone(), values.clone(), ticket, None);
+            let mut seated = Box::pin(admission.try_in_seat(lane, shape, ticket, start));
+            if let Some(rows) = ticket.unless_stopped(seated.as_mut()).await? {
+                return Ok(rows);
+            }
+        }
+        let statement = self.movable(prepared, values, ticket, place);
         let mut run = Box::pin(admission.run_in_lane(lane, shape, ticket, statement));
         // The threads of low priority may be slow to notice.
         if weight == Weight::Query { ticket.unless_stopped(run.as_mut()).await } else { run.await }

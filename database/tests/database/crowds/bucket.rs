@@ -1,11 +1,13 @@
 //! Crowds that stream a table from a bucket, which counts and holds back their requests.
 
+use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use fulmar_database::{Database, ErrorKind};
+use fulmar_database::{Database, ErrorKind, Options};
 use futures::future::join_all;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
@@ -21,8 +23,8 @@ use tokio::time::timeout;
 use super::{PATIENCE, ask, fill, options, total};
 use crate::cancelling::start;
 
-async fn filled() -> (Database, Arc<Watched>) {
-    let (bucket, mut options) = (Arc::new(Watched::default()), options());
+pub(super) async fn filled(mut options: Options) -> (Database, Arc<Watched>) {
+    let bucket = Arc::new(Watched::default());
     options.store.bucket = Some(bucket.clone());
     options.set("fulmar.column_cache", "false").unwrap();
     let database = Database::open_with("s3://in-memory/db", options).await.unwrap();
@@ -34,7 +36,7 @@ async fn filled() -> (Database, Arc<Watched>) {
 
 #[tokio::test]
 async fn thirty_two_scans_fetch_at_most_twice_the_bytes_of_one() {
-    let (database, bucket) = filled().await;
+    let (database, bucket) = filled(options()).await;
     let session = database.session();
     session.set("fulmar.crowd_min", "2").unwrap();
     let fetched_by = async |scans: usize| {
@@ -51,8 +53,24 @@ async fn thirty_two_scans_fetch_at_most_twice_the_bytes_of_one() {
 }
 
 #[tokio::test]
+async fn a_pass_fetches_more_chunks_at_once_than_it_has_threads() {
+    let (database, bucket) = filled(options()).await;
+    let session = database.session();
+    session.set("datafusion.execution.target_partitions", "1").unwrap();
+    for _ in 0..4 {
+        ask(&session, "INSERT INTO t VALUES (1, 0, 0, 0), (2, 999, 0, 0)").await.unwrap();
+        ask(&session, "CHECKPOINT").await.unwrap();
+    }
+    let (sql, _) = total(500);
+    let right = ask(&session, &sql).await.unwrap();
+    bucket.files_at_once.store(0, Relaxed);
+    assert_eq!(ask(&session, &sql).await.unwrap(), right);
+    assert!(bucket.files_at_once.load(Relaxed) > 2, "{:?}", bucket.files_at_once);
+}
+
+#[tokio::test]
 async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
-    let (database, bucket) = filled().await;
+    let (database, bucket) = filled(options()).await;
     let held = bucket.gate.write().await;
     let mut crowd = Vec::from_iter((1..7).map(|n| {
         let (session, (sql, right)) = (Arc::new(database.session()), total(n * 100));
@@ -71,16 +89,36 @@ async fn those_that_are_cancelled_leave_at_once_and_the_others_go_on() {
     }
 }
 
+#[tokio::test]
+async fn a_query_that_is_not_polled_while_it_loads_a_column_holds_up_nobody() {
+    let (database, bucket) = filled(options()).await;
+    let session = database.session();
+    session.set("fulmar.column_cache", "true").unwrap();
+    session.set("fulmar.shared_scans", "false").unwrap();
+    // The first to read a column streams it, and the second loads it for all.
+    let sql = "SELECT sum(k) FROM t WHERE k < 3";
+    let right = ask(&session, sql).await.unwrap();
+    let (held, mut neglected) = (bucket.gate.write().await, pin!(ask(&session, sql)));
+    tokio::select! {
+        _ = &mut neglected => panic!("it has nothing to answer from"),
+        () = bucket.held_back.notified() => drop(held),
+    }
+    assert_eq!(timeout(PATIENCE, ask(&session, sql)).await.unwrap().unwrap(), right);
+    assert_eq!(neglected.await.unwrap(), right);
+}
+
 #[derive(Debug, Default)]
 pub struct Watched {
     objects: InMemory,
     pub log_listings: AtomicU64,
     /// Fetched from data files.
     bytes: AtomicU64,
-    pub reads: std::sync::Mutex<Vec<std::ops::Range<u64>>>,
+    pub reads: Mutex<Vec<std::ops::Range<u64>>>,
+    being_read: Mutex<Vec<Path>>,
+    files_at_once: AtomicUsize,
     /// Reads of data files wait while this is held for writing.
     pub gate: RwLock<()>,
-    held_back: Notify,
+    pub held_back: Notify,
 }
 
 impl Watched {
@@ -108,7 +146,13 @@ impl ObjectStore for Watched {
             self.bytes.fetch_add(reply.range.end - reply.range.start, Relaxed);
             self.reads.lock().unwrap().push(reply.range.clone());
             // As in a real bucket, others run while a request is under way.
-            tokio::task::yield_now().await;
+            let being_read = || self.being_read.lock().unwrap();
+            being_read().push(location.clone());
+            self.files_at_once.fetch_max(BTreeSet::from_iter(&*being_read()).len(), Relaxed);
+            for _ in 0..8 {
+                tokio::task::yield_now().await;
+            }
+            being_read().retain(|path| path != location);
         }
         Ok(reply)
     }
