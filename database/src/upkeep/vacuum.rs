@@ -21,8 +21,9 @@ use super::retention::Keep;
 use crate::Result;
 use crate::file_names::written_at;
 
-/// A query that has just ended may hold its files for a moment, so they get this many pauses.
-const PAUSES: u32 = 5;
+/// A query that has ended holds its files until its threads have run again, which on a busy machine
+/// takes a while. So they get this many pauses, each twice as long as the last.
+const PAUSES: u32 = 7;
 /// Also more than a file's time can lag behind the clock.
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -69,10 +70,10 @@ impl Chores {
         }
         self.store.save_checkpoint().await?;
         let mut collected = self.collect_keeping(Keep::Only(retain)).await?;
-        for _ in 0..PAUSES {
+        for pauses in 0..PAUSES {
             if collected.held > 0 {
                 done.deleted += collected.deleted;
-                clock.sleep(PAUSE).await;
+                clock.sleep(PAUSE * (1 << pauses)).await;
                 collected = self.collect_keeping(Keep::Only(retain)).await?;
             }
         }
