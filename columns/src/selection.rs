@@ -13,8 +13,11 @@ use crate::lanes::vectorized;
 /// The rows that one word of a [`Selection`] covers.
 pub(crate) const WORD_ROWS: usize = 64;
 
-/// With this many, nearly every cache line of a column holds a selected row.
-const DENSE_ROWS_PER_WORD: usize = 4;
+/// Only vectors of this many row numbers have an instruction that compresses them.
+const COMPRESSING_LANES: usize = 16;
+
+/// Without it, listing rows one by one is quicker up to this many in a word.
+const SINGLY_LISTED_PER_WORD: usize = 24;
 
 /// Rows of a segment, in ascending order. A segment has fewer than 2^32.
 #[derive(Clone, Debug)]
@@ -140,7 +143,9 @@ impl Selection {
 
     /// Whether so many rows are selected that reading all and compressing beats fetching each.
     pub fn is_dense(&self) -> bool {
-        self.list.is_none() && self.count() >= self.words.len() * DENSE_ROWS_PER_WORD
+        let words = &self.words[..];
+        self.list.is_none()
+            && vectorized!(simd => count(words) >= words.len() * vectors_per_word(simd))
     }
 
     /// Whether its rows lie in long stretches, as they do where a few have been deleted.
@@ -259,7 +264,15 @@ impl Selection {
         }
         let lanes = S::u32s::LEN;
         let mut filled = rows.len();
-        rows.resize(filled + count + lanes, 0);
+        rows.resize(filled + count + lanes.max(8), 0);
+        if lanes < COMPRESSING_LANES && count < self.words.len() * SINGLY_LISTED_PER_WORD {
+            let words = self.words.iter().copied().zip(firsts);
+            match count < 3 * self.words.len() {
+                true => list_singly::<4>(words, &mut rows[filled..]),
+                false => list_singly::<8>(words, &mut rows[filled..]),
+            }
+            return rows.truncate(filled + count);
+        }
         let steps = S::u32s::from_fn(simd, |lane| lane as u32);
         for (&word, first) in self.words.iter().zip(firsts) {
             for offset in (0..WORD_ROWS).step_by(lanes) {
@@ -271,6 +284,33 @@ impl Selection {
             }
         }
         rows.truncate(filled);
+    }
+}
+
+/// Compressing a vector of codes costs about as much as fetching one row.
+#[inline(always)]
+fn vectors_per_word<S: Simd>(_: S) -> usize {
+    WORD_ROWS / S::u32s::LEN
+}
+
+/// Takes each word with its first row. It writes `STEP` rows at a time, so that the CPU can foresee
+/// its branches, and `rows` has room for that many more.
+#[inline(always)]
+fn list_singly<const STEP: usize>(words: impl Iterator<Item = (u64, u32)>, rows: &mut [u32]) {
+    let mut filled = 0;
+    for (mut word, first) in words {
+        let mut at = filled;
+        filled += word.count_ones() as usize;
+        loop {
+            for row in &mut rows[at..at + STEP] {
+                *row = first + word.trailing_zeros();
+                word &= word.wrapping_sub(1);
+            }
+            at += STEP;
+            if word == 0 {
+                break;
+            }
+        }
     }
 }
 

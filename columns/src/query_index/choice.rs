@@ -14,6 +14,9 @@ use crate::Coded;
 const VISIT: f32 = 0.04;
 const TEST: f32 = 0.04;
 
+/// To sift a row by a column of many codes.
+const SIFT_WIDE: f32 = 0.25;
+
 /// To look up a row's class, and to pick out the wanted rows.
 const CLASSIFY: f32 = 0.4;
 
@@ -139,7 +142,13 @@ fn sifted<'a>(demands: impl Iterator<Item = &'a Demand>, columns: &[Arc<Coded>])
     let share = |demand: &Demand| -> f32 {
         narrow().filter_map(|column| demand.on(column)).map(|test| test.share).product()
     };
-    (VISIT + TEST * narrow().count() as f32, demands.map(share).sum::<f32>().min(1.0))
+    let demands = Vec::from_iter(demands);
+    let cost = VISIT + TEST * narrow().count() as f32;
+    let passed = demands.iter().copied().map(share).sum::<f32>().min(1.0);
+    match Sieve::wide_column(&demands, columns) {
+        Some((_, share)) => (cost + passed * SIFT_WIDE, passed * share),
+        None => (cost, passed),
+    }
 }
 
 fn classifying(columns: &[Arc<Coded>]) -> f32 {

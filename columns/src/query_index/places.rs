@@ -1,10 +1,11 @@
 //! One column of a query index: its codes, cut wherever some query's test changes its verdict.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Demand;
 use crate::kernels::filter;
-use crate::lanes::{Lane, bits_for, map, vectorized, with_lanes};
+use crate::lanes::{Lane, Lanes, bits_for, map, vectorized, with_lanes};
 use crate::{CodeSet, Coded, Rows, Selection, grid};
 
 /// Marks an entry of the table whose codes lie in several places. The rest of it is the first.
@@ -16,7 +17,7 @@ const OWN_PLACES_MAX: u64 = 256;
 /// Unless that would make this many times as many places as the tests need.
 const WASTE_MAX: u64 = 16;
 
-const TABLE_ENTRIES: usize = 1 << u16::BITS;
+pub(super) const TABLE_ENTRIES: usize = 1 << u16::BITS;
 
 #[derive(Debug)]
 pub(super) struct Places {
@@ -44,7 +45,7 @@ impl Places {
         if starts.len() > STRADDLES.into() {
             return None;
         }
-        let shift = bits_for(codes).saturating_sub(u16::BITS);
+        let shift = top_shift(&column);
         let mut table: Box<[u16; TABLE_ENTRIES]> = vec![0; TABLE_ENTRIES].try_into().ok()?;
         // An entry goes to the place of its lowest code.
         let entry_from = |code: u64| code.div_ceil(1 << shift) as usize;
@@ -82,12 +83,7 @@ impl Places {
         let Some(table) = &self.table else {
             return with_lanes!(&self.column.codes.read(rows), codes => add_digit(codes, cells, count));
         };
-        let mut places = match self.column.codes.tops(rows) {
-            Some((tops, _)) => map(&tops, |top| table[usize::from(top)]),
-            None => with_lanes!(&self.column.codes.read(rows), codes => {
-                map(codes, |code| table[usize::from((code.code() >> self.shift) as u16)])
-            }),
-        };
+        let mut places = map(&tops(&self.column, rows), |top| table[usize::from(top)]);
         if self.shift > 0 {
             self.settle(rows, &mut places);
         }
@@ -120,6 +116,24 @@ impl Places {
                 *place = (*place & !STRADDLES) + passed as u16;
             }
         });
+    }
+}
+
+/// How many bits of a column's codes lie below the top 16.
+pub(super) fn top_shift(column: &Coded) -> u32 {
+    bits_for(column.code_count).saturating_sub(u16::BITS)
+}
+
+/// The top 16 bits of each row's code.
+pub(super) fn tops<'a>(column: &'a Coded, rows: &Rows) -> Cow<'a, [u16]> {
+    if let Some((tops, _)) = column.codes.tops(rows) {
+        return tops;
+    }
+    match (column.codes.read(rows), top_shift(column)) {
+        (Lanes::U16(codes), 0) => codes,
+        (lanes, shift) => {
+            with_lanes!(&lanes, codes => map(codes, |code| (code.code() >> shift) as u16)).into()
+        }
     }
 }
 

@@ -63,8 +63,18 @@ impl Cursor {
         self.pause = Some(row);
     }
 
+    /// Adds the rows that its filter keeps before that row, with any deleted ones.
+    pub(crate) fn list_until(&mut self, row: usize, rows: &mut Vec<u32>) -> Result<()> {
+        self.pause_at(row);
+        while let Some(selection) = self.next_selection()? {
+            selection.append_to(rows);
+        }
+        Ok(())
+    }
+
     /// Has it test these rows, which ascend, and no others that it had left.
     pub(crate) fn continue_with(&mut self, rows: Vec<u32>) {
+        self.candidates_done = 0;
         (self.candidates, self.pause) = (Some(Candidates::Listed(rows.into())), Some(usize::MAX));
     }
 

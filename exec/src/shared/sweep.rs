@@ -5,7 +5,7 @@
 //! |---|---|---|
 //! | Pooled | Aggregate alike, and between them keep many rows | Aggregated once for all |
 //! | Routed | Keep few rows, by comparisons | Given only to the queries that may want it |
-//! | Unindexed | Aggregate plainly | Tested by each |
+//! | Unindexed | Aggregate plainly, or keep few rows by comparisons | Tested by each |
 //! | Left to the rider | Do anything else | |
 
 use std::ops::Range;
@@ -17,7 +17,7 @@ use fulmar_columns::{Demand, QueryIndex, Routing, Sample};
 use super::Rider;
 use crate::aggregate::{Aggregation, Pool, Slots};
 use crate::pace::Pace;
-use crate::scan::{Cursor, Finding, WINDOW_ROWS};
+use crate::scan::{Cursor, Finding, Run, WINDOW_ROWS};
 
 /// Hundreds of riders may each have this many slots at once.
 const CELLS_MAX: usize = 1 << 15;
@@ -33,6 +33,8 @@ struct Member<'a> {
     /// Set if the pass may do all its work.
     aggregation: Option<&'a Arc<Aggregation>>,
     is_indexed: bool,
+    /// Set if the pass may test its rows, with those that have passed.
+    passed: Option<Vec<u32>>,
     slots: Option<Slots<'a>>,
     /// Set once it is done.
     outcome: Option<Result<Finding>>,
@@ -67,9 +69,8 @@ pub(super) async fn sweep(cursors: Vec<(&Rider, Cursor)>) -> Vec<Result<Option<F
             }
             pace.pause_if_due().await;
         }
-        for member in members.iter_mut().filter(|it| !it.is_indexed && it.slots.is_some()) {
-            member.cursor.pause_at(window.end);
-            member.aggregate();
+        for member in members.iter_mut().filter(|it| !it.is_indexed) {
+            member.take_until(window.end);
             pace.pause_if_due().await;
         }
     }
@@ -106,7 +107,12 @@ impl<'a> Member<'a> {
         let demand = if is_apart { Demand::new([], sample) } else { cursor.branch.demand(sample) };
         let aggregation =
             rider.light_aggregation(&cursor).filter(|it| !is_apart && !it.needs_no_rows(&cursor));
-        Self { rider, cursor, demand, aggregation, is_indexed: false, slots: None, outcome: None }
+        let Run { settings, dynamic, .. } = &*rider.run;
+        let compares = cursor.branch.is_all_codes() && !cursor.branch.keeps_everything();
+        let keeps_few = Routing::suits(&demand) || settings.force_query_index;
+        let passed = (!is_apart && compares && keeps_few && dynamic.is_none()).then(Vec::new);
+        let (is_indexed, slots, outcome) = Default::default();
+        Self { rider, cursor, demand, aggregation, is_indexed, passed, slots, outcome }
     }
 
     fn may_pool(&self) -> bool {
@@ -137,6 +143,16 @@ impl<'a> Member<'a> {
         self.aggregate();
     }
 
+    /// Goes through the rows before this one without an index, if that is for the pass to do.
+    fn take_until(&mut self, row: usize) {
+        if self.slots.is_some() {
+            self.cursor.pause_at(row);
+            self.aggregate();
+        } else if let (Some(passed), None) = (&mut self.passed, &self.outcome) {
+            self.outcome = self.cursor.list_until(row, passed).err().map(Err);
+        }
+    }
+
     fn aggregate(&mut self) {
         if let Some(Err(error)) = self.slots.as_mut().map(|slots| slots.take(&mut self.cursor)) {
             (self.slots, self.outcome) = (None, Some(Err(error)));
@@ -144,7 +160,10 @@ impl<'a> Member<'a> {
     }
 
     fn finish(self) -> Result<Option<Finding>> {
-        let Self { mut cursor, slots, outcome, .. } = self;
+        let Self { mut cursor, is_indexed, passed, slots, outcome, .. } = self;
+        if let Some(passed) = passed.filter(|_| !is_indexed && slots.is_none()) {
+            cursor.continue_with(passed);
+        }
         let finding = match (outcome, slots) {
             (Some(outcome), _) => outcome?,
             (None, Some(slots)) => Finding::States(slots.finish()?),
