@@ -18,7 +18,7 @@ impl From<Error> for Refusal {
 
 impl From<Refusal> for Error {
     fn from(Refusal { message, detail }: Refusal) -> Self {
-        let (kind, cause, retry_after): Detail = match rmp_serde::from_slice(&detail) {
+        let (kind, cause, retry_after) = match rmp_serde::from_slice::<Detail>(&detail) {
             // It is the other node's database that has closed, and not the caller's.
             Ok((ErrorKind::Closed, ..)) => (ErrorKind::Unavailable, Cause::ShuttingDown, None),
             Ok(detail) => detail,

@@ -25,12 +25,15 @@ pub(super) enum Request {
     Underway,
 }
 
+/// A table, the version that was read, and the hashes of the keys, unless it is all of them.
+type PackedClaim = (TableId, Version, Option<Arc<[u64]>>);
+
 /// A [`Parcel`].
 #[derive(Serialize, Deserialize)]
 pub(super) enum Packed {
     Record {
         record: StoredRecord,
-        claims: Vec<(TableId, Version, Option<Arc<[u64]>>)>,
+        claims: Vec<PackedClaim>,
         hashing: u64,
         unchanged: Vec<(TableId, Version)>,
     },

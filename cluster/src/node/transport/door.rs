@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::future::ready;
+use std::future::{poll_fn, ready};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -123,7 +123,8 @@ impl Door {
         }
     }
 
-    async fn converse<S>(self: Arc<Self>, socket: S, known: CancellationToken)
+    /// The compiler cannot tell that an `async fn` which holds the connection is `Send`.
+    fn converse<S>(self: Arc<Self>, socket: S, known: CancellationToken) -> BoxFuture<'static, ()>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
@@ -142,11 +143,14 @@ impl Door {
             // Callers cancel in bursts, when a query ends or a hedge wins.
             .max_pending_accept_reset_streams(4096_usize)
             .serve_connection(TokioIo::new(socket), service);
-        let mut connection = pin!(connection);
-        if self.closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            drop(connection.await);
-        }
+        let mut connection = Box::pin(connection);
+        let mut closing = Box::pin(self.closing.clone().cancelled_owned().fuse());
+        Box::pin(poll_fn(move |context| {
+            if closing.poll_unpin(context).is_ready() {
+                connection.as_mut().graceful_shutdown();
+            }
+            connection.poll_unpin(context).map(drop)
+        }))
     }
 
     fn admit(&self, mut request: Request<Body>, known: &CancellationToken) -> Responding {

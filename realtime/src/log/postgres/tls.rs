@@ -64,6 +64,7 @@ impl TlsSettings {
 
     /// Reads the files that the URL names.
     pub fn connector(&self) -> Result<MakeRustlsConnect, Box<dyn Error>> {
+        #[allow(deprecated, reason = "the other provider would be a second library beside `ring`")]
         let provider = Arc::new(ring::default_provider());
         let mut roots = RootCertStore::empty();
         let own_roots = self.roots.as_deref().filter(|path| *path != "system");
