@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::pin;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use fulmar_database::{Database, ErrorKind, Options};
@@ -17,7 +18,7 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use tokio::sync::{Notify, RwLock};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{PATIENCE, ask, fill, options, total};
 use crate::cancelling::start;
@@ -63,6 +64,7 @@ async fn a_pass_fetches_more_chunks_at_once_than_it_has_threads() {
     let (sql, _) = total(500);
     let right = ask(&session, &sql).await.unwrap();
     bucket.files_at_once.store(0, Relaxed);
+    bucket.is_distant.store(true, Relaxed);
     assert_eq!(ask(&session, &sql).await.unwrap(), right);
     assert!(bucket.files_at_once.load(Relaxed) > 2, "{:?}", bucket.files_at_once);
 }
@@ -111,6 +113,7 @@ pub(super) struct Watched {
     objects: InMemory,
     /// Fetched from data files.
     bytes: AtomicU64,
+    is_distant: AtomicBool,
     being_read: Mutex<Vec<Path>>,
     files_at_once: AtomicUsize,
     /// Reads of data files wait while this is held for writing.
@@ -138,8 +141,9 @@ impl ObjectStore for Watched {
             let being_read = || self.being_read.lock().unwrap();
             being_read().push(location.clone());
             self.files_at_once.fetch_max(BTreeSet::from_iter(&*being_read()).len(), Relaxed);
-            for _ in 0..8 {
-                tokio::task::yield_now().await;
+            match self.is_distant.load(Relaxed) {
+                true => sleep(Duration::from_millis(500)).await,
+                false => tokio::task::yield_now().await,
             }
             being_read().retain(|path| path != location);
         }
