@@ -337,6 +337,10 @@ impl Store {
         if appended == Appended::Durably {
             self.leader.has_appended.store(true, SeqCst);
             self.count_unsaved(&logged);
+            // These records are never read back, and one may be of an errand that is in doubt here.
+            for (write, outcome) in group.iter().zip(outcomes.iter()) {
+                outcome.iter().for_each(|at| self.forwarding.awaited.note(write.marks(), *at));
+            }
             let (keys, through) = (std::mem::take(&mut step.keys), step.to);
             self.publish_own(step).map_err(StoreError::in_doubt)?;
             keys.remember(through);

@@ -76,6 +76,13 @@ impl Write {
         }
     }
 
+    pub fn marks(&self) -> &[Mark] {
+        match self {
+            Self::Record(encoded, _) => &encoded.transaction.marks,
+            Self::Append(_, mark) => mark.as_slice(),
+        }
+    }
+
     pub fn has_key(&self) -> bool {
         match self {
             Self::Record(encoded, _) => !encoded.transaction.receipts.is_empty(),

@@ -40,7 +40,7 @@ pub(crate) struct Awaited {
 }
 
 impl Awaited {
-    /// Takes note of a record that has been read from the log.
+    /// Takes note of a record in the log.
     pub fn note(&self, marks: &[Mark], version: Version) {
         if marks.is_empty() {
             return;

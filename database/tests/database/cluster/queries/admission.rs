@@ -57,11 +57,11 @@ async fn priority_and_rate_limits_reach_the_workers() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_large_result_waits_for_its_reader() {
-    let (nodes, _) = nodes(&[&[("fulmar.memory_limit", "8MB")], &[]]).await;
+    let (nodes, _) = nodes(&[&[("fulmar.memory_limit", "8MB")], &[], &[]]).await;
     let (session, wide) = (unaided(nodes[0].session()), "SELECT n, repeat(kind, 4000) FROM t");
     let mut batches = session.sql(wide).await.unwrap().into_stream();
     let mut rows = batches.try_next().await.unwrap().unwrap().num_rows();
-    until(|| metric(&nodes[1], "statements_running") == 0).await;
+    until(|| nodes[1..].iter().all(|it| metric(it, "statements_running") == 0)).await;
     // No worker is kept waiting, and the scan has not ended.
     assert_eq!(metric(&nodes[0], "cluster_scans"), 0);
     while let Some(batch) = batches.try_next().await.unwrap() {

@@ -9,13 +9,13 @@ use crate::answer;
 /// Each with the highest step that workers run.
 const SPREAD: [(&str, &str); 13] = [
     ("SELECT kind, count(*), sum(n * 2), avg(n) FROM t GROUP BY 1 ORDER BY 1", "ScanAggregateExec"),
-    ("SELECT count(DISTINCT kind), median(n) FROM t", "AggregateExec"),
+    ("SELECT count(DISTINCT kind), median(n) FROM t", "ScanAggregateExec"),
     (
         "SELECT n, upper(kind) || '!' FROM t WHERE kind LIKE '%2' ORDER BY n DESC LIMIT 7",
         "SortExec",
     ),
     ("SELECT n FROM t WHERE n % 500 = 1 ORDER BY n", "ScanExec"),
-    ("SELECT count(*) FROM (SELECT n FROM t WHERE n % 3 = 0 LIMIT 70)", "ScanExec"),
+    ("SELECT count(*) FROM (SELECT n FROM t WHERE n % 3 = 0 LIMIT 70)", "LocalLimitExec"),
     ("SELECT count(*) FROM t WHERE n < 0", "ScanAggregateExec"),
     ("SELECT count(*) FROM t WHERE n > (SELECT avg(n) FROM t)", "AggregateExec"),
     ("SELECT max(date_part('hour', to_timestamp(n * 7))) FROM t", "ScanAggregateExec"),

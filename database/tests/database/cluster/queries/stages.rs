@@ -201,6 +201,8 @@ async fn a_shuffle_that_is_larger_than_memory_goes_to_disk() {
     let session = spreading(&nodes[0]);
     session.set("fulmar.join_strategy", "shuffle").unwrap();
     session.set("fulmar.shuffle_rows", "500").unwrap();
+    // Only a sample shows which side is the wide one.
+    session.set("fulmar.broadcast_rows", "100").unwrap();
     let wide = "SELECT n, repeat(kind, 8000) AS text FROM t";
     let sql = format!("SELECT sum(length(text || u.kind)) FROM ({wide}) w JOIN t u ON w.n = u.n");
     assert_eq!(run(&session, &sql).await, (2400 * 16_002).to_string());

@@ -27,11 +27,26 @@ async fn a_write_whose_reply_is_lost_gives_its_own_answer() {
     // What is done before, the write, its answer, and what shows that it is done.
     for (before, sql, wanted, done) in [
         ("SELECT 1", "CREATE TABLE t (n BIGINT)", "", "SHOW TABLES"),
-        ("SELECT 1", "INSERT INTO t VALUES (1), (2)", "2", "FROM t"),
-        ("SELECT 1", "UPDATE t SET n = n + 10", "2", "FROM t WHERE n > 10"),
-        ("SELECT 1", "ALTER TABLE t ALTER n TYPE INT USING n * 2", "", "FROM t WHERE n > 20"),
-        ("BEGIN; UPDATE t SET n = n + 100 WHERE n = 22", "COMMIT", "", "FROM t WHERE n > 100"),
-        ("SELECT 1", "INSERT INTO t SELECT 0 FROM range(3000)", "3000", "FROM t WHERE n = 0"),
+        ("SELECT 1", "INSERT INTO t VALUES (1), (2)", "2", "SELECT n FROM t"),
+        ("SELECT 1", "UPDATE t SET n = n + 10", "2", "SELECT n FROM t WHERE n > 10"),
+        (
+            "SELECT 1",
+            "ALTER TABLE t ALTER n TYPE INT USING n * 2",
+            "",
+            "SELECT n FROM t WHERE n > 20",
+        ),
+        (
+            "BEGIN; UPDATE t SET n = n + 100 WHERE n = 22",
+            "COMMIT",
+            "",
+            "SELECT n FROM t WHERE n > 100",
+        ),
+        (
+            "SELECT 1",
+            "INSERT INTO t SELECT 0 FROM range(3000)",
+            "3000",
+            "SELECT n FROM t WHERE n = 0",
+        ),
     ] {
         run(&follower, before).await;
         // It opens the connection that is to fail.
