@@ -24,8 +24,8 @@ use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 pub use arithmetic::Checked;
 pub use as_written::{as_written, keeps_instant};
 pub use bounded::{
-    TYPE_DEPTH_MAX, bound, bounded_by_arguments, bounded_functions, bounded_string_agg,
-    check_type_depth, check_type_width,
+    TYPE_DEPTH_MAX, bound, bounded_by_arguments, bounded_function, bounded_functions,
+    bounded_string_agg, check_type_depth, check_type_width,
 };
 pub use extremes::float_extremes;
 pub use identities::Identity;

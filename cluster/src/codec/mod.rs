@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
@@ -18,12 +19,15 @@ use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalPlanNode};
 use fulmar_catalog::stored::{decode_definition, encode_definition};
 use fulmar_catalog::{TableId, Version};
 use fulmar_exec::{Portion, ScanAggregateExec, ScanExec, ScanSpec, Shard, Storage};
+use fulmar_functions::bounded_function;
 use prost::Message;
 
 pub(crate) use self::converter::PlanConverter;
 use self::converter::with_own_input_schema;
 pub(crate) use self::shard::ShardMessage;
 use self::stage::StageMessage;
+
+const BOUNDED: &[u8] = b"bounded";
 
 /// Holds one of its fields.
 #[derive(Message)]
@@ -191,6 +195,21 @@ impl PhysicalExtensionCodec for ScanCodec {
         let aggregate = over(converter.proto_to_execution_plan(&alone, &context)?, inputs)?;
         let aggregate = aggregate.downcast_ref::<AggregateExec>().ok_or_else(unknown)?;
         Ok(Arc::new(ScanAggregateExec::try_new(aggregate.clone())?))
+    }
+
+    /// Other functions travel by name alone, and are found in the worker's session.
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        if bounded_function(function.name()).is_some_and(|bounded| **bounded == *function) {
+            bytes.extend(BOUNDED);
+        }
+        Ok(())
+    }
+
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        match bounded_function(name).filter(|_| bytes == BOUNDED) {
+            Some(function) => Ok(function.clone()),
+            None => not_impl_err!("this node has no function `{name}`"),
+        }
     }
 }
 

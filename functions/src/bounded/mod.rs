@@ -109,6 +109,11 @@ pub fn bounded_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
     named.chain(patterns::functions()).cloned().chain(types::casts())
 }
 
+/// Also one that no session has by that name.
+pub fn bounded_function(name: &str) -> Option<&'static Arc<ScalarUDF>> {
+    BY_NAME.get(name)
+}
+
 /// Bounds a function whose result is about as large as all its arguments together.
 pub fn bounded_by_arguments(inner: Arc<ScalarUDF>) -> ScalarUDF {
     Bounded { inner, growth: |call| Ok(call.each_bytes().sum()) }.into()

@@ -81,6 +81,7 @@ def test_the_race(cluster, monkeypatch, name):
     for table, keys in dataset.sort_keys.items():
         # The last file's rows are written anew, and some rows are deleted.
         *files, last = sorted((folder / table).iterdir())
+        node.sql(f"DROP TABLE IF EXISTS {table}")
         node.sql(
             f"CREATE TABLE {table} WITH (sort_by = '{', '.join(keys)}') AS SELECT * FROM '{last}'"
         )
