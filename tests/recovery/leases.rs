@@ -86,6 +86,7 @@ async fn a_reader_without_a_lease_is_told_of_its_lost_file(place: Place) {
     let file =
         reader.store.current().catalog.table(TABLE).unwrap().files.first().unwrap().1.clone();
     rig.upkeep.optimize(TABLE).await.unwrap();
+    assert_eq!(held_after_vacuum(&rig).await, 0);
     let columns = rig.store.current().catalog.table(TABLE).unwrap().definition.columns.clone();
     let request = fulmar_exec::files::ReadRequest::all(&file, columns, 10);
     let error = storage(&reader.store).files.read(&file, request).await.err().unwrap().to_string();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fulmar_catalog::{Change, RowSet};
+use fulmar_catalog::{Change, LoggedRows, RowSet};
 use roaring::RoaringBitmap;
 use tokio::sync::OwnedRwLockReadGuard;
 
@@ -44,9 +44,11 @@ impl Move {
             Sources::Files(files) => {
                 files.iter().map(|file| rows.filed.remove(file).unwrap_or_default()).collect()
             }
-            Sources::Runs { names, through } => {
-                let later = rows.logged.split_after(*through);
-                let flushed = std::mem::replace(&mut rows.logged, later);
+            Sources::Runs { names, after, through } => {
+                // Those of an earlier flush whose trace is gone stay, for the catalog to refuse.
+                let mut flushed = rows.logged.split_after(*after);
+                let later = flushed.split_after(*through);
+                rows.logged = LoggedRows::union([std::mem::take(&mut rows.logged), later]);
                 names.iter().map(|names| names.find(&flushed)).collect()
             }
         };

@@ -80,8 +80,8 @@ impl Store {
     ) -> Result<(Change, Landing)> {
         let Flushing { table, after, through, memtable, deleted: deleted_before } = flushing;
         let names = memtable.runs().iter().map(|run| run.names.clone()).collect();
-        let landing =
-            self.land(Move { table, sources: Sources::Runs { names, through }, trace }).await;
+        let sources = Sources::Runs { names, after, through };
+        let landing = self.land(Move { table, sources, trace }).await;
         let now = self.current();
         let deleted =
             now.catalog.table(table).ok_or(CatalogError::TableDropped)?.logged_rows_deleted;

@@ -70,7 +70,7 @@ struct Move {
 #[derive(Debug)]
 enum Sources {
     Files(Vec<FileId>),
-    Runs { names: Vec<Arc<Names>>, through: Version },
+    Runs { names: Vec<Arc<Names>>, after: Version, through: Version },
 }
 
 impl dyn Trace {

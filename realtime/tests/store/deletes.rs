@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{Int64Type, UInt64Type};
-use fulmar_catalog::{CatalogError, Change, FileId, RoaringBitmap};
+use fulmar_catalog::{CatalogError, Change, Definition, FileId, RoaringBitmap};
 use fulmar_realtime::{Flushing, Keeping, Snapshot, Store, StoreError, Trace, Transaction};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
@@ -94,14 +94,21 @@ async fn what_would_bring_rows_back_or_delete_them_twice_is_refused() {
 
 #[tokio::test]
 async fn a_delete_is_refused_if_the_move_of_its_rows_was_not_kept() {
-    let (store, mut files) = (Place::bucket().create().await, Files::new());
-    store.commit(Transaction::insert(TABLE, batch(0..4))).await.unwrap();
-    let late = delete(&store.current(), &files, |n| n == 1);
-    let watch = store.watch_moves(Keeping::All);
-    finish_flush(&store, &store.current(), &mut files).await;
-    drop(watch);
-    let outcome = store.commit(late).await;
-    assert!(matches!(outcome, Err(StoreError::Catalog(CatalogError::RowsGone(_)))));
+    for key in [vec![], vec![definition().columns[0].id]] {
+        let (store, mut files) = (Place::bucket().open().await, Files::new());
+        let definition = Arc::new(Definition { key, ..definition() });
+        let create = Change::CreateTable { table: TABLE, name: "t".into(), definition };
+        store.commit(Transaction::change(create)).await.unwrap();
+        store.commit(Transaction::insert(TABLE, batch(0..4))).await.unwrap();
+        let late = delete(&store.current(), &files, |n| n == 1);
+        finish_flush(&store, &store.current(), &mut files).await;
+        // A later move that is kept says nothing of those rows.
+        let _watch = store.watch_moves(Keeping::All);
+        insert(&store, 4).await.unwrap();
+        finish_flush(&store, &store.current(), &mut files).await;
+        let outcome = store.commit(late).await;
+        assert!(matches!(outcome, Err(StoreError::Catalog(CatalogError::RowsGone(_)))));
+    }
 }
 
 #[tokio::test]
