@@ -2,6 +2,7 @@
 //!
 //! Only an answer to its own question makes a node a member, so one that can call but cannot be
 //! called gets no work. A question introduces the asker, and one that brings news is asked back at once.
+//! A stranger is answered only if its lease is in this database, for a copy has the same secret.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::leases::is_leased;
 use super::peers::{Card, Contact, Peer, Peers, Phase, State};
 use super::secret::{Claim, random};
 use super::transport::{HEARTBEAT, only_reply};
@@ -83,16 +85,17 @@ fn text(error: impl ToString) -> String {
 }
 
 pub(super) fn handler(peers: Weak<Peers>) -> Arc<dyn Handler> {
-    unary(move |question| std::future::ready(answer(&peers, &question)))
+    unary(move |question| answer(peers.clone(), question))
 }
 
-fn answer(peers: &Weak<Peers>, question: &[u8]) -> Result<Bytes, Refusal> {
+async fn answer(peers: Weak<Peers>, question: Bytes) -> Result<Bytes, Refusal> {
     let peers = peers.upgrade().ok_or_else(|| Refusal::new("it has stopped"))?;
     let Question { from, state, challenge } =
-        rmp_serde::from_slice(question).map_err(Refusal::new)?;
+        rmp_serde::from_slice(&question).map_err(Refusal::new)?;
     match peers.get(&from.id).filter(|peer| peer.card.run == from.run) {
         _ if state.phase == Phase::Gone => peers.forget(|peer| peer.card.run == from.run),
-        None => peers.meet(from),
+        None if is_leased(&peers, &from).await.map_err(Refusal::new)? => peers.meet(from),
+        None => return Err(Refusal::new("it serves another database, such as a copy of this one")),
         // Not if it is silent: two nodes that each hear only questions would never rest.
         Some(peer) if peer.state().is_some() && standing(peer.state()) != standing(Some(state)) => {
             peer.doubt.notify_one();

@@ -58,10 +58,7 @@ impl Leases {
 
     /// Meets the holder of a lease, or deletes it. Returns whether it is still there.
     async fn inspect(&mut self, lease: &Path, before: Option<(Bytes, u32)>) -> Result<bool> {
-        let bytes = match async { self.objects.get(lease).await?.bytes().await }.await {
-            Err(NotFound { .. }) => return Ok(false),
-            bytes => bytes?,
-        };
+        let Some(bytes) = read(&*self.objects, lease).await? else { return Ok(false) };
         let rounds = before.filter(|(before, _)| *before == bytes).map_or(0, |(_, it)| it + 1);
         if rounds >= IDLE_ROUNDS_MAX {
             return self.delete(lease).await.map(|()| false);
@@ -83,6 +80,20 @@ impl Leases {
             Ok(()) | Err(NotFound { .. }) => Ok(()),
             Err(error) => Err(error.into()),
         }
+    }
+}
+
+/// Whether this run of a node has its lease in the database.
+pub(super) async fn is_leased(peers: &Peers, card: &Card) -> Result<bool> {
+    let bytes = read(&**peers.store.objects(), &path(&card.id)).await?;
+    let stored = bytes.and_then(|bytes| unseal::<(Card, u64)>(MAGIC, &bytes).ok());
+    Ok(stored.is_some_and(|(stored, _)| stored.run == card.run))
+}
+
+async fn read(objects: &dyn ObjectStore, lease: &Path) -> Result<Option<Bytes>> {
+    match async { objects.get(lease).await?.bytes().await }.await {
+        Err(NotFound { .. }) => Ok(None),
+        bytes => Ok(Some(bytes?)),
     }
 }
 

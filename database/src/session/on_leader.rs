@@ -34,6 +34,7 @@ impl Session {
     ) -> Result<Rows> {
         let store = &self.shared().tables.store;
         let mut patience = store.patience();
+        self.forget_request();
         loop {
             let sent = store.begin_errand();
             let session = Self(self.0.clone(), None, Some(sent.errand()));

@@ -41,6 +41,7 @@ impl Chores {
         let mut in_use = BTreeSet::from_iter(held_by_tables(&catalog));
         drop(catalog);
         in_use.extend(self.store.retired_in_use());
+        in_use.extend(self.store.retired_in_use_elsewhere().await);
         in_use.extend(self.pinned().await?);
         let held = in_use.iter().filter(|id| due.remove(id).is_some()).count() as u64;
         if !due.is_empty() {

@@ -19,6 +19,10 @@ impl Store {
                 false => Err(StoreError::not_leader()),
             }),
             Request::Underway => wire::encode(&self.underway()),
+            Request::FilesInUse => {
+                self.latest().await?;
+                wire::encode(&self.retired_in_use())
+            }
         }
     }
 

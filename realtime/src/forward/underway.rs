@@ -1,14 +1,15 @@
-//! What the leader keeps for work that is under way on other nodes: the files that they have yet to
-//! commit, and the moves and keys that their transactions will be checked against.
+//! What the leader keeps for work that is under way on other nodes: the files that they read or have
+//! yet to commit, and the moves and keys that their transactions will be checked against.
 //!
-//! None of it is needed for a right result. Without it, such work is refused at its commit.
+//! None of it is needed for a right result. Without it, such work fails.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use fulmar_catalog::{FileId, Version};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, Request};
@@ -53,13 +54,24 @@ impl Store {
         Underway { write_horizon, needs_moves_after: oldest.map(|(version, _)| *version) }
     }
 
+    /// As [`Self::retired_in_use`], for the other nodes. One that is silent has only its lease.
+    pub async fn retired_in_use_elsewhere(&self) -> BTreeSet<FileId> {
+        let answers = self.ask_others::<BTreeSet<FileId>>(&Request::FilesInUse).await;
+        answers.into_iter().flatten().flatten().collect()
+    }
+
     async fn underway_elsewhere(&self) -> Vec<Underway> {
-        let (Ok(peers), Ok(request)) = (self.peers(), wire::encode(&Request::Underway)) else {
+        let silent = || Underway { write_horizon: FileId(0), needs_moves_after: Some(Version(0)) };
+        let answers = self.ask_others(&Request::Underway).await;
+        answers.into_iter().map(|answer| answer.unwrap_or_else(silent)).collect()
+    }
+
+    async fn ask_others<T: DeserializeOwned>(&self, request: &Request) -> Vec<Option<T>> {
+        let (Ok(peers), Ok(request)) = (self.peers(), wire::encode(request)) else {
             return Vec::new();
         };
-        let silent = || Underway { write_horizon: FileId(0), needs_moves_after: Some(Version(0)) };
-        let replies = peers.ask_others(request).await.into_iter();
-        replies.map(|it| it.and_then(|it| wire::decode(&it).ok()).unwrap_or_else(silent)).collect()
+        let replies = peers.ask_others(request).await;
+        replies.into_iter().map(|reply| wire::decode(&reply?).ok()).collect()
     }
 }
 

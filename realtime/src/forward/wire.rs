@@ -23,6 +23,8 @@ pub(super) enum Request {
     /// Answered with the version at which it is withdrawn, or a refusal.
     Withdraw(Errand),
     Underway,
+    /// Answered with the retired files that the node still reads.
+    FilesInUse,
 }
 
 /// A table, the version that was read, and the hashes of the keys, unless it is all of them.

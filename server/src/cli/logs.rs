@@ -13,6 +13,9 @@ enum Format {
     Json,
 }
 
+/// Below that level, it prints each record of a log in PostgreSQL, with its rows and secrets.
+const WITHOUT_ROWS: &str = "tokio_postgres::query=warn";
+
 #[derive(Args)]
 #[command(next_help_heading = "Logging")]
 pub(super) struct Logs {
@@ -29,7 +32,7 @@ impl Logs {
     pub fn start(&self, is_server: bool) -> Result<()> {
         let default = if is_server { "warn,fulmar=info" } else { "warn" };
         let level = self.log_level.as_deref().unwrap_or(default);
-        let filter = EnvFilter::try_new(level).map_err(|cause| {
+        let filter = EnvFilter::try_new(format!("{level},{WITHOUT_ROWS}")).map_err(|cause| {
             Failure::Other(format!("`{level}` is not a log level ({cause}); try info"))
         })?;
         let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);

@@ -70,7 +70,7 @@ struct Location {
 #[derive(Args, Default)]
 struct Settings {
     /// A setting, such as fulmar.memory_limit=4GB. Repeat it, or part several with `;`
-    #[arg(long, env = "FULMAR_SET", value_name = "NAME=VALUE")]
+    #[arg(long, env = "FULMAR_SET", value_name = "NAME=VALUE", hide_env_values = true)]
     #[arg(value_delimiter = ';', value_parser = name_and_value)]
     set: Vec<(String, String)>,
     /// The postgres:// URL of the database's log. Other users can see a flag, so prefer the variable

@@ -7,7 +7,7 @@ use std::time::Instant;
 use fulmar_database::{Database, Session};
 use futures::future::join_all;
 
-use super::node_options;
+use super::{Cluster, node_options};
 use crate::answer;
 use crate::crowds::bucket::Watched;
 
@@ -57,4 +57,20 @@ async fn queries_see_every_write_and_share_their_look_at_the_log() {
         }
         assert_eq!(run(&reader, count).await, wanted);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn vacuum_spares_the_files_that_another_node_reads() {
+    let cluster = Cluster::start(2).await;
+    for sql in ["CREATE TABLE t AS SELECT value AS n FROM range(10)", "CHECKPOINT"] {
+        cluster.run(0, sql).await;
+    }
+    let (reader, vacuum) = (cluster.nodes[1].session(), "VACUUM RETAIN 0 HOURS");
+    run(&reader, "BEGIN").await;
+    run(&reader, "SELECT count(*) FROM t").await;
+    cluster.run(0, "DELETE FROM t WHERE n = 5").await;
+    assert!(cluster.run(0, vacuum).await.contains("; held 1 "));
+    assert_eq!(run(&reader, "SELECT sum(n) FROM t").await, "45");
+    run(&reader, "COMMIT").await;
+    assert!(!cluster.run(0, vacuum).await.contains("; held "));
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 use std::time::Duration;
 
 use fulmar_database::{ClusterOptions, Database, ErrorKind, Options, Secret, Thoroughness};
@@ -124,4 +125,17 @@ async fn a_node_needs_an_address_that_is_safe_and_can_be_reached() {
     let named = changed(|cluster| cluster.advertise = Some("LocalHost".into()));
     let cluster = Cluster::with([named, node_options()]).await;
     assert!(node(&cluster.nodes[0]).me().id.as_str().starts_with("localhost:"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_on_a_copy_does_not_join_the_original() {
+    let (original, mut copy) = (Cluster::start(2).await, Cluster::start(0).await);
+    original.run(0, "CREATE TABLE t AS SELECT 1 AS n").await;
+    let copying = Command::new("cp").arg("-a").args([original.path(), copy.path()]).status();
+    assert!(copying.unwrap().success());
+    copy.add(node_options()).await;
+    copy.run(0, "INSERT INTO t VALUES (2)").await;
+    assert_eq!(copy.run(0, "SELECT sum(n) FROM t").await, "3");
+    let seen = "SELECT sum(n), (SELECT count(*) FROM system.nodes) FROM t";
+    assert_eq!(original.run(0, seen).await, "1 2");
 }
