@@ -48,7 +48,7 @@ fn a_worker_that_stays_slow_loses_its_work_until_it_recovers() {
         let query = |_: &mut Random| files(0..32, 2, 0.02);
         world.run(20, 1, query);
         let reads = world.run(20, 1, query).reads;
-        let is_slow = world.fleet.is_slow(&worker(0).name);
+        let is_slow = world.fleet.is_slow(&worker(0).name, world.clock());
         (is_slow, reads[0] * 100 / reads.iter().sum::<usize>())
     };
     assert!(matches!(share(&mut world), (false, 20..)));
@@ -67,7 +67,7 @@ fn a_worker_that_hangs_holds_up_no_query() {
         // The budget goes on the only worker that could help, and that one is passed over.
         world.machines[0].slow = 0.0..f64::INFINITY;
         world.run(10, 1, query);
-        assert!(world.fleet.is_slow(&worker(0).name));
+        assert!(world.fleet.is_slow(&worker(0).name, world.clock()));
         (world.machines[1].slow, world.machines[1].slowdown) = (0.0..f64::INFINITY, 1e6);
         assert!(world.run(20, 1, query).p99() < 20.0, "seed {seed}");
     }

@@ -301,7 +301,7 @@ impl World {
         self.events.push(Reverse(((time.max(self.now) * 1e9).round() as u64, event)));
     }
 
-    fn clock(&self) -> Instant {
+    pub fn clock(&self) -> Instant {
         self.origin + Duration::from_secs_f64(self.now)
     }
 }

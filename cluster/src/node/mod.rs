@@ -35,7 +35,7 @@ pub use secret::Secret;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use self::election::Election;
 use self::leases::Leases;
@@ -91,6 +91,7 @@ impl Node {
 
     /// Takes a lease, greets the nodes that have one, and leads if it may and nobody does.
     pub async fn join(&self) -> Result<(), StoreError> {
+        self.check_address().await?;
         let mut leases = self.leases();
         leases.round().await?;
         for peer in self.peers.all() {
@@ -107,6 +108,25 @@ impl Node {
                 }
             }
         });
+        Ok(())
+    }
+
+    /// Some networks do not let a machine call itself by its outer address, so that is no error.
+    async fn check_address(&self) -> Result<(), StoreError> {
+        let (me, link) = self.peers.link_to(&self.peers.card).map_err(StoreError::Invalid)?;
+        let reached = timeout(self.options().patience, link.reaches_its_run()).await;
+        match reached.unwrap_or_else(|_| Err(link.silent())) {
+            Ok(true) => {}
+            Ok(false) => {
+                let problem = format!("another node answers at {}", me.id);
+                return Err(StoreError::Invalid(format!(
+                    "{problem}; give each its own --advertise"
+                )));
+            }
+            Err(error) => {
+                tracing::warn!(%error, "this node cannot reach itself; check --advertise")
+            }
+        }
         Ok(())
     }
 
@@ -167,7 +187,10 @@ impl Node {
         let has_candidate = self.members().iter().any(|member| member.roles.has(Role::Ingest));
         let cause = match self.election.obstacle.lock().clone() {
             _ if !has_candidate => "no node with the role `ingest` answers; start one".to_owned(),
-            Some(obstacle) => obstacle,
+            Some(obstacle) => match self.roster().into_iter().find_map(|node| node.problem) {
+                Some(problem) => format!("{obstacle} ({problem})"),
+                None => obstacle,
+            },
             None => "try again, and see system.nodes".to_owned(),
         };
         PeerError::NotSent(format!("the cluster has no leader: {cause}"))

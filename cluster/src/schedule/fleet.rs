@@ -32,9 +32,10 @@ pub struct Fleet {
 
 impl Fleet {
     /// Whether the worker of this name has lost its first-choice work.
-    pub fn is_slow(&self, name: &str) -> bool {
+    pub fn is_slow(&self, name: &str, now: Instant) -> bool {
         let state = self.lock();
-        state.workers.get(&hash_name(name)).is_some_and(|health| health.demotion.is_some())
+        let demotion = state.workers.get(&hash_name(name)).and_then(|it| it.demotion.as_ref());
+        demotion.is_some_and(|it| now - it.since < DEMOTION_MAX)
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, FleetState> {

@@ -119,7 +119,7 @@ impl Users<'_> {
 
     /// The version that logins are checked against: as new as the database's own settings ask.
     async fn recent(self) -> Result<Arc<Snapshot>> {
-        Ok(self.0.tables.store.latest_as_of(self.0.conduct.horizon()).await?)
+        self.0.latest_for_stranger(self.0.conduct.horizon()).await
     }
 
     /// Only the first check of a right password is slow, so call this for every request.

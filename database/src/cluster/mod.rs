@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use fulmar_cluster::{Berth, Node, Role};
 use fulmar_exec::files::Address;
-use fulmar_realtime::Store;
+use fulmar_realtime::{Snapshot, Store};
 
 pub(crate) use self::orders::Order;
 pub(crate) use self::shards::Shards;
@@ -24,6 +24,8 @@ use crate::{Database, Error, ErrorKind, Options, Result};
 
 /// Health checks need no login, so they share one read of the log in this time.
 const HEALTH_PERIOD: Duration = Duration::from_secs(1);
+/// Less than a server gives a connection to log in, so that its client hears the cause.
+const STRANGER_WAIT: Duration = Duration::from_secs(8);
 /// No storage renews a shorter one in time.
 const LEASE_MIN: Duration = Duration::from_millis(100);
 
@@ -77,12 +79,28 @@ impl Database {
         if self.0.node.is_none() {
             return self.become_writer();
         }
-        let (store, lately) = (&self.0.tables.store, Instant::now().checked_sub(HEALTH_PERIOD));
-        Box::pin(async move { Ok(store.latest_as_of(lately).await.map(drop)?) })
+        let lately = Instant::now().checked_sub(HEALTH_PERIOD);
+        Box::pin(async move { self.0.latest_for_stranger(lately).await.map(drop) })
     }
 }
 
 impl Shared {
+    /// As [`Store::latest_as_of`], for a client that has no statement to time out or cancel yet.
+    pub(crate) async fn latest_for_stranger(&self, time: Option<Instant>) -> Result<Arc<Snapshot>> {
+        let latest = self.tables.store.latest_as_of(time);
+        if self.node.is_none() {
+            return Ok(latest.await?);
+        }
+        let late = |_| {
+            let message = format!(
+                "this node could not read the log within {STRANGER_WAIT:?}; check the bucket or \
+                 PostgreSQL, and try again"
+            );
+            Error::new(ErrorKind::Unavailable, message)
+        };
+        Ok(tokio::time::timeout(STRANGER_WAIT, latest).await.map_err(late)??)
+    }
+
     pub(crate) fn check_takes_clients(&self) -> Result<()> {
         if self.node.as_ref().is_none_or(|node| node.me().roles.has(Role::Root)) {
             return Ok(());

@@ -1,6 +1,7 @@
 //! The system's table about this process, and the others of its cluster.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::{Float64Array, Int64Array, RecordBatch};
 use datafusion::common::Result;
@@ -30,7 +31,9 @@ pub(super) fn nodes(planner: &Planner) -> Result<RecordBatch> {
     let sent = this.coordinator.as_ref().map(|it| it.totals().requests).unwrap_or_default();
     let requests = |it: &NodeReport| sent.get(&it.member.id).copied().unwrap_or(0);
     let fleet = this.coordinator.as_ref().map(|it| &it.fleet);
-    let is_slow = |it: &NodeReport| fleet.is_some_and(|all| all.is_slow(it.member.id.as_str()));
+    let is_slow = |it: &NodeReport| {
+        fleet.is_some_and(|all| all.is_slow(it.member.id.as_str(), Instant::now()))
+    };
     batch([
         ("host", all.text(|row| Some(of(row, own_host.clone(), |it| it.host.clone())))),
         ("process_id", all.count(|row| of(row, process_id, |it| it.process_id).into())),

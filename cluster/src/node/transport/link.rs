@@ -7,7 +7,7 @@ use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
-use tonic::{Code, ConnectError, Request, Status};
+use tonic::{Code, ConnectError, Request, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::frames::{self, Frame};
@@ -53,6 +53,26 @@ impl Link {
     }
 
     pub async fn call(&self, method: &str, request: Bytes) -> Result<Replies, PeerError> {
+        match self.send(method, request).await? {
+            Ok(frames) => Ok(frames::to_replies(self.to.clone(), frames)),
+            Err(status) => Err(self.failure(&status)),
+        }
+    }
+
+    /// Whether what answers is the run that the link was made for, and not another node.
+    pub async fn reaches_its_run(&self) -> Result<bool, PeerError> {
+        match self.send("nothing", Bytes::new()).await? {
+            Err(status) if status.code() == Code::Unauthenticated => Ok(false),
+            Err(status) if status.code() != Code::Unimplemented => Err(self.failure(&status)),
+            _ => Ok(true),
+        }
+    }
+
+    async fn send(
+        &self,
+        method: &str,
+        request: Bytes,
+    ) -> Result<Result<Streaming<Frame>, Status>, PeerError> {
         let path = PathAndQuery::try_from(format!("{PATH_PREFIX}{method}"));
         let path = path.map_err(|error| self.not_sent(&error.to_string()))?;
         let mut client = Grpc::new(self.channel.clone()).max_decoding_message_size(usize::MAX);
@@ -60,10 +80,7 @@ impl Link {
         let codec = ProstCodec::<Bytes, Frame>::default();
         let mut request = Request::new(request);
         request.metadata_mut().insert(TOKEN_HEADER, self.token.clone());
-        match client.server_streaming(request, path, codec).await {
-            Ok(response) => Ok(frames::to_replies(self.to.clone(), response.into_inner())),
-            Err(status) => Err(self.failure(&status)),
-        }
+        Ok(client.server_streaming(request, path, codec).await.map(Response::into_inner))
     }
 
     fn failure(&self, status: &Status) -> PeerError {

@@ -139,3 +139,13 @@ async fn a_node_on_a_copy_does_not_join_the_original() {
     let seen = "SELECT sum(n), (SELECT count(*) FROM system.nodes) FROM t";
     assert_eq!(original.run(0, seen).await, "1 2");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_second_node_of_one_name_is_refused() {
+    let cluster = Cluster::start(1).await;
+    let taken = node(&cluster.nodes[0]).me().id.to_string();
+    let options = changed(|cluster| cluster.advertise = Some(taken));
+    let error = Database::open_with(cluster.path(), options).await.unwrap_err();
+    assert!(error.to_string().contains("another node answers"), "{error}");
+    assert_eq!(leases(&cluster), 1);
+}
