@@ -27,7 +27,8 @@ pub enum StoreError {
     /// Write through the holder, or wait until it has closed. Nothing was written.
     #[error(
         "{holder} is writing to this database, and only one process may; \
-         close it or write through it (reading is still possible)"
+         close it or write through it (reading is still possible), or if both are servers, give \
+         each --cluster"
     )]
     Locked { holder: String },
     /// In a cluster: go to the node that leads now. Nothing was written.

@@ -169,7 +169,10 @@ impl Schedule {
         let units: Vec<usize> = request.units.iter().copied().filter(is_own).collect();
         let Some(helper) = units.last().and_then(|unit| self.helper(*unit, idle)) else { return };
         let elsewhere = self.usual_on(fleet, helper, &units);
-        if self.policy.hedging && is_late && (!has_progress || seconds_left > elsewhere) {
+        // A moment's delay in a cache is no reason to go to the store.
+        let is_fair_race = !request.is_warm || self.is_warm(fleet, helper, &units);
+        let may_win = seconds_left > elsewhere || !has_progress && is_fair_race;
+        if self.policy.hedging && is_late && may_win {
             self.share_out(fleet, &units, pieces, Reason::Hedge, idle, now);
         } else if self.policy.rebalancing && units.len() > 1 {
             // It keeps what it is reading, and as many more as lets all end together.

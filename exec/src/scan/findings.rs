@@ -10,7 +10,6 @@ use futures::{StreamExt, TryStreamExt};
 use super::open::{Opened, Pieces};
 use super::{Cursor, Run, TaskId};
 use crate::aggregate::States;
-use crate::files::Address;
 use crate::filter::Tree;
 use crate::parallel::unattended;
 use crate::shared::{Boarding, Reader};
@@ -43,9 +42,7 @@ impl Run {
         let next = move || boarding.next_task().map(|at| open(boarding.clone(), at));
         let opened = stream::iter(std::iter::from_fn(next));
         // A task that is opened ahead is no longer there for a helper to take.
-        match self.crew.helpers > 0
-            && self.storage.files.root().is_some_and(|root| matches!(root, Address::Local(_)))
-        {
+        match self.crew.helpers > 0 && !self.reads_bucket {
             true => opened.then(std::convert::identity).try_flatten().boxed(),
             false => opened.buffered(OPEN_AHEAD).try_flatten().boxed(),
         }

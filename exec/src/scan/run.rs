@@ -32,6 +32,8 @@ pub(crate) struct Run {
     pub(crate) address_position: Option<usize>,
     /// For each partition.
     pub(super) tasks: Vec<Vec<Task>>,
+    /// Whether opening some task means waiting for a bucket.
+    pub(super) reads_bucket: bool,
     /// More tasks, for an aggregating table. In each partition they follow the others.
     pub(super) keyed: Keyed,
     /// For each partition, up to which task posting lists have been asked for, if it uses indexes.
@@ -170,6 +172,7 @@ impl Run {
             filter,
             dynamic: None,
             tasks: Vec::new(),
+            reads_bucket: false,
             keyed: Keyed::Nothing,
             postings_expected: Vec::new(),
             file_rows: 0,
@@ -198,6 +201,10 @@ impl Run {
         let files = segments.iter().filter(|(_, segment)| matches!(segment, Segment::File(_)));
         self.metrics.files_scanned.add(files.clone().count());
         self.file_rows = files.map(|(_, file)| file.rows()).sum();
+        self.reads_bucket = segments.iter().any(|(_, segment)| match segment {
+            Segment::File(file) => self.storage.files.is_remote(file),
+            Segment::Memory(_) => false,
+        });
         self.table_rows = segments.iter().map(|(_, segment)| segment.rows()).sum();
         self.cracks_left = (self.file_rows / self.settings.rows_per_crack.max(1)).into();
         let share_rows = self.spec.shard.share_rows();

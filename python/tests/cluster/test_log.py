@@ -1,8 +1,12 @@
-"""Moving a database's log from the command line."""
+"""A log in PostgreSQL: moving it, and serving while it hangs."""
 
+import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 from clusters import required
+from proxy import Proxy
 
 
 def test_a_log_moves_to_postgres_and_back(command, tmp_path):
@@ -30,3 +34,26 @@ def test_a_log_moves_to_postgres_and_back(command, tmp_path):
     assert "beside the data again" in run("reclaim-log", *log)
     assert "already beside the data" in run("reclaim-log", *log)
     assert run(*total) == "n\n3\n"
+
+
+def test_clients_are_answered_while_the_log_hangs(new_cluster):
+    url = required("FULMAR_TEST_POSTGRES", "with-postgres")
+    port, cluster = urlsplit(url).port, new_cluster()
+    with Proxy(port) as proxy:
+        cluster.start(2, env={"FULMAR_LOG": url.replace(f":{port}", f":{proxy.port}")})
+        node = cluster.follower()
+        proxy.is_open.clear()
+        with ThreadPoolExecutor() as threads:
+            answers = list(threads.map(node.request, ["/health", "/v1/sql"], [None, "SELECT 1"]))
+        assert [json.loads(answer)["error"]["code"] for answer in answers] == ["unavailable"] * 2
+        proxy.is_open.set()
+        node.wait_until(lambda: "rows" in json.loads(node.request("/v1/sql", "SELECT 1")))
+
+
+def test_debugging_logs_no_records(command, tmp_path):
+    log = ["--log", required("FULMAR_TEST_POSTGRES", "with-postgres"), "--log-level", "trace"]
+    script = "CREATE TABLE t (s TEXT); INSERT INTO t VALUES (reverse('terces'))"
+    arguments = [command, "sql", "--db", tmp_path / "db", *log, "-c", script]
+    logged = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
+    assert "tokio_postgres" in logged
+    assert str(list(b"secret"))[1:-1] not in logged

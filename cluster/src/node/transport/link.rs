@@ -84,7 +84,11 @@ impl Link {
     }
 
     fn failure(&self, status: &Status) -> PeerError {
-        let cause = frames::cause_of(status);
+        let mut cause = frames::cause_of(status);
+        // What rustls makes of an answer in plain text.
+        if cause.contains("InvalidContentType") {
+            cause = "it does not use TLS; give --tls-cert and --tls-key to all or none".into();
+        }
         let was_turned_away = matches!(status.code(), Code::Unauthenticated | Code::Unimplemented);
         if was_turned_away || frames::sources(status).any(|error| error.is::<ConnectError>()) {
             return self.not_sent(&cause);

@@ -8,11 +8,14 @@ import threading
 class Proxy:
     """Passes on `budget` bytes of each connection's answers, and then cuts it.
 
-    It also cuts a connection at the first answer that holds `fatal`, once.
+    It also cuts a connection at the first answer that holds `fatal`, once. No answer passes while
+    `is_open` is clear.
     """
 
     def __init__(self, port, budget=None, fatal=None):
         self.target, self.budget, self.fatal, self.cuts = port, budget, fatal, 0
+        self.is_open = threading.Event()
+        self.is_open.set()
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port = self.listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
@@ -22,6 +25,7 @@ class Proxy:
         return self
 
     def __exit__(self, *_):
+        self.is_open.set()
         self.listener.shutdown(socket.SHUT_RDWR)
         self.listener.close()
 
@@ -54,6 +58,7 @@ class Proxy:
     def answer(self, server, client):
         left = self.budget or 1 << 60
         while data := server.recv(1 << 16):
+            self.is_open.wait()
             if self.fatal and self.fatal in data:
                 self.fatal, left = None, 0
             client.sendall(data[:left])
