@@ -1,14 +1,18 @@
-//! SQL functions that are right where DataFusion's wrap round or lose digits, and those that the
-//! planner's corrections are made of.
+//! SQL functions: those for event data, those that are right where DataFusion's wrap round or lose
+//! digits, and those that the planner's corrections are made of.
 
 mod arithmetic;
 mod as_written;
 mod bounded;
+mod declared;
+mod events;
+mod experiments;
 mod extremes;
 mod identities;
 mod numerals;
 mod one_nan;
 mod rollup;
+mod series;
 mod size;
 mod sliding;
 mod spelling;
@@ -19,7 +23,7 @@ mod to_timestamp;
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 
 pub use arithmetic::Checked;
 pub use as_written::{as_written, keeps_instant};
@@ -32,6 +36,7 @@ pub use identities::Identity;
 pub use numerals::{NUMERAL, Nearest, exact_decimal, numeral_text, survives_as_float};
 pub use one_nan::{one_nan, with_one_nan};
 pub use rollup::{Resumed, Yield, as_result};
+pub use series::{bucket_granule_ns, gap_filling};
 pub use size::{array_bytes, batch_bytes};
 pub use sliding::sliding_avg;
 pub use spelling::{
@@ -45,11 +50,21 @@ pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let ours = checked.chain([as_written(), as_result(), one_nan()]).chain(spelling::functions());
     let ours = ours.chain(times::functions()).chain(numerals::functions());
     let ours = ours.chain(Identity::ALL.map(Identity::function));
+    let ours =
+        ours.chain(series::SCALARS.iter().chain(&experiments::SCALARS).map(|it| it.declare()));
     ours.chain(to_timestamp::functions()).chain(bounded_functions()).collect()
 }
 
 /// Every aggregate function. Each replaces any of DataFusion's that has its name.
 pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
     let ours = [exact_sum(), sliding_avg(), bounded_string_agg()];
-    [ours.as_slice(), float_extremes(), Resumed::all()].concat()
+    let declared =
+        [&events::AGGREGATES[..], &series::AGGREGATES, &experiments::AGGREGATES].concat();
+    let declared = Vec::from_iter(declared.into_iter().map(|it| it.declare()));
+    [ours.as_slice(), &declared, float_extremes(), Resumed::all()].concat()
+}
+
+/// The window functions that DataFusion lacks.
+pub fn window_functions() -> Vec<Arc<WindowUDF>> {
+    events::WINDOWS.iter().chain(&series::WINDOWS).map(|it| it.declare()).collect()
 }

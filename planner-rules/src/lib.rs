@@ -1,6 +1,7 @@
 //! Fulmar's planner rules, and where each stands among DataFusion's.
 
 mod corrections;
+mod gaps;
 pub mod joins;
 mod numbers;
 mod scan;
@@ -24,11 +25,14 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.scalar_functions().get_or_insert_default().extend(fulmar_functions::scalar_functions());
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend(fulmar_functions::aggregate_functions());
+    builder.window_functions().get_or_insert_default().extend(fulmar_functions::window_functions());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(UntypedOperands));
 
     let analysis = &mut builder.analyzer().get_or_insert_default().rules;
     let coercion = analysis.iter().position(|rule| rule.name() == "type_coercion");
     analysis.insert(coercion.unwrap_or(0), Arc::new(BeforeCoercion));
+    // Before that, since what it writes needs coercing and correcting too.
+    analysis.insert(coercion.unwrap_or(0), Arc::new(gaps::FillGaps));
 
     let push_down: Arc<dyn OptimizerRule + Send + Sync> = Arc::new(CarefulPushDown::default());
     let logical = builder.optimizer().get_or_insert_default().rules.iter_mut();

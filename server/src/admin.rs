@@ -11,7 +11,9 @@ use crate::ServerOptions;
 pub(crate) async fn set_up(database: &Database, options: &ServerOptions) -> Result<()> {
     let users = database.users();
     if database.node().is_some_and(|node| node.known_leader().is_none()) {
-        tracing::info!("no node leads yet; setting a password waits for one with the role `ingest`");
+        tracing::info!(
+            "no node leads yet; setting a password waits for one with the role `ingest`"
+        );
     }
     if let Some(password) = &options.admin_password {
         return users.set_up_admin(password).await;

@@ -78,21 +78,12 @@ impl SharedMarks {
         });
     }
 
-    /// One of several shares of the cells, to give to [`Self::take`].
-    pub fn share(&self, index: usize, shares: usize) -> Range<usize> {
-        let words = self.0.0.len();
-        words * index / shares..words * (index + 1) / shares
-    }
-
-    /// The next marked cells of a share, about `wanted` of them. None once it is used up.
-    pub fn take(&self, share: &mut Range<usize>, wanted: usize) -> Vec<u32> {
-        let mut cells = Vec::with_capacity(wanted);
-        while (cells.is_empty() || cells.len() + WORD_ROWS <= wanted)
-            && let Some(word) = share.next()
-        {
-            let marked = bits(self.0.get(word as u32));
-            cells.extend(marked.map(|bit| (word * WORD_ROWS + bit) as u32));
+    /// The marked cells of a range that starts and ends at multiples of 64, or at the last cell.
+    pub fn among(&self, cells: Range<usize>) -> Vec<u32> {
+        let mut marked = Vec::new();
+        for word in cells.start / WORD_ROWS..cells.end.div_ceil(WORD_ROWS) {
+            marked.extend(bits(self.0.get(word as u32)).map(|bit| (word * WORD_ROWS + bit) as u32));
         }
-        cells
+        marked
     }
 }

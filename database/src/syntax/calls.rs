@@ -15,7 +15,8 @@ static AGGREGATES: LazyLock<HashSet<String>> = LazyLock::new(|| {
 });
 
 static WINDOW_FUNCTIONS: LazyLock<HashSet<String>> = LazyLock::new(|| {
-    let functions = SessionStateDefaults::default_window_functions();
+    let mut functions = SessionStateDefaults::default_window_functions();
+    functions.extend(fulmar_functions::window_functions());
     functions.iter().flat_map(|it| names(it.name(), it.aliases())).collect()
 });
 

@@ -42,11 +42,69 @@ impl Groups {
         }));
         self.count = count;
     }
+
+    /// Gives an accumulator the rows that were last assigned.
+    pub(super) fn update(
+        &self,
+        accumulator: &mut dyn GroupsAccumulator,
+        arguments: &[ArrayRef],
+        kept: Option<&BooleanArray>,
+    ) -> Result<()> {
+        accumulator.update_batch(arguments, &self.of_rows, kept, self.count)
+    }
+
+    /// The groups of cells that have had a row.
+    pub(super) fn of_cells(&self, cells: impl Iterator<Item = u32>) -> Vec<u32> {
+        cells.map(|cell| self.of_cells[cell as usize]).collect()
+    }
+}
+
+/// A call's arguments and its filter, for the rows of one piece.
+pub(super) struct Inputs<'a> {
+    arguments: Vec<Values<'a>>,
+    filter: Option<Values<'a>>,
+}
+
+impl<'a> Inputs<'a> {
+    pub(super) fn new(call: &'a Call, piece: &Piece) -> Self {
+        let values = |formulas| Values::new(formulas, piece);
+        Self {
+            arguments: call.arguments.iter().map(values).collect(),
+            filter: call.filter.as_ref().map(values),
+        }
+    }
+
+    /// An argument is not evaluated for the rows that the filter drops.
+    fn on_kept(
+        &mut self,
+        cursor: &Cursor,
+        rows: &Rows,
+    ) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
+        let kept = match &mut self.filter {
+            Some(filter) => Some(truths(as_boolean_array(&filter.on(cursor, rows)?)?)),
+            None => None,
+        };
+        let picked = kept.as_ref().map(|kept| rows.pick(kept.set_indices()));
+        let rows = picked.as_ref().unwrap_or(rows);
+        let arguments = self.arguments.iter_mut().map(|argument| argument.on(cursor, rows));
+        Ok((arguments.collect::<Result<_>>()?, kept.map(BooleanArray::from)))
+    }
+
+    /// The arguments, with nulls for the rows that the filter drops, and which it keeps.
+    pub(super) fn on(
+        &mut self,
+        cursor: &Cursor,
+        rows: &Rows,
+    ) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
+        let (arguments, kept) = self.on_kept(cursor, rows)?;
+        let Some(kept) = kept else { return Ok((arguments, None)) };
+        let spread = arguments.iter().map(|argument| scatter(&kept, argument));
+        Ok((spread.collect::<Result<_>>()?, Some(kept)))
+    }
 }
 
 pub(super) struct Accumulating<'a> {
-    arguments: Values<'a>,
-    filter: Option<Values<'a>>,
+    inputs: Inputs<'a>,
     accumulator: Accumulators,
 }
 
@@ -58,8 +116,7 @@ enum Accumulators {
 impl<'a> Accumulating<'a> {
     pub(super) fn new(call: &'a Call, grouped: bool, piece: &Piece) -> Result<Self> {
         Ok(Self {
-            arguments: Values::new(&call.arguments, piece),
-            filter: call.filter.as_ref().map(|filter| Values::new(filter, piece)),
+            inputs: Inputs::new(call, piece),
             accumulator: match grouped {
                 true => Accumulators::Grouped(call.function.create_groups_accumulator()?),
                 false => Accumulators::One(call.function.create_accumulator()?),
@@ -68,29 +125,11 @@ impl<'a> Accumulating<'a> {
     }
 
     pub(super) fn update(&mut self, cursor: &Cursor, rows: &Rows, groups: &Groups) -> Result<()> {
-        let Some(filter) = &mut self.filter else {
-            let arguments = self.arguments.on(cursor, rows)?;
-            return match &mut self.accumulator {
-                Accumulators::One(one) => one.update_batch(&arguments),
-                Accumulators::Grouped(all) => {
-                    all.update_batch(&arguments, &groups.of_rows, None, groups.count)
-                }
-            };
-        };
-        // An argument is not evaluated for the rows that its filter drops.
-        let kept = truths(as_boolean_array(&filter.on(cursor, rows)?[0])?);
-        let arguments = self.arguments.on(cursor, &rows.pick(kept.set_indices()))?;
         match &mut self.accumulator {
-            Accumulators::One(one) => one.update_batch(&arguments),
+            Accumulators::One(one) => one.update_batch(&self.inputs.on_kept(cursor, rows)?.0),
             Accumulators::Grouped(all) => {
-                let kept = BooleanArray::from(kept);
-                let spread = arguments.iter().map(|argument| scatter(&kept, argument));
-                all.update_batch(
-                    &spread.collect::<Result<Vec<_>>>()?,
-                    &groups.of_rows,
-                    Some(&kept),
-                    groups.count,
-                )
+                let (arguments, kept) = self.inputs.on(cursor, rows)?;
+                groups.update(all.as_mut(), &arguments, kept.as_ref())
             }
         }
     }
@@ -100,14 +139,13 @@ impl<'a> Accumulating<'a> {
         match self.accumulator {
             Accumulators::One(mut one) => one.state()?.iter().map(|part| part.to_array()).collect(),
             Accumulators::Grouped(mut all) => {
-                let groups = cells.iter().map(|&cell| groups.of_cells[cell as usize]);
-                pick(&all.state(EmitTo::All)?, groups.collect())
+                pick(&all.state(EmitTo::All)?, groups.of_cells(cells.iter().copied()))
             }
         }
     }
 }
 
-/// Gives expressions' values for rows, from a table of them once that pays.
+/// Gives an expression's values for rows, from a table of them once that pays.
 struct Values<'a> {
     formulas: &'a Formulas,
     tabulator: Tabulator,
@@ -119,19 +157,20 @@ impl<'a> Values<'a> {
         Self { formulas, tabulator: Tabulator::new(formulas, piece), table: None }
     }
 
-    fn on(&mut self, cursor: &Cursor, rows: &Rows) -> Result<Vec<ArrayRef>> {
+    fn on(&mut self, cursor: &Cursor, rows: &Rows) -> Result<ArrayRef> {
         if let Some((grid, table)) = self.tabulator.tabulate(self.formulas, rows.len()) {
             cursor.run.metrics.cells_evaluated.add(grid.cells());
             self.table = Some((grid, table));
         }
-        match &self.table {
-            Some((grid, table)) => pick(table, grid.locate(rows)),
-            None => self.formulas.on_rows(&cursor.piece, rows),
-        }
+        let mut values = match &self.table {
+            Some((grid, table)) => pick(table, grid.locate(rows))?,
+            None => self.formulas.on_rows(&cursor.piece, rows)?,
+        };
+        Ok(values.swap_remove(0))
     }
 }
 
-fn pick(arrays: &[ArrayRef], positions: Vec<u32>) -> Result<Vec<ArrayRef>> {
+pub(super) fn pick(arrays: &[ArrayRef], positions: Vec<u32>) -> Result<Vec<ArrayRef>> {
     let positions = UInt32Array::from(positions);
     arrays.iter().map(|array| Ok(take(array, &positions, None)?)).collect()
 }

@@ -33,7 +33,8 @@ pub(crate) struct Aggregation {
 #[derive(Debug)]
 pub(super) struct Call {
     pub(super) function: Arc<AggregateFunctionExpr>,
-    pub(super) arguments: Formulas,
+    /// Apart, since a table may pay for one of them and not for another.
+    pub(super) arguments: Vec<Formulas>,
     pub(super) filter: Option<Formulas>,
     pub(super) shortcut: Option<Shortcut>,
 }
@@ -59,7 +60,7 @@ impl Aggregation {
         let calls = calls.map(|(function, filter)| {
             Ok(Call {
                 function: function.clone(),
-                arguments: formulas(&function.expressions())?,
+                arguments: function.expressions().chunks(1).map(formulas).collect::<Result<_>>()?,
                 filter: filter
                     .as_ref()
                     .map(|one| formulas(std::slice::from_ref(one)))

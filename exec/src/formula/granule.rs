@@ -4,6 +4,7 @@
 //! built on it. It need be evaluated only once an hour.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, TimeUnit};
@@ -15,6 +16,8 @@ use datafusion::functions::datetime::date_trunc::DateTruncFunc;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use fulmar_columns::greatest_common_divisor;
+use fulmar_functions::bucket_granule_ns;
+use fulmar_functions::gap_filling::time_bucket;
 
 use crate::filter::literal;
 
@@ -25,23 +28,23 @@ const DAY_S: u64 = 86_400;
 const ZONED_DAYS_MAX: i64 = 100 * 365;
 
 /// Stretches of this length, laid end to end from the epoch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Granule {
     length_ns: u64,
-    /// Whether they are laid on the clock of the column's time zone.
-    local: bool,
+    /// The zones on whose clocks they are laid, besides UTC's. `None` is the column's own.
+    zones: Vec<Option<Arc<str>>>,
 }
 
 impl Granule {
     /// The longest granule that lies within one of each of two.
     pub(super) fn common((a, b): (Self, Self)) -> Self {
         let length_ns = greatest_common_divisor(a.length_ns, b.length_ns);
-        Self { length_ns, local: a.local || b.local }
+        Self { length_ns, zones: [a.zones, b.zones].concat() }
     }
 
     /// A width, in a timestamp column's units, such that `times` that round down to one multiple of
     /// it share a granule.
-    pub(super) fn width(self, data_type: &DataType, times: RangeInclusive<i64>) -> Option<u64> {
+    pub(super) fn width(&self, data_type: &DataType, times: RangeInclusive<i64>) -> Option<u64> {
         let DataType::Timestamp(unit, zone) = data_type else { return None };
         let unit_ns = match unit {
             TimeUnit::Second => SECOND_NS,
@@ -50,7 +53,7 @@ impl Granule {
             TimeUnit::Nanosecond => 1,
         };
         let mut length_ns = self.length_ns;
-        if let Some(zone) = zone.as_ref().filter(|_| self.local) {
+        for zone in self.zones.iter().filter_map(|named| named.as_ref().or(zone.as_ref())) {
             let second = |time: &i64| time.div_euclid((SECOND_NS / unit_ns) as i64);
             let seconds = second(times.start())..=second(times.end());
             let aligned_s = alignment_s(&zone.parse().ok()?, seconds)?;
@@ -100,7 +103,7 @@ pub(super) fn find_uses(expr: &PhysicalExprRef, report: &mut impl FnMut(usize, O
 
 /// The time that `expr` rounds down, and to what. Its other arguments are literals.
 fn rounding(expr: &PhysicalExprRef) -> Option<(&PhysicalExprRef, Granule)> {
-    let local = |seconds: u64| Granule { length_ns: seconds * SECOND_NS, local: true };
+    let local = |seconds: u64| Granule { length_ns: seconds * SECOND_NS, zones: vec![None] };
     if let Some(cast) = expr.downcast_ref::<CastExpr>() {
         return (cast.cast_type() == &DataType::Date32).then(|| (cast.expr(), local(DAY_S)));
     }
@@ -114,7 +117,17 @@ fn rounding(expr: &PhysicalExprRef) -> Option<(&PhysicalExprRef, Granule)> {
             Some(_) => return None,
         };
         let length_ns = greatest_common_divisor(origin, stride_ns(literal(first)?)?);
-        return Some((time, Granule { length_ns, local: false }));
+        return Some((time, Granule { length_ns, zones: Vec::new() }));
+    }
+    if *call.fun() == *time_bucket() {
+        let ScalarValue::IntervalMonthDayNano(Some(width)) = literal(first)? else { return None };
+        let [length_ns, origin_ns] = bucket_granule_ns(*width)?;
+        let zone = match rest.first() {
+            Some(zone) => Some(literal(zone)?.try_as_str()??.into()),
+            None => None,
+        };
+        let length_ns = greatest_common_divisor(length_ns, origin_ns);
+        return Some((time, Granule { length_ns, zones: vec![zone] }));
     }
     let truncates = function.downcast_ref::<DateTruncFunc>().is_some();
     if !truncates && function.downcast_ref::<DatePartFunc>().is_none() {

@@ -56,15 +56,16 @@ impl Formulas {
                 .iter_mut()
                 .find(|(known, _)| *known == index)
             {
-                Some((_, known)) => *known = known.zip(granule).map(Granule::common),
+                Some((_, known)) => *known = known.take().zip(granule).map(Granule::common),
                 None => uses.push((index, granule)),
             });
         }
         let indexes: Vec<_> = uses.iter().map(|&(index, _)| index).collect();
         let place = |index| indexes.iter().position(|&known| known == index);
         let renumbered = exprs.iter().map(|expr| renumber(expr, place));
-        let inputs =
-            uses.iter().map(|&(index, granule)| Input { position: position_of(index), granule });
+        let inputs = uses
+            .into_iter()
+            .map(|(index, granule)| Input { position: position_of(index), granule });
         Ok(Self {
             exprs: renumbered.collect::<Result<_>>()?,
             inputs: inputs.collect(),
@@ -108,7 +109,7 @@ impl Formulas {
         }
         let axes = self.inputs.iter().zip(self.schema.fields()).map(|(input, field)| {
             let mut axis = Axis::new(piece.coded(input.position)?.clone(), only(input.position));
-            if let Some((granule, times)) = input.granule.zip(axis.ordinals())
+            if let Some((granule, times)) = input.granule.as_ref().zip(axis.ordinals())
                 && let Some(width) = granule.width(field.data_type(), times)
             {
                 axis.coarsen(width);

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::logical_expr::EmitTo;
 use fulmar_columns::{Numbering, Rows, SharedMarks};
 use futures::TryStreamExt;
 
-use super::total::{Subjects, Total};
-use crate::aggregate::plan::Aggregation;
+use super::buffer::{self, Bands, Chunk};
+use super::total::{self, Subjects, Total};
+use crate::aggregate::call::Inputs;
+use crate::aggregate::plan::{Aggregation, Call};
 use crate::batch::batch_of;
 use crate::parallel::in_parallel;
 use crate::scan::{Cursor, Held, Run, WINDOW_ROWS};
@@ -21,14 +23,31 @@ use crate::{ScanExec, Settings};
 /// A hash table takes about this many bytes for a group, and there may be one for each row.
 const BYTES_PER_ROW_MAX: u64 = 32;
 
+/// Holding rows pays only for so many times the usual number of groups, which no piece's grid takes.
+const HOLDING_FACTOR: u64 = 8;
+
+/// How many groups make it worth while.
+pub(super) fn fewest(aggregation: &Aggregation, settings: &Settings) -> u64 {
+    let factor = if held_calls(aggregation).next().is_some() { HOLDING_FACTOR } else { 1 };
+    settings.wide_groups_min.saturating_mul(factor)
+}
+
+fn held_calls(aggregation: &Aggregation) -> impl Iterator<Item = &Call> {
+    aggregation.calls.iter().filter(|call| !total::suits(call))
+}
+
 #[derive(Debug)]
 pub(super) struct Groups {
     aggregation: Arc<Aggregation>,
     keys: Vec<Numbering>,
     used: SharedMarks,
-    /// For each call.
-    totals: Vec<Total>,
-    _memory: MemoryReservation,
+    /// For each call, unless its arguments are held in the chunks.
+    totals: Vec<Option<Total>>,
+    bands: Bands,
+    chunks: Vec<Chunk>,
+    memory: MemoryReservation,
+    /// The ordinary plan can spill, so holding rows leaves room for other work.
+    held_bytes_max: usize,
 }
 
 impl Groups {
@@ -52,9 +71,15 @@ impl Groups {
         };
         let groups = Arc::new(groups);
         let work = cursors.into_iter().enumerate().map(|(at, one)| groups.clone().add(at, one));
-        in_parallel(work.collect(), threads).try_collect::<()>().await?;
+        let (mut pieces, mut chunks) = (in_parallel(work.collect(), threads), Vec::new());
+        while let Some(held) = pieces.try_next().await? {
+            let Some(held) = held else { return Ok(None) };
+            chunks.extend(held);
+        }
+        let groups = Arc::into_inner(groups);
+        let groups = groups.ok_or_else(|| internal_datafusion_err!("a piece is still at work"))?;
         scan.adopt(run, rows as usize);
-        Ok(Some(groups))
+        Ok(Some(Arc::new(Self { chunks, ..groups })))
     }
 
     fn new(
@@ -64,15 +89,18 @@ impl Groups {
         rows: u64,
         context: &TaskContext,
     ) -> Option<Self> {
-        let keys = keys.iter().map(|&position| super::total::number(cursors, position));
+        let keys = keys.iter().map(|&position| total::number(cursors, position));
         let keys: Vec<_> = keys.collect::<Option<_>>()?;
         let cells =
             keys.iter().try_fold(1u32, |all, key| all.checked_mul(key.count().try_into().ok()?));
         let cells = cells? as usize;
-        let subjects = aggregation.calls.iter().map(|call| Subjects::bind(call, cursors));
+        let subjects = aggregation.calls.iter().map(|call| match total::suits(call) {
+            true => Subjects::bind(call, cursors).map(Some),
+            false => Some(None),
+        });
         let subjects: Vec<_> = subjects.collect::<Option<_>>()?;
-        let bytes =
-            cells / 8 + cells * subjects.iter().map(Subjects::bytes_per_cell).sum::<usize>();
+        let bytes_per_cell: usize = subjects.iter().flatten().map(Subjects::bytes_per_cell).sum();
+        let bytes = cells / 8 + cells * bytes_per_cell;
         let memory = MemoryConsumer::new("WideAggregateExec").register(context.memory_pool());
         if bytes as u64 > rows * BYTES_PER_ROW_MAX || memory.try_grow(bytes).is_err() {
             return None;
@@ -81,8 +109,14 @@ impl Groups {
             aggregation: aggregation.clone(),
             keys,
             used: SharedMarks::new(cells),
-            totals: subjects.into_iter().map(|one| Total::new(one, cells)).collect(),
-            _memory: memory,
+            totals: subjects.into_iter().map(|one| Some(Total::new(one?, cells))).collect(),
+            bands: Bands::of(cells),
+            chunks: Vec::new(),
+            memory,
+            held_bytes_max: match context.memory_pool().memory_limit() {
+                MemoryLimit::Finite(all) => all / 2,
+                _ => usize::MAX,
+            },
         })
     }
 
@@ -97,15 +131,21 @@ impl Groups {
         cells
     }
 
-    async fn add(self: Arc<Self>, piece: usize, mut cursor: Cursor) -> Result<()> {
-        let shortcuts = self.aggregation.calls.iter().flat_map(|call| &call.shortcut);
-        let mut conditions: Vec<_> = shortcuts.map(|one| one.bind_condition(&cursor)).collect();
-        while let Some(rows) = cursor.next_rows(WINDOW_ROWS / 4)? {
+    /// Gives the rows that are to be held. `None` if there is no room for them.
+    async fn add(self: Arc<Self>, piece: usize, mut cursor: Cursor) -> Result<Option<Vec<Chunk>>> {
+        let totals = self.totals.iter().zip(&self.aggregation.calls).filter_map(|(total, call)| {
+            Some((total.as_ref()?, call.shortcut.as_ref()?.bind_condition(&cursor)))
+        });
+        let mut totals = Vec::from_iter(totals);
+        let held = held_calls(&self.aggregation).map(|it| (it, Inputs::new(it, &cursor.piece)));
+        let (mut held, mut chunks) = (Vec::from_iter(held), Vec::new());
+        let wanted = if held.is_empty() { WINDOW_ROWS / 4 } else { WINDOW_ROWS };
+        while let Some(rows) = cursor.next_rows(wanted)? {
             cursor.run.metrics.rows_aggregated_wide.add(rows.len());
             cursor.run.metrics.rows_aggregated.add(rows.len());
             let cells = self.locate(piece, &rows);
             self.used.mark(&cells);
-            for (total, condition) in self.totals.iter().zip(&mut conditions) {
+            for (total, condition) in &mut totals {
                 match condition {
                     None => total.update(piece, &rows, &cells),
                     Some(condition) => {
@@ -114,9 +154,17 @@ impl Groups {
                     }
                 }
             }
+            if !held.is_empty() {
+                let chunk = Chunk::new(&mut held, &cursor, &rows, &cells, self.bands)?;
+                let is_over = self.memory.size() > self.held_bytes_max;
+                if is_over || self.memory.try_grow(chunk.bytes()).is_err() {
+                    return Ok(None);
+                }
+                chunks.push(chunk);
+            }
             tokio::task::yield_now().await;
         }
-        Ok(())
+        Ok(Some(chunks))
     }
 
     /// One partition's share of the answer.
@@ -127,14 +175,37 @@ impl Groups {
         schema: SchemaRef,
         batch_rows: usize,
     ) -> impl Iterator<Item = Result<RecordBatch>> {
-        let mut share = self.used.share(partition, partitions);
-        std::iter::from_fn(move || {
-            let cells = self.used.take(&mut share, batch_rows);
-            (!cells.is_empty()).then(|| self.batch(&cells, schema.clone()))
+        let bands = (partition..self.bands.count()).step_by(partitions);
+        bands.flat_map(move |band| {
+            let cells = self.used.among(self.bands.cells(band));
+            let (held, failure) = match self.held_results(band, &cells) {
+                Ok(held) => (held, None),
+                Err(error) => (Vec::new(), Some(Err(error))),
+            };
+            let (groups, schema) = (self.clone(), schema.clone());
+            let starts = (0..if failure.is_some() { 0 } else { cells.len() }).step_by(batch_rows);
+            failure.into_iter().chain(starts.map(move |start| {
+                let rows = batch_rows.min(cells.len() - start);
+                let held = held.iter().map(|results| results.slice(start, rows));
+                groups.batch(&cells[start..start + rows], held, schema.clone())
+            }))
         })
     }
 
-    fn batch(&self, cells: &[u32], schema: SchemaRef) -> Result<RecordBatch> {
+    fn held_results(&self, band: usize, cells: &[u32]) -> Result<Vec<ArrayRef>> {
+        if self.chunks.is_empty() || cells.is_empty() {
+            return Ok(Vec::new());
+        }
+        let calls = Vec::from_iter(held_calls(&self.aggregation));
+        buffer::aggregate(&calls, &self.chunks, self.bands, band, cells)
+    }
+
+    fn batch(
+        &self,
+        cells: &[u32],
+        mut held: impl Iterator<Item = ArrayRef>,
+        schema: SchemaRef,
+    ) -> Result<RecordBatch> {
         let (mut arrays, mut rest) = (Vec::new(), cells.to_vec());
         for key in self.keys[1..].iter().rev() {
             let places = key.count() as u32;
@@ -150,6 +221,10 @@ impl Groups {
         // The functions themselves turn states into results.
         let each: Vec<_> = (0..cells.len()).collect();
         for (total, call) in self.totals.iter().zip(&self.aggregation.calls) {
+            let Some(total) = total else {
+                arrays.extend(held.next());
+                continue;
+            };
             let mut accumulator = call.function.create_groups_accumulator()?;
             accumulator.merge_batch(&total.state(call, cells)?, &each, cells.len())?;
             arrays.push(accumulator.evaluate(EmitTo::All)?);
@@ -216,5 +291,7 @@ fn is_promising(
     });
     let bits_per_cell = 1 + u64::from(u64::BITS) * aggregation.calls.len() as u64;
     let cells_max = rows * tasks as u64 * BYTES_PER_ROW_MAX * 8 / bits_per_cell;
-    cells.is_some_and(|cells| (cursor.run.settings.wide_groups_min..=cells_max).contains(&cells))
+    cells.is_some_and(|cells| {
+        (fewest(aggregation, &cursor.run.settings)..=cells_max).contains(&cells)
+    })
 }

@@ -2,9 +2,10 @@
 //!
 //! Each piece holds few rows of each group, so aggregating it alone gains nothing. If all the
 //! pieces are in memory and their keys lie close together, they are instead numbered alike and
-//! aggregated into one set of arrays, which then holds the whole answer. Otherwise the ordinary plan
-//! runs.
+//! aggregated into one set of arrays, which then holds the whole answer. Calls that have no such
+//! arrays are aggregated afterwards, a range of keys at a time. Otherwise the ordinary plan runs.
 
+mod buffer;
 mod groups;
 mod total;
 
@@ -52,10 +53,9 @@ impl WideAggregateExec {
         parts(plan).is_some_and(|(scan, aggregation, keys)| {
             let types =
                 || keys.iter().map(|&at| scan.spec().definition.columns[at].field.data_type());
-            scan.spec().estimated_rows >= settings.wide_groups_min
+            scan.spec().estimated_rows >= groups::fewest(aggregation, settings)
                 && types().any(|of| of.is_primitive())
                 && !types().any(|of| of.is_floating())
-                && aggregation.calls.iter().all(total::suits)
         })
     }
 
