@@ -20,7 +20,7 @@ const ROWS: &str = "
     FROM range(40000)";
 
 /// A setting, the counter of `EXPLAIN ANALYZE` that shows it at work, and a query.
-const CASES: [(&str, &str, &str); 29] = [
+const CASES: [(&str, &str, &str); 31] = [
     ("zone_maps", "files_pruned", "SELECT count(*) FROM t WHERE n > 50000"),
     ("zone_maps", "blocks_skipped", "SELECT sum(scattered) FROM t WHERE n BETWEEN 9000 AND 9500"),
     ("seeks", "rows_skipped_by_seeks", "SELECT n FROM t WHERE hundred = 123"),
@@ -78,6 +78,17 @@ const CASES: [(&str, &str, &str); 29] = [
         "rows_aggregated_wide",
         "SELECT member, count(*), count(site), sum(scattered - 9000), avg(member), min(site),
                 max(member), sum(n) FILTER (WHERE hundred < 50) FROM t WHERE n % 11 > 0 GROUP BY 1",
+    ),
+    (
+        "wide_aggregation",
+        "rows_aggregated_wide",
+        "SELECT member, count(*), sum(n * 0.5), bool_or(site LIKE '%7'), bit_xor(7), sum(n),
+                sum(nullif(hundred % 3, 1) * 0.25) FILTER (WHERE n % 5 < 2) FROM t GROUP BY 1",
+    ),
+    (
+        "wide_aggregation",
+        "rows_aggregated_wide",
+        "SELECT scattered, max(upper(note)), median(n) FROM t WHERE n % 3 > 0 GROUP BY 1",
     ),
     (
         "wide_aggregation",
