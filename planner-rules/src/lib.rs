@@ -12,7 +12,9 @@ use std::sync::Arc;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::OptimizerRule;
 
-use corrections::{BothZeros, CarefulPushDown, Corrections, UntypedOperands, WholeTopN};
+use corrections::{
+    BothZeros, CarefulPushDown, Corrections, ForgetUniqueKeys, UntypedOperands, WholeTopN,
+};
 pub use corrections::{correct, rewrite_expressions};
 use numbers::BeforeCoercion;
 pub use numbers::{before_coercion, makes_decimals_of_floats};
@@ -35,10 +37,14 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     analysis.insert(coercion.unwrap_or(0), Arc::new(gaps::FillGaps));
 
     let push_down: Arc<dyn OptimizerRule + Send + Sync> = Arc::new(CarefulPushDown::default());
-    let logical = builder.optimizer().get_or_insert_default().rules.iter_mut();
-    logical
-        .filter(|rule| rule.name() == push_down.name())
-        .for_each(|rule| *rule = push_down.clone());
+    let logical = &mut builder.optimizer().get_or_insert_default().rules;
+    for rule in std::mem::take(logical) {
+        if ForgetUniqueKeys::USERS.contains(&rule.name()) {
+            logical.push(Arc::new(ForgetUniqueKeys));
+        }
+        logical.push(if rule.name() == push_down.name() { push_down.clone() } else { rule });
+    }
+    builder.relation_planners().get_or_insert_default().insert(0, Arc::new(ForgetUniqueKeys));
 
     // These need the plan's final shape, and the sanity check must still see their work.
     let physical = &mut builder.physical_optimizers().get_or_insert_default().rules;

@@ -126,7 +126,10 @@ def test_extremes_are_those_of_clickhouse_with_ties_broken_by_value(by_user, fil
     cases = [("Max", "what", "t"), ("Min", "what", "t"), ("Max", "n", "what"), ("Min", "t", "n")]
     calls = [f"arg{end}If({v}, ({k}, {v}), {k} IS NOT NULL)" for end, v, k in cases]
     calls.append("argMaxIf(repeat(what, n), (t, repeat(what, n)), t IS NOT NULL)")
-    theirs = [(*row[:-1], None if row[-1] is None else [row[-1]]) for row in clickhouse(file, ", ".join(calls))]
+    theirs = [
+        (*row[:-1], None if row[-1] is None else [row[-1]])
+        for row in clickhouse(file, ", ".join(calls))
+    ]
     assert ours == theirs
 
 

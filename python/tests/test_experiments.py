@@ -15,7 +15,10 @@ def test_differences_are_those_of_scipy(db, rows, offset):
     values = rng.integers(0, 20, rows) * (1 + treated / rows**0.5) + offset
     missing, unassigned = (np.arange(rows) % step == step - 1 for step in (10, 17))
     db.sql("CREATE TABLE e (v DOUBLE, b BOOLEAN)")
-    db.insert("e", pa.table({"v": pa.array(values, mask=missing), "b": pa.array(treated, mask=unassigned)}))
+    db.insert(
+        "e",
+        pa.table({"v": pa.array(values, mask=missing), "b": pa.array(treated, mask=unassigned)}),
+    )
     calls = f"welch_test(v, b, 0.99), proportion_test(v > {offset + 8}, b)"
     [(welch, proportion)] = db.sql(f"SELECT {calls} FROM e").fetchall()
 
@@ -39,7 +42,13 @@ def test_differences_are_those_of_scipy(db, rows, offset):
     test = stats.chi2_contingency([[arm.sum(), (~arm).sum()] for arm in arms], correction=False)
     difference = arms[1].mean() - arms[0].mean()
     margin = stats.norm.ppf(0.975) * sum(arm.var() / len(arm) for arm in arms) ** 0.5
-    expected = [arms[0].mean(), arms[1].mean(), difference, difference - margin, difference + margin]
+    expected = [
+        arms[0].mean(),
+        arms[1].mean(),
+        difference,
+        difference - margin,
+        difference + margin,
+    ]
     expected += [np.sign(difference) * test.statistic**0.5, test.pvalue]
     assert list(proportion.values()) == pytest.approx(expected)
 

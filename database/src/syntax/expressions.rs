@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Value, ValueWithSpan, VisitorMut,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Subscript, Value, ValueWithSpan, VisitorMut,
 };
 use fulmar_functions::array_items;
 
@@ -64,6 +64,23 @@ pub(super) fn doubled_operands(expression: &Expr, operands: usize) -> usize {
 pub(super) fn call_timezone(expression: &mut Expr) {
     let Expr::AtTimeZone { timestamp, time_zone } = expression else { return };
     *expression = call("timezone", vec![take(time_zone), take(timestamp)]);
+}
+
+/// Makes `f(x).field` and `(s).field` into `…['field']`, which is all that DataFusion takes there.
+pub(super) fn subscript_fields(root: &Expr, accesses: &mut [AccessExpr]) {
+    // A name's own dots part a table from its column.
+    let is_name = matches!(root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+    let is_dot = |access: &&mut AccessExpr| matches!(access, AccessExpr::Dot(_));
+    for access in accesses.iter_mut().skip_while(|access| is_name && is_dot(access)) {
+        if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+            let name = match field.quote_style {
+                Some(_) => field.value.clone(),
+                None => field.value.to_ascii_lowercase(),
+            };
+            let index = Expr::value(Value::SingleQuotedString(name));
+            *access = AccessExpr::Subscript(Subscript::Index { index });
+        }
+    }
 }
 
 pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {

@@ -16,7 +16,9 @@ use super::calls::check_clauses;
 use super::casts::name_casts;
 use super::digits::keep_cast_digits;
 use super::distinctions::regroup;
-use super::expressions::{balance, call_timezone, doubled_operands, spell_out_list};
+use super::expressions::{
+    balance, call_timezone, doubled_operands, spell_out_list, subscript_fields,
+};
 use super::numerals;
 use super::repeats::{name_repeats, union_followers};
 use super::{AsOf, NamedOptions, past};
@@ -225,6 +227,9 @@ impl Survey {
             }
             Expr::Cast { expr, data_type, .. } => keep_cast_digits(expr, data_type),
             Expr::AtTimeZone { .. } => call_timezone(expression),
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                subscript_fields(root, access_chain)
+            }
             Expr::AnyOp { .. } | Expr::AllOp { .. } => spell_out_list(expression),
             Expr::Function(call) if call.parameters != FunctionArguments::None => {
                 return refuse([(true, "a function with two lists of arguments")]);

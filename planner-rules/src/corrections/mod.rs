@@ -6,6 +6,7 @@ mod aggregated_nans;
 mod arithmetic;
 mod casts;
 mod crowds;
+mod dependencies;
 mod floats;
 mod guards;
 mod lists;
@@ -24,6 +25,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 
+pub(crate) use dependencies::ForgetUniqueKeys;
 pub(crate) use floats::BothZeros;
 pub(crate) use operands::UntypedOperands;
 pub(crate) use push_down::CarefulPushDown;

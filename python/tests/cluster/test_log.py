@@ -44,8 +44,10 @@ def test_clients_are_answered_while_the_log_hangs(new_cluster):
         node = cluster.follower()
         proxy.is_open.clear()
         with ThreadPoolExecutor() as threads:
-            answers = list(threads.map(node.request, ["/health", "/v1/sql"], [None, "SELECT 1"]))
-        assert [json.loads(answer)["error"]["code"] for answer in answers] == ["unavailable"] * 2
+            answer = threads.submit(node.request, "/v1/sql", "SELECT 1")
+            # It is ready for as long as its last look at the log is recent.
+            node.wait_until(lambda: "unavailable" in node.request("/health"))
+        assert json.loads(answer.result())["error"]["code"] == "unavailable"
         proxy.is_open.set()
         node.wait_until(lambda: "rows" in json.loads(node.request("/v1/sql", "SELECT 1")))
 
