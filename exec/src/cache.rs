@@ -120,6 +120,21 @@ pub struct CacheStatistics {
     pub misses: u64,
 }
 
+/// Some rows of a column as they are held in memory, for `system.encodings`.
+#[derive(Clone, Debug)]
+pub struct ColumnPart {
+    pub column: ColumnId,
+    pub encoding: String,
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl ColumnPart {
+    pub(crate) fn of(column: ColumnId, held: &Column) -> Self {
+        Self { column, encoding: held.describe(), rows: held.rows(), bytes: held.memory_bytes() }
+    }
+}
+
 #[derive(Clone)]
 struct ByBytes;
 
@@ -157,6 +172,13 @@ impl ColumnCache {
             hits: self.hits.load(Relaxed),
             misses: self.misses.load(Relaxed),
         }
+    }
+
+    /// The columns that it holds. Looking does not count as using them.
+    pub fn parts(&self) -> impl Iterator<Item = (FileId, ColumnPart)> {
+        self.entries.iter().filter_map(|((key, _), entry)| {
+            Some((key.file, ColumnPart::of(key.column, entry.value.downcast_ref()?)))
+        })
     }
 
     /// Encodes part of a column, and notes how large that came out.

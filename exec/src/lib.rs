@@ -25,7 +25,7 @@ mod source;
 
 pub use aggregate::{ScanAggregateExec, WideAggregateExec};
 pub use batch::batch_of;
-pub use cache::{CacheStatistics, ColumnCache};
+pub use cache::{CacheStatistics, ColumnCache, ColumnPart};
 pub use chain::ChainExec;
 pub use filter::tests_membership;
 pub use fulmar_columns::Encoding;

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use crate::batch::batch_of;
+use crate::cache::ColumnPart;
 use crate::deleted::Deleted;
 use crate::files::convert;
 
@@ -128,6 +129,10 @@ impl MemorySegment {
 
     pub fn memory_bytes(&self) -> usize {
         self.columns.iter().map(|held| held.column.memory_bytes()).sum()
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = ColumnPart> {
+        self.columns.iter().map(|held| ColumnPart::of(held.id, &held.column))
     }
 
     /// A column that was added after these rows holds its default, or nulls.

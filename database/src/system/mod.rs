@@ -2,6 +2,7 @@
 
 mod activity;
 mod compactions;
+mod encodings;
 mod nodes;
 mod storage;
 mod versions;
@@ -22,9 +23,10 @@ use datafusion::common::Result;
 use crate::catalog::StoredSql;
 use crate::planning::Planner;
 
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "caches",
     "compactions",
+    "encodings",
     "files",
     "history",
     "nodes",
@@ -44,6 +46,7 @@ pub(crate) fn table(
     let batch = match name {
         "caches" => storage::caches(planner.database)?,
         "compactions" => compactions::compactions(planner)?,
+        "encodings" => encodings::encodings(planner)?,
         "files" => storage::files(planner)?,
         "history" => versions::history(planner)?,
         "nodes" => nodes::nodes(planner)?,

@@ -11,6 +11,7 @@ use arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, make_encoder,
 };
 use arrow::util::display::array_value_to_string;
+use serde_json::Value;
 
 use super::{Result, instants, text};
 
@@ -24,9 +25,14 @@ pub(super) fn lines(batch: &RecordBatch) -> Result<String> {
 }
 
 /// All that comes before the first row of a [`TextStyle::JsonTable`](super::TextStyle).
-pub(super) fn table_start(schema: &Schema) -> Vec<u8> {
+pub(super) fn table_start(schema: &Schema, has_types: bool) -> Vec<u8> {
     let names = schema.fields().iter().map(|field| field.name().as_str());
-    format!(r#"{{"columns":{},"rows":["#, serde_json::Value::from_iter(names)).into()
+    let mut start = format!(r#"{{"columns":{}"#, Value::from_iter(names));
+    if has_types {
+        let types = schema.fields().iter().map(|field| field.data_type().to_string());
+        start += &format!(r#","types":{}"#, Value::from_iter(types));
+    }
+    (start + r#","rows":["#).into()
 }
 
 /// Appends an array for each row, with commas between them.

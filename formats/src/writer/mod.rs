@@ -23,6 +23,8 @@ pub enum TextStyle {
     JsonArray,
     /// `{"columns": ["a", "b"], "rows": [[1, 2]]}`.
     JsonTable,
+    /// The same, with `"types": ["Int64", "Int64"]` before the rows.
+    TypedJsonTable,
 }
 
 /// Turns one result into text, a batch at a time.
@@ -52,9 +54,8 @@ impl TextWriter {
                 let objects = json::lines(batch)?.trim_end().replace('\n', ",\n");
                 Ok(format!("{}\n{objects}", if has_started { ',' } else { '[' }))
             }
-            TextStyle::JsonTable => {
-                let start =
-                    if has_started { b",".to_vec() } else { json::table_start(&self.schema) };
+            TextStyle::JsonTable | TextStyle::TypedJsonTable => {
+                let start = if has_started { b",".to_vec() } else { self.table_start() };
                 json::with_arrays(start, batch)
             }
         }
@@ -68,10 +69,16 @@ impl TextWriter {
             }
             (TextStyle::JsonArray, false) => "[]\n".to_owned(),
             (TextStyle::JsonArray, true) => "\n]\n".to_owned(),
-            (TextStyle::JsonTable, false) => text(json::table_start(&self.schema))? + "]}\n",
-            (TextStyle::JsonTable, true) => "]}\n".to_owned(),
+            (TextStyle::JsonTable | TextStyle::TypedJsonTable, false) => {
+                text(self.table_start())? + "]}\n"
+            }
+            (TextStyle::JsonTable | TextStyle::TypedJsonTable, true) => "]}\n".to_owned(),
             _ => String::new(),
         })
+    }
+
+    fn table_start(&self) -> Vec<u8> {
+        json::table_start(&self.schema, matches!(self.style, TextStyle::TypedJsonTable))
     }
 }
 

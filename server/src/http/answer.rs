@@ -75,14 +75,15 @@ pub(super) struct Answer {
     pub format: Format,
     pub escapes_formulas: bool,
     pub has_tokens: bool,
+    pub has_types: bool,
     version: Version,
     _stopwatch: Stopwatch,
 }
 
 impl Answer {
     pub fn new(version: Version, stopwatch: Stopwatch) -> Self {
-        let (escapes_formulas, has_tokens) = (false, false);
-        Self { format: Format::Json, escapes_formulas, has_tokens, version, _stopwatch: stopwatch }
+        let (format, escapes_formulas, has_tokens, has_types) = (Format::Json, false, false, false);
+        Self { format, escapes_formulas, has_tokens, has_types, version, _stopwatch: stopwatch }
     }
 
     pub async fn send(self, rows: Rows, session: Session) -> super::Result<Response> {
@@ -110,6 +111,7 @@ impl Answer {
 
     fn encoder(&self, schema: SchemaRef) -> Result<Encoder> {
         let style = match self.format {
+            Format::Json if self.has_types => TextStyle::TypedJsonTable,
             Format::Json => TextStyle::JsonTable,
             Format::JsonLines => TextStyle::JsonLines,
             Format::Csv => TextStyle::Csv(CsvStyle {

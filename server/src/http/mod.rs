@@ -4,6 +4,7 @@
 mod answer;
 mod body;
 mod caller;
+mod console;
 mod marks;
 mod parameters;
 mod problem;
@@ -13,8 +14,8 @@ mod sql;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, VARY};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -34,6 +35,7 @@ POST /v1/sql                    run SQL; ?format=json, jsonl, csv or arrow
 POST /v1/tables/{table}/rows    add rows from JSON, JSON lines, CSV, Arrow or Parquet
 GET  /health                    whether the server is ready
 GET  /metrics                   figures for Prometheus
+GET  /                          in a browser, the console
 
 Send a user and password (Basic) or a token (Bearer). For a shell, run: fulmar sql --connect URL
 "
@@ -41,7 +43,8 @@ Send a user and password (Basic) or a token (Bearer). For a shell, run: fulmar s
 
 pub(crate) fn routes(shared: Arc<Shared>) -> Router {
     Router::new()
-        .route("/", get(INDEX))
+        .route("/", get(index))
+        .merge(console::routes())
         .route("/health", get(health))
         .route("/metrics", get(metrics))
         .route("/v1/sql", post(sql::run))
@@ -59,6 +62,10 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
 pub(crate) fn wrong_port() -> Router {
     let message = "this port speaks Arrow Flight SQL; send HTTP to the server's --http address";
     Router::new().fallback(async move || Problem::new(StatusCode::NOT_FOUND, message))
+}
+
+async fn index(request: HeaderMap) -> impl IntoResponse {
+    ([(VARY, "accept")], console::page(&request).unwrap_or_else(|| INDEX.into_response()))
 }
 
 async fn health(State(shared): State<Arc<Shared>>) -> Result<impl IntoResponse> {

@@ -47,10 +47,14 @@ pub(super) async fn run(
             "resume" => (resume, answer.has_tokens) = (Some(resuming::parse(&value)), true),
             "format" => answer.format = Format::named(&value)?,
             "spreadsheet" => answer.escapes_formulas = flag(&name, &value)?,
+            "types" => answer.has_types = flag(&name, &value)?,
             "priority" => session.set("fulmar.priority", &value)?,
             "timeout" => session.set("fulmar.statement_timeout", &value)?,
             _ => session.set(&name, &value)?,
         }
+    }
+    if answer.has_types && !matches!(answer.format, Format::Json) {
+        return Err(Error::invalid("`types` goes only with format=json").into());
     }
     idempotency::refuse(idempotency::key(request.headers())?)?;
     let body = body::text(request, BODY).await?;

@@ -1,5 +1,6 @@
 //! Made-up views of videos, with a few popular videos and many obscure ones.
 
+use std::f64::consts::TAU;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,11 +29,12 @@ impl Events {
         Self { random: SmallRng::seed_from_u64(1) }
     }
 
-    /// Views spread evenly over a period.
+    /// Views in order of time, most frequent in the middle of the period, as in a day.
     pub fn batch(&mut self, rows: usize, period: Range<DateTime<Utc>>) -> Result<RecordBatch> {
         let start = period.start.timestamp_micros();
-        let step = (period.end.timestamp_micros() - start) / rows.max(1) as i64;
-        let times = (0..rows as i64).map(|row| start + row * step);
+        let length = (period.end.timestamp_micros() - start) as f64;
+        let shares = (0..rows).map(|row| row as f64 / rows as f64);
+        let times = shares.map(|it| start + (length * (it + 0.4 * (TAU * it).sin() / TAU)) as i64);
         let videos = self.skewed(rows, VIDEOS).map(|video| video as i64 + 1);
         let videos = Int64Array::from_iter_values(videos);
         let countries = self.choices(rows, &COUNTRIES);

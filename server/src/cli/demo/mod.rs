@@ -1,6 +1,7 @@
 //! `fulmar demo`: registers a week of Parquet files, streams rows in, and queries both.
 
 mod events;
+mod live;
 
 use std::fs::{self, File};
 use std::io;
@@ -11,14 +12,17 @@ use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
 use chrono::{TimeDelta, Utc};
 use clap::Args;
+use clap::builder::BoolishValueParser;
 use fulmar_database::{Database, Session};
 use parquet::arrow::ArrowWriter;
 use tempfile::TempDir;
 
 use self::events::{COLUMNS, Events};
 use super::output::{Stdout, Style};
+use super::serve::{Address, address};
 use super::terminal::{elapsed, row_count, until_interrupted};
 use super::{Failure, Location, Result, Settings};
+use crate::Protocol;
 
 /// An unoptimised build gets less to do, so that it too ends in a few seconds.
 const SCALE: u32 = if cfg!(debug_assertions) { 1 } else { 20 };
@@ -56,9 +60,17 @@ pub(super) struct Arguments {
     /// Keep the files and the database in this new folder, to query them afterwards
     #[arg(long, env = "FULMAR_KEEP", value_name = "FOLDER")]
     keep: Option<PathBuf>,
+    /// Then serve the web console, and stream rows in until Ctrl-C
+    #[arg(long, env = "FULMAR_CONSOLE", value_parser = BoolishValueParser::new())]
+    console: bool,
+    /// The console's port on loopback (0 for any)
+    #[arg(long, env = "FULMAR_HTTP", value_name = "PORT", value_parser = address)]
+    #[arg(default_value = Protocol::Http.default_address().to_string())]
+    http: Address,
 }
 
 pub(super) async fn run(arguments: Arguments) -> Result<()> {
+    let console = arguments.console.then(|| live::on_loopback(&arguments.http)).transpose()?;
     let temporary =
         TempDir::with_prefix("fulmar-").map_err(Failure::io("make a temporary folder"))?;
     if let Some(folder) = &arguments.keep {
@@ -69,12 +81,19 @@ pub(super) async fn run(arguments: Arguments) -> Result<()> {
     let show = location.using(async |database| {
         let (session, events) = (database.session(), Events::new());
         let mut demo = Demo { database, session, events, stdout: Stdout::default() };
-        until_interrupted(demo.show(&folder.join("events"), arguments.rows)).await
+        until_interrupted(demo.show(&folder.join("events"), arguments.rows)).await?;
+        match console {
+            Some(address) => demo.serve_console(address).await,
+            None => Ok(()),
+        }
     });
     show.await?;
     Stdout::default().write(&match arguments.keep {
         Some(_) => format!("\nTo go on: fulmar sql --db {}\n", location.db.display()),
-        None => "\nTo query these events yourself: fulmar demo --keep demo\n".to_owned(),
+        None if console.is_some() => String::new(),
+        None => "\nTo query these events in a browser: fulmar demo --console\n\
+                 To keep them for the shell: fulmar demo --keep demo\n"
+            .to_owned(),
     })
 }
 

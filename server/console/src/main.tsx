@@ -1,0 +1,6 @@
+import { render } from "preact";
+import "./ui/base.css";
+import "./ui/controls.css";
+import { App } from "./shell/App";
+
+render(<App />, document.body);
