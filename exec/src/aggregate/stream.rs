@@ -62,13 +62,13 @@ impl Router {
                 }
                 Finding::Rows(cursor) => cursor,
             };
+            let _timer = self.time.timer();
             if self.aggregation.only_counts_rows() {
                 let rows = cursor.count()?;
                 cursor.run.metrics.rows_aggregated.add(rows);
                 *self.counted.get_or_insert_default() += rows as u64;
                 continue;
             }
-            let _timer = self.time.timer();
             let states = dense::aggregate(&self.aggregation, &mut cursor, &self.context)?;
             return Ok(Some(states.map_or_else(|| Routed::Rows(Box::new(cursor)), Routed::States)));
         }

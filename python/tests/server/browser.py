@@ -63,6 +63,8 @@ class Console:
 
     def write(self, sql):
         self.editor.press("ControlOrMeta+a")
+        # Typing over coloured text makes Chromium itself try an inline style, which is refused.
+        self.editor.press("Backspace")
         self.page.keyboard.insert_text(sql)
 
     def run(self, sql=None, keys="ControlOrMeta+Enter"):
@@ -85,4 +87,4 @@ class Console:
 
     def close(self):
         self.context.close()
-        assert self.faults == []
+        assert not self.faults, self.faults

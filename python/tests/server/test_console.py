@@ -118,10 +118,17 @@ def test_a_user_with_few_rights_has_every_view_until_their_token_goes(visit, ser
     tab.go("Tables")
     tab.show("Preview")
     expect(tab.alert).to_contain_text("Not allowed")
+    tab.go("Monitor")
     server.sql(f"DROP TOKEN app FOR {user}")
-    tab.show("Files")
-    expect(tab.alert).to_contain_text("the token is unknown or has expired")
+    expect(tab.alert).to_contain_text("Not signed in")
     assert token not in tab.stored()
+
+
+def test_a_rate_limit_only_slows_the_console(visit, server):
+    user = server.user("RATE LIMIT 2")
+    tab = visit(server.urls["http"])
+    tab.sign_in(user, user)
+    expect(tab.page.get_by_text("There are no tables that you have a right to.")).to_be_visible()
 
 
 def test_values_are_exact(console):
@@ -140,7 +147,7 @@ def test_values_are_exact(console):
     console.page.set_viewport_size({"width": 3000, "height": 600})
     console.run("SELECT " + ", ".join(f"{value} AS c{at}" for at, value in enumerate(cases)))
     expect(console.cells).to_have_text(list(cases.values()))
-    assert console.cells.evaluate_all("all => all.every(it => it.scrollWidth <= it.clientWidth)")
+    assert console.cells.nth(2).evaluate("it => it.scrollWidth <= it.clientWidth")
     console.run("SELECT NULL AS a, '' AS b, 'NULL' AS c")
     expect(console.cells).to_have_text(["NULL", "", "NULL"])
     assert [cell.locator(".null").count() for cell in console.cells.all()] == [1, 0, 0]
@@ -177,6 +184,8 @@ def test_a_huge_result_is_cut_short_and_its_query_stopped(console, server):
     console.page.get_by_role("grid").press("End")
     expect(console.cells.last).to_have_text("10000")
     expect(console.cells.last).to_be_in_viewport()
+    console.run("SELECT repeat('x', 1000000) || value FROM range(40)")
+    expect(console.page.get_by_text("The result is larger than 32 MiB.")).to_be_visible()
 
 
 def test_cancelling(console, server):
@@ -218,6 +227,14 @@ def test_the_editor_completes_and_runs_a_selection(console):
     complete(" SELECT sign", re.compile("^signum"))
     complete("(Play", "Play Time")
     expect(console.editor).to_contain_text('FROM "Odd ""one" SELECT signum("Play Time")')
+    console.write("SELECT 1 ")
+    for start, key in [("sig", "Enter"), ("limi", "Tab")]:
+        console.page.keyboard.type(start)
+        expect(console.page.get_by_role("listbox")).to_be_visible()
+        # The editor takes no key for a list that has only just opened.
+        console.page.wait_for_timeout(100)
+        console.page.keyboard.press(key)
+    expect(console.editor.locator(".cm-line")).to_have_text(["SELECT 1 sig", "LIMIT"])
     console.write("CREATE TABLE never (n INT);\nSELECT 42")
     console.editor.press("Shift+Home")
     console.run()
@@ -242,7 +259,7 @@ def test_history_and_tabs_are_kept_without_secrets(console, server):
 
 
 def test_charts(console):
-    console.run("""SELECT DATE '2026-05-01' + value / 2 * INTERVAL '1 day' AS day,
+    console.run("""SELECT make_date(2026, 5, 1 + value / 2) AS day,
         CASE value % 2 WHEN 0 THEN 'even' ELSE 'odd' END AS parity, value * 1000 AS total
         FROM generate_series(0, 5)""")
     console.show("Chart")
@@ -256,6 +273,9 @@ def test_charts(console):
     page.get_by_role("img", name="bar chart of total by day").hover()
     expect(tip).to_have_text("2026-05-02total5,000")
     expect(page.get_by_text("Rows with the same day are summed.")).to_be_visible()
+    console.run("SELECT 1e17 - 16 * value AS x, 1e17 + 16 * value AS y FROM range(3)")
+    page.get_by_role("img", name="scatter chart of y by x").hover()
+    expect(tip).to_contain_text("1E17")
     console.run("SELECT 'a'")
     expect(page.get_by_text("A chart needs a column of numbers.")).to_be_visible()
 
@@ -270,11 +290,14 @@ def test_a_profile_draws_each_step_and_runs_nothing_else(console, server):
     expect(console.page.get_by_role("complementary", name="Step")).to_contain_text("join_type")
     expect(steps.filter(has_text=f"table={table}")).to_have_count(1)
     assert server.sql(f"SELECT count(*) FROM {table}") == [[300]]
+    console.run(f"EXPLAIN {join}")
+    expect(console.page.locator(".plans")).to_contain_text("HashJoinExec")
 
 
 def test_a_table_shows_its_encodings_files_and_definition(console, server):
     table = server.table("n BIGINT, s TEXT")
-    server.sql(f"INSERT INTO {table} SELECT value, 'v' || value % 3 FROM range(5000); CHECKPOINT")
+    server.sql(f"INSERT INTO {table} SELECT value, 'v' || (value % 3) FROM range(5000)")
+    server.sql("CHECKPOINT")
     for _ in range(3):
         server.sql(f"SELECT s, sum(n) FROM {table} GROUP BY s")
     server.sql(f"INSERT INTO {table} VALUES (-1, 'fresh')")

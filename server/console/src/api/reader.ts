@@ -7,6 +7,8 @@ import { kindOf, type Result, type Row } from "./result";
 export const RESULT_BYTES_MAX = 32 << 20;
 const LIST_DEPTH = 2;
 const ROW_DEPTH = 3;
+/** The tokenizer would drop it from a value, so it travels as a lone surrogate, which none holds. */
+const BYTE_ORDER_MARK = "\ufeff";
 
 class Reader extends Tokenizer {
   rows: Row[] = [];
@@ -33,7 +35,8 @@ class Reader extends Tokenizer {
   }
 
   override onToken({ token, value }: ParsedTokenInfo) {
-    const text = token === TokenType.NUMBER ? this.digits : String(value);
+    const text =
+      token === TokenType.NUMBER ? this.digits : String(value).replace(/\udfff/gu, BYTE_ORDER_MARK);
     if (token === TokenType.LEFT_BRACE || token === TokenType.LEFT_BRACKET) this.depth++;
     if (this.depth > ROW_DEPTH) {
       this.nested += token === TokenType.STRING ? JSON.stringify(text) : text;
@@ -84,8 +87,7 @@ export async function readResult(
     const text = decoder.decode(value, { stream: true });
     const json = ending ? "" : text.split("\n", 1)[0];
     ending += text.slice(json.length);
-    // The tokenizer would drop a byte order mark from the start of a value.
-    reader.write(json.replaceAll("\ufeff", "\\ufeff"));
+    reader.write(json.replaceAll(BYTE_ORDER_MARK, "\\udfff"));
     bytes += value.length;
     const cutBy = reader.rows.length > rowsMax ? "rows" : bytes > RESULT_BYTES_MAX ? "size" : null;
     if (cutBy) {

@@ -4,10 +4,10 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import uPlot from "uplot";
 import "uplot/dist/uPlot.min.css";
 import { isDark } from "../shell/theme";
-import { colourOf, optionsFor, type Drawing } from "./drawing";
+import { colourOf, numberWriter, optionsFor, type Drawing } from "./drawing";
 import "./chart.css";
 
-const VALUE = new Intl.NumberFormat("en", { maximumSignificantDigits: 12 });
+const writeValue = numberWriter({ maximumSignificantDigits: 12 });
 
 interface Pointer {
   at: number;
@@ -16,7 +16,7 @@ interface Pointer {
 }
 
 export function Plot({ drawing, label }: { drawing: Drawing; label: string }) {
-  const { shape, axis, xs, labels, series, format = VALUE.format } = drawing;
+  const { shape, axis, xs, labels, series, format = writeValue } = drawing;
   const [frame, plot, newest] = [
     useRef<HTMLDivElement>(null),
     useRef<uPlot>(null),

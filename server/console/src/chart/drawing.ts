@@ -45,7 +45,7 @@ const FONT = "11px Inter, system-ui, sans-serif";
 const CHARACTER_WIDTH = 6.6;
 const TICK_LENGTH_MAX = 16;
 const BARS_WIDTH = 0.72;
-const TICK = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 10 });
+const writeTick = numberWriter({ notation: "compact", maximumSignificantDigits: 10 });
 const POWERS_OF_TWO = Array.from({ length: 60 }, (_, power) => 2 ** power);
 const DAY = 86_400;
 /** For ticks at least so many seconds apart: their form, and that of the first of a year or a day. */
@@ -67,7 +67,7 @@ export function optionsFor(
   current: () => Drawing,
   isDark: boolean,
 ): Omit<uPlot.Options, "width" | "height"> {
-  const { shape, axis, series, format = TICK.format, isBytes } = current();
+  const { shape, axis, series, format = writeTick, isBytes } = current();
   const grid = { stroke: isDark ? "#252d38" : "#eceff3", width: 1 };
   const look = { font: FONT, stroke: isDark ? "#929eaf" : "#5f6b7c", ticks: { show: false }, grid };
   const numbers = (_: uPlot, ticks: number[]) => ticks.map((tick) => format(tick));
@@ -76,7 +76,7 @@ export function optionsFor(
     time: { values: TIME_TICKS, space: 70, size: 40 },
     // Four digits are often a year.
     number: {
-      values: (_, ticks) => ticks.map((it) => (Math.abs(it) < 1e4 ? String(it) : TICK.format(it))),
+      values: (_, ticks) => ticks.map((it) => (Math.abs(it) < 1e4 ? String(it) : writeTick(it))),
       space: 70,
       size: 30,
     },
@@ -88,20 +88,16 @@ export function optionsFor(
       values: (_, ticks) => ticks.map((tick) => clipped(current().labels[tick] ?? "")),
     },
   };
-  const padded: uPlot.Range.Function = (_, min, max) => {
-    const margin = axis === "category" ? 0.5 : (max - min) * 0.02 || 1;
-    return axis === "category"
-      ? [Math.round(min) - margin, Math.round(max) + margin]
-      : [min - margin, max + margin];
-  };
+  const xRange: uPlot.Range.Function = (_, min, max) =>
+    axis === "category" ? [Math.round(min) - 0.5, Math.round(max) + 0.5] : padded(min, max);
   return {
     padding: [12, 24, 0, 0],
     legend: { show: false },
     cursor: { y: false, points: { show: shape !== "bar" }, drag: { x: axis !== "category" } },
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1e3), "Etc/UTC"),
     scales: {
-      x: { time: axis === "time", range: shape === "line" && axis === "time" ? undefined : padded },
-      y: { range: shape === "scatter" ? undefined : (_, min, max) => fromZero(min ?? 0, max ?? 0) },
+      x: { time: axis === "time", range: shape === "line" && axis === "time" ? undefined : xRange },
+      y: { range: (_, min, max) => (shape === "scatter" ? padded : fromZero)(min ?? 0, max ?? 0) },
     },
     axes: [
       { ...look, ...xAxes[axis] },
@@ -116,8 +112,21 @@ export function optionsFor(
   };
 }
 
+/** Never so narrow that a float cannot step from tick to tick, which would hang uPlot. */
+function padded(min: number, max: number): uPlot.Range.MinMax {
+  const margin = Math.max((max - min) * 0.02 || 1, Math.abs(max) * 1e-11, 1e-15);
+  return [min - margin, max + margin];
+}
+
+export function numberWriter(options: Intl.NumberFormatOptions): (value: number) => string {
+  const usual = new Intl.NumberFormat("en", options);
+  const extreme = new Intl.NumberFormat("en", { ...options, notation: "scientific" });
+  return (value) =>
+    (value && (Math.abs(value) < 1e-6 || Math.abs(value) >= 1e15) ? extreme : usual).format(value);
+}
+
 function fromZero(min: number, max: number): uPlot.Range.MinMax {
-  return min === 0 && max === 0 ? [0, 1] : [Math.min(min, 0) * 1.08, Math.max(max, 0) * 1.08];
+  return Math.max(-min, max) < 1e-15 ? [0, 1] : [Math.min(min, 0) * 1.08, Math.max(max, 0) * 1.08];
 }
 
 function clipped(text: string): string {

@@ -40,7 +40,7 @@ export function drawingOf(result: Result, spec: ChartSpec): { drawing: Drawing; 
     if (shape === "scatter" || xs.at(-1) !== position) {
       xs.push(position);
       labels.push(
-        kind === "time" ? label(row[x]).replace("T", " ").replace(/:00$/, "") : label(row[x]),
+        kind === "time" ? label(row[x]).replace(/T(\d\d:\d\d)(:00(?!\.))?/, " $1") : label(row[x]),
       );
       for (const { values } of series) values.push(undefined);
     }

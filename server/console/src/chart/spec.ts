@@ -41,8 +41,8 @@ export function guess(result: Result): ChartSpec {
   const rises = () =>
     rows.every((row, at) => !at || toNumber(row[x] ?? "NaN") >= toNumber(rows[at - 1][x] ?? "NaN"));
   const { kind } = columns[x];
-  const shape =
-    kind === "time" ? "line" : kind !== "number" || isId(x) ? "bar" : rises() ? "line" : "scatter";
+  const isCategory = rows.length === 1 || kind === "text" || isId(x);
+  const shape = isCategory ? "bar" : kind === "time" || rises() ? "line" : "scatter";
   const hasGroups = shape === "scatter" || distinct(x) < rows.length;
   const split = texts.find((at) => hasGroups && at !== x && distinct(at) <= 2 * SERIES_MAX);
   return { signature: signatureOf(result), shape, x, ys: [y], split };

@@ -57,7 +57,12 @@ const looks = EditorView.theme({
   ".cm-tooltip-autocomplete ul li[aria-selected]": { background: "var(--tint)", color: "inherit" },
   ".cm-completionMatchedText": { color: "var(--accent)", textDecoration: "none" },
   ".cm-completionDetail": { color: "var(--muted)", font: "11px/1.4 var(--sans)" },
-  ".cm-tooltip.cm-completionInfo": { maxHeight: "220px", padding: "8px 12px", overflow: "auto" },
+  ".cm-tooltip.cm-completionInfo": {
+    maxHeight: "220px",
+    padding: "8px 12px",
+    fontSize: "12px",
+    overflow: "auto",
+  },
 });
 
 export const theme = [looks, syntaxHighlighting(colours)];

@@ -1,7 +1,7 @@
 // How a value looks, and how wide its column starts.
 
 import { X } from "lucide-preact";
-import type { Cell, Column, Result } from "../api/result";
+import type { Cell, Column, Kind, Result } from "../api/result";
 import { CopyButton } from "../ui/CopyButton";
 import { counted, visible } from "../ui/format";
 import { IconButton } from "../ui/IconButton";
@@ -13,15 +13,14 @@ const CHARACTER_WIDTH = 7.3;
 const PADDING = 24;
 const TEXT_WIDTH_MAX = 440;
 
+function shown(cell: string, kind: Kind): string {
+  if (kind === "number") return cell;
+  if (kind === "time") return cell.replace(/(?<=\d)T/, " ");
+  return visible(cell.slice(0, CELL_LENGTH_MAX)) + (cell.length > CELL_LENGTH_MAX ? "…" : "");
+}
+
 export function Value({ cell, column }: { cell: Cell; column: Column }) {
-  if (cell === null) return <span class="null">NULL</span>;
-  if (column.kind === "time") return <>{cell.replace("T", " ")}</>;
-  return (
-    <>
-      {visible(cell.slice(0, CELL_LENGTH_MAX))}
-      {cell.length > CELL_LENGTH_MAX && "…"}
-    </>
-  );
+  return cell === null ? <span class="null">NULL</span> : <>{shown(cell, column.kind)}</>;
 }
 
 /** A number always has room for all its digits. */
@@ -29,7 +28,9 @@ export function widthsOf({ columns, rows }: Result): number[] {
   const fit = (length: number) => Math.ceil(length * CHARACTER_WIDTH) + PADDING;
   return columns.map(({ name, type, kind }, at) => {
     const seen = kind === "number" ? rows : rows.slice(0, SAMPLED_ROWS);
-    const values = fit(seen.reduce((most, row) => Math.max(most, (row[at] ?? "NULL").length), 0));
+    const values = fit(
+      seen.reduce((most, row) => Math.max(most, shown(row[at] ?? "NULL", kind).length), 0),
+    );
     const heading = fit(Math.max(name.length + 3, Math.min(type.length, 16), 8));
     return Math.max(
       Math.min(Math.max(heading, values), TEXT_WIDTH_MAX),

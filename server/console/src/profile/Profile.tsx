@@ -21,7 +21,8 @@ export function Profile({ result, ms }: { result: Result; ms: number }) {
     return { notes, ...layOut(root) };
   });
   const steps = boxes.map(({ step }) => step).sort((a, b) => (b.ms ?? 0) - (a.ms ?? 0));
-  const totalMs = steps.reduce((sum, step) => sum + (step.ms ?? 0), 0);
+  const timed = steps.filter((step) => step.ms !== undefined);
+  const totalMs = timed.reduce((sum, step) => sum + step.ms!, 0);
   const share = (step: Step) => (step.ms ?? 0) / (totalMs || 1);
   const [chosen, choose] = useState(steps[0]);
   const [zoom, setZoom] = useState(1);
@@ -85,11 +86,11 @@ export function Profile({ result, ms }: { result: Result; ms: number }) {
       <aside aria-label="Step">
         <h3>Costliest steps</h3>
         <p class="muted">
-          The query took {duration(ms)}. Its {counted(steps.length, "step")} computed for{" "}
-          {duration(totalMs)}, over all threads.
+          The query took {duration(ms)}. Of its {counted(steps.length, "step")}, {timed.length}{" "}
+          measured their computing: {duration(totalMs)} over all threads.
         </p>
         <div>
-          {steps.slice(0, COSTLIEST_LISTED).map((step) => (
+          {timed.slice(0, COSTLIEST_LISTED).map((step) => (
             <button class="cost" onClick={() => choose(step)}>
               <span class="clip">{step.name}</span>
               <span>

@@ -43,6 +43,8 @@ export function Results({ tab }: { tab: Tab }) {
     if (pane === "Profile") return <Profile result={outcome.result} ms={outcome.ms} key={job} />;
     if (!hasRows) return <Empty Icon={CircleCheck}>The statement succeeded.</Empty>;
     if (pane === "Chart") return <Chart result={sorted.result} chosen={tab.chart} />;
+    if (result.columns.map(({ name }) => name).join() === "plan_type,plan")
+      return <Plans result={result} />;
     return <Grid {...sorted} key={job} />;
   }
 
@@ -56,7 +58,7 @@ export function Results({ tab }: { tab: Tab }) {
           onChoose={(name) => (tab.pane.value = name)}
         />
         <span class="spacer" />
-        <span class="muted" role="status">
+        <span class="muted clip" role="status">
           {pane !== "Profile" && job?.result && job.summary}
         </span>
         {hasRows && (
@@ -80,6 +82,20 @@ export function Results({ tab }: { tab: Tab }) {
       )}
       {content()}
     </section>
+  );
+}
+
+/** What `EXPLAIN` says has many lines, which a cell would not show. */
+function Plans({ result }: { result: Result }) {
+  return (
+    <div class="scroll plans">
+      {result.rows.map(([title, plan]) => (
+        <>
+          <h3>{title}</h3>
+          <pre>{plan}</pre>
+        </>
+      ))}
+    </div>
   );
 }
 
