@@ -192,7 +192,8 @@ def test_cancelling(console, server):
     for cancel in [console.button("Cancel").click, lambda: console.editor.press("Escape")]:
         query, is_running = server.endless_query()
         console.write(query)
-        console.button("Run").click()
+        console.editor.press("ControlOrMeta+a")
+        console.button("Run selection").click()
         expect(console.page.get_by_text("Running for")).to_be_visible()
         server.wait_until(is_running)
         cancel()

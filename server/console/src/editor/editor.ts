@@ -18,6 +18,9 @@ import { acceptFirst, completion } from "./completion";
 import { dialect } from "./dialect";
 import { theme } from "./theme";
 
+/** Esc cancels a run, also that of a selection. */
+const USUAL_KEYS = defaultKeymap.filter(({ key }) => key !== "Escape");
+
 /** The page runs the statement. The editor must add no line. */
 function leaveToPage(view: EditorView): boolean {
   closeCompletion(view);
@@ -59,7 +62,7 @@ export class Editor {
           { key: "Mod-Enter", run: leaveToPage, shift: leaveToPage },
           { key: "Tab", run: acceptFirst },
           indentWithTab,
-          ...[closeBracketsKeymap, defaultKeymap, historyKeymap, searchKeymap].flat(),
+          ...[closeBracketsKeymap, USUAL_KEYS, historyKeymap, searchKeymap].flat(),
         ]),
         EditorView.updateListener.of(({ state, docChanged }) => {
           if (docChanged) this.text.value = state.doc.toString();
