@@ -102,6 +102,8 @@ impl Database {
                 memory.spills_merged_at_once(config.execution.target_partitions),
             )
             .with_memory_pool(Arc::new(memory))
+            // Nothing would tell it that a folder of another session's has changed.
+            .with_object_list_cache_limit(0)
             .build_arc()?;
 
         let address = address_of(location)?;

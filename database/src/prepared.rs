@@ -4,14 +4,17 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use datafusion::common::{ParamValues, ScalarValue};
+use datafusion::common::{ParamValues, ScalarValue, TableReference};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use foldhash::quality::RandomState;
 
 use crate::command::Weight;
 use crate::limits::PARAMETERS;
-use crate::syntax::{self, Heading, Headings, Statement, Tokens};
-use crate::{Command, Error, Result, Resume};
+use crate::syntax::{
+    self, CopyTo, CreateTable, Explain, Heading, Headings, Insert, Relation, Show, Statement,
+    Tokens,
+};
+use crate::{Command, Error, Outside, Result, Resume};
 
 /// One statement's tokens. It belongs to no session, and clones share it.
 #[derive(Clone)]
@@ -19,6 +22,7 @@ pub struct Prepared(
     Arc<Scanned>,
     /// For one run that wants resume tokens.
     Option<Arc<Resume>>,
+    Option<Arc<Outside>>,
 );
 
 struct Scanned {
@@ -44,7 +48,7 @@ impl Prepared {
         let (text, headings) = (text.into(), OnceLock::new());
         let scanned =
             Scanned { text, tokens, names, highest_number, command, weight, shape, headings };
-        Ok(Self(Arc::new(scanned), None))
+        Ok(Self(Arc::new(scanned), None, None))
     }
 
     pub fn text(&self) -> &str {
@@ -74,8 +78,34 @@ impl Prepared {
         self.0.headings.get_or_init(|| Headings::of(&self.0.text, &self.0.tokens)).get(at, columns)
     }
 
+    /// The names that its query reads from. Some may be those of its own `WITH` queries.
+    pub fn table_names(&self) -> Result<Vec<TableReference>> {
+        let query = match self.clone().parse()? {
+            Statement::Query(query)
+            | Statement::Explain(Explain { query, .. })
+            | Statement::Show(Show::Columns(query))
+            | Statement::CreateTable(CreateTable { query: Some(query), .. })
+            | Statement::Insert(Insert { query, .. })
+            | Statement::Change(Insert { query, .. })
+            | Statement::CopyTo(CopyTo { query, .. }) => query,
+            _ => return Ok(Vec::new()),
+        };
+        let named = query.relations.into_iter().filter(|(_, it)| *it == Relation::Named);
+        Ok(named.map(|(name, _)| name).collect())
+    }
+
+    /// The same statement, which may also use these tables and functions.
+    #[must_use]
+    pub fn using(self, outside: Outside) -> Self {
+        Self(self.0, self.1, (!outside.is_empty()).then(|| outside.into()))
+    }
+
+    pub(crate) fn outside(&self) -> Option<&Arc<Outside>> {
+        self.2.as_ref()
+    }
+
     pub(crate) fn resuming(&self, from: Resume) -> Self {
-        Self(self.0.clone(), Some(from.into()))
+        Self(self.0.clone(), Some(from.into()), self.2.clone())
     }
 
     pub(crate) fn resume(&self) -> Option<&Resume> {

@@ -5,9 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use arrow::array::timezone::Tz;
-use datafusion::common::config::{
-    ConfigEntry, ConfigExtension, ConfigField, ConfigOptions, ExtensionOptions,
-};
+use datafusion::common::config::{ConfigEntry, ConfigField, ConfigOptions, ExtensionOptions};
 use datafusion::execution::{FunctionRegistry, SessionState, TaskContext};
 use fulmar_exec::Settings;
 use quick_cache::sync::Cache;
@@ -228,9 +226,6 @@ pub(crate) fn chosen(options: &ConfigOptions, prefixes: &[&str]) -> Vec<(String,
 
 /// Every setting of a session, ours first.
 pub(crate) fn entries(options: &ConfigOptions) -> impl Iterator<Item = ConfigEntry> {
-    let ours = Settings::of(options).entries().into_iter().map(|entry| {
-        let name = entry.key.rsplit('.').next().unwrap_or_default();
-        ConfigEntry { key: format!("{}.{name}", Settings::PREFIX), ..entry }
-    });
+    let ours = Settings::of(options).entries().into_iter();
     ours.chain(options.entries().into_iter().filter(|entry| entry.key.starts_with("datafusion.")))
 }

@@ -1,11 +1,16 @@
 //! The settings that a session may change with `SET fulmar.<name>`.
 
-use datafusion::common::config::{ConfigExtension, ConfigField, ConfigOptions, Visit};
-use datafusion::common::{Result, config_datafusion_err, extensions_options};
+use std::any::Any;
+use std::fmt::Display;
+
+use datafusion::common::config::{
+    ConfigEntry, ConfigExtension, ConfigField, ConfigOptions, ExtensionOptions, Visit,
+};
+use datafusion::common::{Result, config_datafusion_err, config_namespace};
 
 use crate::JoinStrategy;
 
-extensions_options! {
+config_namespace! {
     /// Each shortcut has a switch here, so that it can be compared with the plain path.
     pub struct Settings {
         /// Skip files, row groups, pages and blocks whose zone maps rule out a match.
@@ -93,6 +98,44 @@ extensions_options! {
 
 impl ConfigExtension for Settings {
     const PREFIX: &'static str = "fulmar";
+}
+
+/// Written out, because `extensions_options!` lists its keys without the prefix. Options with such
+/// keys cannot cross datafusion-ffi, to a function or a table of Python's.
+impl ExtensionOptions for Settings {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        ConfigField::set(self, key, value)
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        let mut entries = Entries(Vec::new());
+        self.visit(&mut entries, Self::PREFIX, "");
+        entries.0
+    }
+}
+
+struct Entries(Vec<ConfigEntry>);
+
+impl Visit for Entries {
+    fn some<V: Display>(&mut self, key: &str, value: V, description: &'static str) {
+        self.0.push(ConfigEntry { key: key.into(), value: Some(value.to_string()), description });
+    }
+
+    fn none(&mut self, key: &str, description: &'static str) {
+        self.0.push(ConfigEntry { key: key.into(), value: None, description });
+    }
 }
 
 impl Settings {

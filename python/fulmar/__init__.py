@@ -9,6 +9,16 @@ with fulmar.connect("data") as db:
 """
 
 from fulmar._inserted import Inserted
-from fulmar._native import Catalog, Database, Error, Result, Table, __version__, connect
+from fulmar._native import Catalog, Database, Error, Result, Stream, Table, __version__, connect
 
-__all__ = ["Catalog", "Database", "Error", "Inserted", "Result", "Table", "__version__", "connect"]
+__all__ = [
+    "Catalog",
+    "Database",
+    "Error",
+    "Inserted",
+    "Result",
+    "Stream",
+    "Table",
+    "__version__",
+    "connect",
+]

@@ -28,7 +28,12 @@ pub(crate) fn raise(error: impl Into<fulmar::Error>) -> PyErr {
         _ => "internal",
     };
     let exception = Error::new_err(error.to_string());
-    Python::attach(|py| exception.value(py).setattr("kind", kind).err().unwrap_or(exception))
+    Python::attach(|py| {
+        let value = exception.value(py);
+        // `fulmar.dbapi` chooses its exception by the cause.
+        let cause = value.setattr("_cause", format!("{:?}", error.cause()));
+        cause.and(value.setattr("kind", kind)).err().unwrap_or(exception)
+    })
 }
 
 pub(crate) fn invalid(message: impl Into<String>) -> PyErr {
@@ -37,6 +42,9 @@ pub(crate) fn invalid(message: impl Into<String>) -> PyErr {
 
 /// Raises a panic as `fulmar.Error`. PyO3's own exception would get past `except Exception`.
 pub(crate) fn catching_panics<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|panic| Err(raise(fulmar::Error::panicked(panic.as_ref()))))
+    without_panics(work).map_err(raise)?
+}
+
+pub(crate) fn without_panics<T>(work: impl FnOnce() -> T) -> fulmar::Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| fulmar::Error::panicked(panic.as_ref()))
 }

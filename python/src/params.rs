@@ -8,9 +8,13 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyMapping, PySequence, PyString};
 
 use crate::arrays;
-use crate::error::{invalid, raise};
+use crate::error::{catching_panics, invalid, raise};
 
-pub(crate) fn values(params: &Bound<'_, PyAny>) -> PyResult<ParamValues> {
+pub(crate) fn or_none(params: Option<&Bound<'_, PyAny>>) -> PyResult<ParamValues> {
+    catching_panics(|| params.map_or(Ok(ParamValues::List(Vec::new())), values))
+}
+
+fn values(params: &Bound<'_, PyAny>) -> PyResult<ParamValues> {
     let is_text = params.is_instance_of::<PyString>() || params.is_instance_of::<PyBytes>();
     if !is_text && params.cast::<PySequence>().is_ok() {
         let values = params.try_iter()?.map(|value| scalar(&value?));

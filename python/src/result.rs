@@ -1,14 +1,16 @@
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchIterator};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ffi_stream::FFI_ArrowArrayStream;
 use arrow::util::display::FormatOptions;
 use arrow::util::pretty::pretty_format_batches_with_options;
+use fulmar::{Outcome, Rows};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyList, PyTuple};
 
-use crate::error::raise;
+use crate::error::{catching_panics, raise};
+use crate::html;
 
 const SHOWN_ROWS_MAX: usize = 20;
 
@@ -20,12 +22,49 @@ pub(crate) struct QueryResult {
     /// Whether an earlier write had the same idempotency key, so that this one added nothing.
     #[pyo3(get)]
     is_repeat: bool,
+    /// How many rows the statement added, changed, deleted or copied. `None` for any other kind.
+    #[pyo3(get)]
+    rows_changed: Option<u64>,
 }
 
 impl QueryResult {
-    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>, is_repeat: bool) -> Self {
-        Self { schema, batches, is_repeat }
+    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        Self { schema, batches, is_repeat: false, rows_changed: None }
     }
+
+    pub async fn read(rows: Rows) -> fulmar::Result<Self> {
+        let rows_changed =
+            if let Outcome::Count(rows) = rows.outcome() { Some(rows) } else { None };
+        let (schema, is_repeat) = (rows.schema(), rows.is_repeat());
+        Ok(Self { schema, batches: rows.into_batches().await?, is_repeat, rows_changed })
+    }
+
+    /// The first rows. There is always a batch, for the headings.
+    fn shown(&self) -> Vec<RecordBatch> {
+        let mut shown = vec![RecordBatch::new_empty(Arc::clone(&self.schema))];
+        let mut room = SHOWN_ROWS_MAX;
+        for batch in &self.batches {
+            let rows = batch.num_rows().min(room);
+            shown.extend((rows > 0).then(|| batch.slice(0, rows)));
+            room -= rows;
+        }
+        shown
+    }
+}
+
+pub(crate) fn column_names(schema: &Schema) -> Vec<&str> {
+    schema.fields().iter().map(|field| field.name().as_str()).collect()
+}
+
+pub(crate) fn export(
+    py: Python<'_>,
+    reader: impl RecordBatchReader + Send + 'static,
+) -> PyResult<Bound<'_, PyCapsule>> {
+    PyCapsule::new_with_value(
+        py,
+        FFI_ArrowArrayStream::new(Box::new(reader)),
+        c"arrow_array_stream",
+    )
 }
 
 #[pymethods]
@@ -33,7 +72,7 @@ impl QueryResult {
     /// The columns' names.
     #[getter]
     fn columns(&self) -> Vec<&str> {
-        self.schema.fields().iter().map(|field| field.name().as_str()).collect()
+        column_names(&self.schema)
     }
 
     fn __len__(&self) -> usize {
@@ -49,9 +88,7 @@ impl QueryResult {
     ) -> PyResult<Bound<'py, PyCapsule>> {
         let _ = requested_schema;
         let batches = self.batches.clone().into_iter().map(Ok);
-        let reader = RecordBatchIterator::new(batches, Arc::clone(&self.schema));
-        let stream = FFI_ArrowArrayStream::new(Box::new(reader));
-        PyCapsule::new_with_value(py, stream, c"arrow_array_stream")
+        export(py, RecordBatchIterator::new(batches, Arc::clone(&self.schema)))
     }
 
     /// The rows as a `pyarrow.Table`.
@@ -79,16 +116,13 @@ impl QueryResult {
         py.get_type::<PyList>().call1((rows,))
     }
 
+    fn _repr_html_(&self) -> PyResult<String> {
+        catching_panics(|| html::result(&self.schema, &self.shown(), self.__len__()).map_err(raise))
+    }
+
     fn __repr__(&self) -> PyResult<String> {
-        let mut shown = vec![RecordBatch::new_empty(Arc::clone(&self.schema))];
-        let mut room = SHOWN_ROWS_MAX;
-        for batch in &self.batches {
-            let rows = batch.num_rows().min(room);
-            shown.push(batch.slice(0, rows));
-            room -= rows;
-        }
         let options = FormatOptions::new().with_null("NULL");
-        let table = pretty_format_batches_with_options(&shown, &options).map_err(raise)?;
+        let table = pretty_format_batches_with_options(&self.shown(), &options).map_err(raise)?;
         let table = table.to_string().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
         Ok(match self.__len__() {
             rows if rows > SHOWN_ROWS_MAX => format!("{table}\n{SHOWN_ROWS_MAX} of {rows} rows"),

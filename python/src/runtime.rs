@@ -4,20 +4,21 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::process;
 use std::sync::{Mutex, PoisonError};
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use fulmar::ErrorKind;
+use futures::{Stream, StreamExt};
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle};
 
-use crate::error::{catching_panics, raise};
+use crate::error::{catching_panics, raise, without_panics};
 
 /// How long Ctrl-C may go unnoticed.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The threads that all of a process's databases share.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Runtime {
     pub handle: Handle,
     process: u32,
@@ -63,6 +64,37 @@ impl Runtime {
             }
         };
         catching_panics(|| py.detach(wait))?.map_err(raise)
+    }
+}
+
+/// A stream that finds our runtime on whichever thread it is polled or dropped.
+pub(crate) struct Entered<S> {
+    /// `None` only while it is dropped.
+    stream: Option<S>,
+    runtime: Handle,
+}
+
+impl<S> Entered<S> {
+    pub fn new(stream: S, runtime: Handle) -> Self {
+        Self { stream: Some(stream), runtime }
+    }
+}
+
+impl<S: Stream + Unpin> Stream for Entered<S> {
+    type Item = S::Item;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<S::Item>> {
+        let Self { stream, runtime } = self.get_mut();
+        let _entered = runtime.enter();
+        stream.as_mut().map_or(Poll::Ready(None), |stream| stream.poll_next_unpin(context))
+    }
+}
+
+impl<S> Drop for Entered<S> {
+    fn drop(&mut self) {
+        let _entered = self.runtime.enter();
+        // The caller may be another library, which a panic would abort.
+        drop(without_panics(|| self.stream = None));
     }
 }
 

@@ -159,3 +159,43 @@ def test_the_context_may_not_put_null_in_place_of_a_default(db, context):
             context.sql(f"INSERT INTO {name} (x) VALUES (9)").collect()
     db.insert("d", context.sql("SELECT 9 AS x"))
     assert db.sql("SELECT * FROM d").fetchall() == [(9, 7)]
+
+
+def test_the_scan_prunes_and_uses_the_inverted_index(db, context):
+    def counters(condition):
+        frame = context.sql(f"EXPLAIN ANALYZE SELECT id FROM views WHERE {condition}")
+        return frame.to_pydict()["plan"][0]
+
+    assert "files_pruned" not in counters("id > 5")
+    assert "files_pruned=1" in counters("id > 2500")
+    assert "index" not in counters("cardinality(tags) = 2")
+    assert "index" in counters("array_has(tags, 10)")
+
+
+def test_tables_and_views_read_the_connections_version(db, context):
+    context.register_table("all_views", db.table("all_views"))
+    [(version,)] = db.sql("CHECKPOINT").fetchall()
+    db.sql("DELETE FROM views WHERE id > 9")
+    db.sql("CREATE TABLE later (n INT)")
+    db.sql(f"SET fulmar.version = {version}")
+    context.register_table("registered_then", db.table("views"))
+    names = "views all_views registered_then fulmar.public.views fulmar.public.all_views".split()
+    assert [context.table(name).count() for name in names] == [3000] * 5
+    with pytest.raises(Exception, match="not found"):
+        context.sql("SELECT * FROM fulmar.public.later")
+    with pytest.raises(Exception, match="RESET fulmar.version"):
+        context.sql("INSERT INTO views (id) VALUES (1)").collect()
+    db.sql("RESET fulmar.version")
+    assert [context.table(name).count() for name in names] == [10] * 5
+
+
+def test_a_view_reads_the_snapshot_of_the_querys_tables(db, context):
+    context = datafusion.SessionContext(datafusion.SessionConfig().with_target_partitions(1))
+    context.register_catalog_provider("fulmar", db.catalog())
+    both = "SELECT id FROM fulmar.public.views UNION ALL SELECT id FROM fulmar.public.all_views"
+    plan = context.sql(both).execution_plan()
+    counts = []
+    for partition in range(plan.partition_count):
+        counts.append(sum(len(batch.to_pyarrow()) for batch in context.execute(plan, partition)))
+        db.sql("INSERT INTO views (id) VALUES (5000)")
+    assert counts == [3000, 3000]

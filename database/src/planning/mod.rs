@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod constants;
+mod deferred;
 mod information;
 mod lists;
 mod names;
@@ -25,7 +26,6 @@ use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
 use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState};
@@ -37,7 +37,7 @@ use datafusion::sql::parser::{ExplainStatement, Statement as Parsed};
 use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 use fulmar_catalog::{Catalog, Change, Rights, Scope, Table, Version};
-use fulmar_exec::{ScanExec, SharedSnapshot};
+use fulmar_exec::SharedSnapshot;
 use fulmar_functions::supervision;
 use fulmar_provider::{Batches, Requester, Tables};
 use fulmar_realtime::{Snapshot, Transaction};
@@ -55,9 +55,10 @@ use crate::settings::Context;
 use crate::stack::SHALLOW_DEPTH;
 use crate::syntax::{self, Explain, Query, Relation};
 use crate::transaction::State;
-use crate::{Cause, Error, Result, User, system};
+use crate::{Cause, Error, Outside, Result, User, system};
 pub(crate) use checkpoints::with_checkpoints;
 pub(crate) use constants::plan_constant;
+pub(crate) use deferred::with_distinct_names;
 use information::INFORMATION_SCHEMA;
 pub use lists::check_lists;
 pub use names::stored_name;
@@ -81,6 +82,7 @@ pub(crate) struct Planner<'a> {
     pub ticket: Option<&'a Arc<Ticket>>,
     /// For any statement of a session.
     pub statement: Option<&'a Ticket>,
+    pub outside: Option<&'a Outside>,
     snapshot: Arc<Snapshot>,
     /// The versions that its `AS OF`s name.
     earlier: Mutex<Vec<Arc<Snapshot>>>,
@@ -126,6 +128,7 @@ impl<'a> Planner<'a> {
             standing,
             ticket: None,
             statement: None,
+            outside: None,
             snapshot,
             earlier: Mutex::default(),
             parameters: Vec::new(),
@@ -253,16 +256,23 @@ impl<'a> Planner<'a> {
     }
 
     async fn plan_within(&self, query: Query, views: &[&str]) -> Result<LogicalPlan> {
+        let outside = self.outside.filter(|_| views.is_empty());
+        if let Some(plan) = outside.and_then(|outside| outside.query.as_ref()) {
+            return self.adopt(plan).await;
+        }
         check_lists(&query.syntax)?;
         self.is_large
             .fetch_or(query.terms > QUICK_TERMS_MAX || query.depth > SHALLOW_DEPTH, Relaxed);
         // A name that fails to resolve may be that of a WITH query, so its error waits for its use.
         let mut sources = HashMap::with_capacity(query.relations.len());
         for (name, relation) in query.relations {
-            let provider = self.resolve(&name, &relation, views).await;
+            let provider = match outside.and_then(|outside| outside.tables.get(&name)) {
+                Some(plan) => Ok(Arc::new(ViewTable::new(self.adopt(plan).await?, None)) as _),
+                None => self.resolve(&name, &relation, views).await,
+            };
             sources.insert(name, provider.map(provider_as_source));
         }
-        let names = self.names(sources);
+        let names = Names { outside, ..self.names(sources) };
         let statement = ast::Statement::Query(query.syntax);
         let plan = self.compute(|| {
             SqlToRel::new(&names).sql_statement_to_plan_with_context(statement, &mut names.scope())
@@ -298,6 +308,7 @@ impl<'a> Planner<'a> {
             parameters: &self.parameters,
             now: self.started,
             reads: Some(&self.sources),
+            outside: None,
         }
     }
 
@@ -423,15 +434,7 @@ impl<'a> Planner<'a> {
         plan: Arc<dyn ExecutionPlan>,
         snapshot: &SharedSnapshot,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        // Files that are read in place have a storage and a snapshot of their own.
-        let is_ours = |scan: &&ScanExec| Arc::ptr_eq(scan.storage(), &self.database.tables.storage);
-        let pinned = plan.transform_up(|node| {
-            Ok(match node.downcast_ref::<ScanExec>().filter(is_ours) {
-                Some(scan) => Transformed::yes(Arc::new(scan.sharing(snapshot.clone())) as _),
-                None => Transformed::no(node),
-            })
-        });
-        Ok(pinned?.data)
+        crate::pin::pinned(plan, &self.database.tables.storage, snapshot)
     }
 
     pub async fn explain(&self, explain: Explain) -> Result<SendableRecordBatchStream> {

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 
 use super::types::MoreTypes;
 use super::{Source, no_such_table};
+use crate::Outside;
 use crate::catalog::{CATALOG, PUBLIC};
 use crate::settings::Context;
 
@@ -56,11 +57,13 @@ pub(super) struct Names<'a> {
     pub now: DateTime<Utc>,
     /// Where to note what the plan depends on.
     pub reads: Option<&'a Mutex<Vec<Source>>>,
+    pub outside: Option<&'a Outside>,
 }
 
 impl<'a> Names<'a> {
     pub fn without_tables(context: &'a Arc<Context>) -> Self {
-        Self { context, sources: HashMap::new(), parameters: &[], now: Utc::now(), reads: None }
+        let (sources, now) = (HashMap::new(), Utc::now());
+        Self { context, sources, parameters: &[], now, reads: None, outside: None }
     }
 
     /// Gives each parameter the type of its value. A bare NULL takes one from where it stands.
@@ -112,7 +115,8 @@ impl ContextProvider for Names<'_> {
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        self.context.state.scalar_functions().get(name).cloned()
+        let own = self.context.state.scalar_functions().get(name);
+        own.or_else(|| self.outside?.scalar_functions.get(name)).cloned()
     }
 
     fn get_higher_order_meta(&self, name: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -120,11 +124,13 @@ impl ContextProvider for Names<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        self.context.state.aggregate_functions().get(name).cloned()
+        let own = self.context.state.aggregate_functions().get(name);
+        own.or_else(|| self.outside?.aggregate_functions.get(name)).cloned()
     }
 
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
-        self.context.state.window_functions().get(name).cloned()
+        let own = self.context.state.window_functions().get(name);
+        own.or_else(|| self.outside?.window_functions.get(name)).cloned()
     }
 
     fn get_variable_type(&self, _: &[String]) -> Option<DataType> {

@@ -2,6 +2,7 @@
 
 mod conduct;
 mod describe;
+mod frames;
 mod guest;
 mod ingest;
 mod on_leader;

@@ -165,6 +165,7 @@ impl Session {
             return Box::pin(self.run_on_leader(node, prepared, values, ticket)).await;
         }
         if let Some(coordinator) = &self.shared().coordinator
+            && prepared.outside().is_none()
             && let Some(rows) =
                 Box::pin(self.run_where_cached(coordinator, &prepared, &values, ticket)).await?
         {
@@ -268,7 +269,7 @@ impl Session {
         ticket: &Arc<Ticket>,
         place: Option<InLine>,
     ) -> Result<Rows> {
-        let command = prepared.command();
+        let (command, outside) = (prepared.command(), prepared.outside().cloned());
         // A write is stopped through its input, so that it is never dropped while it commits.
         let may_be_dropped = prepared.weight() == Weight::Query
             || matches!(
@@ -287,14 +288,17 @@ impl Session {
             let mut planner = self.planner_for(command).await?.for_statement(values);
             planner.ticket = Some(ticket).filter(|_| !may_be_dropped);
             planner.statement = Some(ticket);
+            planner.outside = outside.as_deref();
             let (plans, text) = (&planner.database.plans, prepared.text());
-            if let Some(rows) = plans.run(&planner, text, prepared.tokens()).await {
+            if outside.is_none()
+                && let Some(rows) = plans.run(&planner, text, prepared.tokens()).await
+            {
                 return Ok(Rows::new(rows).read_by(&planner));
             }
             let statement = prepared.parse()?;
             let is_deep = match &statement {
                 Statement::Query(query) | Statement::Insert(Insert { query, .. }) => {
-                    planner.is_deep(query)
+                    outside.is_some() || planner.is_deep(query)
                 }
                 _ => true,
             };

@@ -10,24 +10,27 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, SchemaProvider, Session, TableProvider};
-use datafusion::common::{Result, Statistics, not_impl_err, plan_err, project_schema};
+use datafusion::common::{Result, Statistics, not_impl_err, plan_err};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use fulmar::Database;
-use tokio::runtime::Handle;
+use fulmar::{Cause, Database};
 
 use super::view::ViewScan;
+use crate::runtime::Runtime;
 
-/// Where a provider came from.
+pub(crate) const PUBLIC: &str = "public";
+
+/// The connection that a provider came from.
 #[derive(Clone, Debug)]
 pub(crate) struct Home {
     pub database: Database,
-    pub runtime: Handle,
+    pub session: Arc<fulmar::Session>,
+    pub runtime: Runtime,
 }
 
 impl Home {
-    pub async fn look_up(
+    async fn look_up(
         &self,
         name: &str,
         version: Option<u64>,
@@ -38,23 +41,25 @@ impl Home {
         }
     }
 
-    pub fn table(
+    /// Without a version, each query reads the one that the connection then does.
+    pub async fn table(
         &self,
         name: &str,
         version: Option<u64>,
-        inner: Arc<dyn TableProvider>,
-    ) -> Arc<dyn TableProvider> {
-        Arc::new(ExportedTable { home: self.clone(), name: name.to_owned(), version, inner })
+    ) -> fulmar::Result<Arc<dyn TableProvider>> {
+        let (follows_session, version) = (version.is_none(), version.or(self.session.version()));
+        let (home, inner) = (self.clone(), self.look_up(name, version).await?);
+        Ok(Arc::new(ExportedTable { home, name: name.to_owned(), version, follows_session, inner }))
     }
 
     pub fn catalog(&self) -> Arc<dyn CatalogProvider> {
         Arc::new(ExportedCatalog { home: self.clone(), inner: self.database.catalog() })
     }
 
-    async fn run<T>(&self, work: impl Future<Output = T>) -> T {
+    pub async fn run<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|context| {
-            let _entered = self.runtime.enter();
+            let _entered = self.runtime.handle.enter();
             work.as_mut().poll(context)
         })
         .await
@@ -65,8 +70,25 @@ impl Home {
 struct ExportedTable {
     home: Home,
     name: String,
+    /// What `inner` reads.
     version: Option<u64>,
+    follows_session: bool,
     inner: Arc<dyn TableProvider>,
+}
+
+impl ExportedTable {
+    /// What a query that starts now is to read. A view may have been redefined.
+    async fn present(&self) -> Result<Arc<dyn TableProvider>> {
+        let version = if self.follows_session { self.home.session.version() } else { self.version };
+        if version == self.version && self.inner.get_logical_plan().is_none() {
+            return Ok(self.inner.clone());
+        }
+        let present = self.home.look_up(&self.name, version).await?;
+        if present.schema() != self.schema() {
+            return plan_err!("the columns of `{}` have changed; register it again", self.name);
+        }
+        Ok(present)
+    }
 }
 
 #[async_trait]
@@ -98,17 +120,14 @@ impl TableProvider for ExportedTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let scan = async {
-            if self.inner.get_logical_plan().is_none() {
-                return self.inner.scan(session, projection, filters, limit).await;
-            }
-            let view = self.home.look_up(&self.name, self.version).await?;
-            if view.schema() != self.schema() {
-                return plan_err!("the columns of `{}` have changed; register it again", self.name);
+            let table = self.present().await?;
+            if table.get_logical_plan().is_none() {
+                return table.scan(session, projection, filters, limit).await;
             }
             let scan = ViewScan {
                 home: self.home.clone(),
-                schema: project_schema(&view.schema(), projection)?,
-                view,
+                view: table,
+                snapshot: self.home.database.snapshot_for(session.session_id()),
                 config: session.config().clone(),
                 projection: projection.cloned(),
                 filters: filters.to_vec(),
@@ -125,17 +144,21 @@ impl TableProvider for ExportedTable {
         input: Arc<dyn ExecutionPlan>,
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if self.home.session.version().is_some() {
+            return plan_err!("an earlier version cannot be written; RESET fulmar.version first");
+        }
+        let table = self.home.run(self.present()).await?;
         // The host is not told of defaults, and puts NULL in the columns that are left out.
         let schema = self.schema();
         let mut columns = schema.fields().iter().map(|field| field.name());
-        if let Some(column) = columns.find(|name| self.inner.get_column_default(name).is_some()) {
+        if let Some(column) = columns.find(|name| table.get_column_default(name).is_some()) {
             return not_impl_err!(
                 "column `{column}` of `{}` has a default, which this context would ignore; \
                  use db.insert(table, context.sql(query))",
                 self.name
             );
         }
-        self.home.run(self.inner.insert_into(session, input, operation)).await
+        self.home.run(table.insert_into(session, input, operation)).await
     }
 }
 
@@ -151,13 +174,15 @@ impl CatalogProvider for ExportedCatalog {
     }
 
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
-        Some(Arc::new(ExportedSchema { home: self.home.clone(), inner: self.inner.schema(name)? }))
+        let (home, inner) = (self.home.clone(), self.inner.schema(name)?);
+        Some(Arc::new(ExportedSchema { home, has_versions: name == PUBLIC, inner }))
     }
 }
 
 #[derive(Debug)]
 struct ExportedSchema {
     home: Home,
+    has_versions: bool,
     inner: Arc<dyn SchemaProvider>,
 }
 
@@ -172,7 +197,16 @@ impl SchemaProvider for ExportedSchema {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        let table = self.home.run(self.inner.table(name)).await?;
-        Ok(table.map(|table| self.home.table(name, None, table)))
+        if self.has_versions && self.home.session.version().is_some() {
+            return match self.home.run(self.home.table(name, None)).await {
+                Err(error) if error.cause() == Cause::NoSuchTable => Ok(None),
+                table => Ok(Some(table?)),
+            };
+        }
+        let (home, follows_session) = (self.home.clone(), self.has_versions);
+        Ok(self.home.run(self.inner.table(name)).await?.map(|inner| {
+            let name = name.to_owned();
+            Arc::new(ExportedTable { home, name, version: None, follows_session, inner }) as _
+        }))
     }
 }

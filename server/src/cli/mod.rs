@@ -18,6 +18,7 @@ mod terminal;
 mod upload;
 mod verify;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -123,12 +124,18 @@ fn name_and_value(setting: &str) -> Result<(String, String), &'static str> {
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    let CommandLine { command, logs } = CommandLine::parse();
+    exit_status_of(std::env::args_os().collect()).into()
+}
+
+/// Runs a command line, whose first word names the program. It takes over the process's signals and
+/// log, and may end the process.
+pub fn exit_status_of(words: Vec<OsString>) -> u8 {
+    let CommandLine { command, logs } = CommandLine::parse_from(words);
     match logs.start(matches!(command, Command::Serve(_))).and_then(|()| run(command)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(failure) => {
             failure.report();
-            ExitCode::from(failure.exit_status())
+            failure.exit_status()
         }
     }
 }
