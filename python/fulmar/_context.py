@@ -5,6 +5,7 @@ from typing import Any
 import datafusion
 import pyarrow as pa
 
+from fulmar._frames import giving_our_frames
 from fulmar._native import Error, Result, _Bridge
 
 _KINDS = {
@@ -23,6 +24,7 @@ def _refusal(message: str) -> Error:
     return error
 
 
+@giving_our_frames
 class Context(datafusion.SessionContext):  # type: ignore[misc]
     """A `datafusion.SessionContext` whose SQL and data frames are planned and run by Fulmar."""
 

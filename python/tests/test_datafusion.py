@@ -169,7 +169,15 @@ def test_the_scan_prunes_and_uses_the_inverted_index(db, context):
     assert "files_pruned" not in counters("id > 5")
     assert "files_pruned=1" in counters("id > 2500")
     assert "index" not in counters("cardinality(tags) = 2")
-    assert "index" in counters("array_has(tags, 10)")
+    for condition in "array_has(tags, 10)", "10 = ANY(tags)", "array_has_any(tags, [9, 10])":
+        assert "rows_skipped_by_indexes" in counters(condition)
+
+
+def test_a_users_function_is_not_taken_for_the_one_that_an_index_answers(context):
+    types = [pa.list_(pa.int64()), pa.int64()]
+    always = lambda lists, _: pc.is_valid(lists)  # noqa: E731
+    context.register_udf(datafusion.udf(always, types, pa.bool_(), "immutable", "array_has"))
+    assert context.sql("SELECT id FROM views WHERE array_has(tags, 10)").count() == 3000
 
 
 def test_tables_and_views_read_the_connections_version(db, context):

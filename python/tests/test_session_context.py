@@ -137,7 +137,7 @@ def test_frames_aggregate_in_the_scan_and_use_indexes_and_views(db, context, cap
     tagged = context.table("views").filter("array_has(tags, 3)")
     tagged.aggregate([col("video")], [f.sum(col("id"))]).explain(analyze=True)
     scan = next(line for line in capsys.readouterr().out.splitlines() if "ScanExec" in line)
-    assert "rows_aggregated" in scan and "index" in scan
+    assert "rows_aggregated" in scan and "rows_skipped_by_indexes" in scan
 
     db.sql("CREATE MATERIALIZED VIEW totals AS SELECT video, sum(id) AS s FROM views GROUP BY 1")
     db.sql("REFRESH MATERIALIZED VIEW totals")
@@ -145,9 +145,9 @@ def test_frames_aggregate_in_the_scan_and_use_indexes_and_views(db, context, cap
     totals.explain()
     assert "totals" in capsys.readouterr().out
     assert "totals" in str(rows(context.sql("EXPLAIN SELECT sum(id) FROM views")))
-    db.sql("SET fulmar.use_views = false")
+    db.sql("SET fulmar.view_rewriting = false")
     expected = db.sql("SELECT video, sum(id) FROM views GROUP BY 1 ORDER BY 1").fetchall()
-    db.sql("RESET fulmar.use_views")
+    db.sql("RESET fulmar.view_rewriting")
     assert rows(totals) == expected
 
 
@@ -297,9 +297,15 @@ def test_statements_run_at_once_and_frames_are_written(db, context):
         context.sql("DROP TABLE views", datafusion.SQLOptions().with_allow_ddl(False))
 
 
-def test_a_frame_is_written_to_a_file_by_copy(context, tmp_path):
+def test_a_frame_is_written_to_files(context, tmp_path):
+    frame = context.table("views")[["id"]].filter("id < 3").sort(col("id").sort(False))
+    for kind, read in ("parquet", pl.read_parquet), ("json", pl.read_ndjson):
+        getattr(frame, f"write_{kind}")(tmp_path / f"ids.{kind}")
+        assert read(tmp_path / f"ids.{kind}")["id"].to_list() == [2, 1, 0]
+    frame.write_csv(tmp_path / "ids.csv", with_header=True)
+    assert (tmp_path / "ids.csv").read_text().split() == ["id", "2", "1", "0"]
     context.register_view("few", context.table("views").filter("id < 4"))
-    context.sql(f"COPY (SELECT * FROM few) TO '{tmp_path}/few.parquet'")
+    context.sql(f"COPY few TO '{tmp_path}/few.parquet'")
     assert len(pq.read_table(tmp_path / "few.parquet")) == 4
 
 

@@ -13,7 +13,7 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, future};
 
 use super::Shared;
 use crate::providers::leaf;
@@ -43,6 +43,8 @@ async fn start(
 ) -> Result<SendableRecordBatchStream> {
     let schema = plan.schema().inner().clone();
     let (rows, promised) = (session.run_plan(plan).await?, schema.clone());
+    // `describe` expects an aggregate to give exactly one batch.
+    let rows = rows.try_filter(|batch| future::ready(batch.num_rows() > 0));
     let batches = rows.map(move |batch| as_promised(&batch?, &promised));
     Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches)))
 }

@@ -16,6 +16,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use fulmar::{Cause, Database};
 
+use super::filters::for_indexes;
 use super::view::ViewScan;
 use crate::runtime::Runtime;
 
@@ -120,9 +121,9 @@ impl TableProvider for ExportedTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let scan = async {
-            let table = self.present().await?;
+            let (table, filters) = (self.present().await?, for_indexes(filters)?);
             if table.get_logical_plan().is_none() {
-                return table.scan(session, projection, filters, limit).await;
+                return table.scan(session, projection, &filters, limit).await;
             }
             let scan = ViewScan {
                 home: self.home.clone(),
@@ -130,7 +131,7 @@ impl TableProvider for ExportedTable {
                 snapshot: self.home.database.snapshot_for(session.session_id()),
                 config: session.config().clone(),
                 projection: projection.cloned(),
-                filters: filters.to_vec(),
+                filters,
                 limit,
             };
             scan.into_plan()

@@ -2,6 +2,7 @@
 
 pub(crate) mod capsules;
 mod exported;
+mod filters;
 mod leaf;
 mod view;
 
