@@ -19,6 +19,9 @@ from datafusion import lit
 import fulmar
 from race import DATASETS, WARM_UPS, add_data_arguments, fill_in, home_of, rows_of, same_rows
 
+# What crossing the boundary costs a query that reads nothing.
+FLOOR = {"nothing": {"sql": "SELECT 1"}}
+
 
 def in_database(db: fulmar.Database, sql: str) -> tuple[pa.Table, list[float]]:
     began = time.perf_counter()
@@ -64,8 +67,8 @@ def main() -> int:
     failed = False
     print(f"{'median ms per query':30}{'db.sql':>10}{'plan':>10}{'run':>10}{'run / db.sql':>14}")
     with fulmar.connect(home / "fulmar") as db:
-        for kind in args.only or classes:
-            for title, query in classes[kind].items():
+        for kind in ["floor", *(args.only or classes)]:
+            for title, query in (FLOOR if kind == "floor" else classes[kind]).items():
                 values = [draw() for _ in range(WARM_UPS + args.runs)]
                 queries = fill_in(query.get("fulmar", query["sql"]), values)
                 (own, plan, run), agree = compare(db, queries, args.wrapped)

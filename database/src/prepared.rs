@@ -165,10 +165,10 @@ impl Prepared {
     }
 
     pub(crate) fn parse(self) -> Result<Statement> {
-        match Arc::try_unwrap(self.0) {
+        syntax::knowing(self.2, || match Arc::try_unwrap(self.0) {
             Ok(only) => syntax::parse_tokens(&only.text, only.tokens),
             Err(shared) => syntax::parse_tokens(&shared.text, shared.tokens.clone()),
-        }
+        })
     }
 }
 

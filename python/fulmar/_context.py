@@ -68,7 +68,7 @@ class Context(datafusion.SessionContext):  # type: ignore[misc]
         elif outcome.columns:
             rows = outcome.to_arrow()
             frame = self.read_batches(
-                rows.to_batches() or [pa.record_batch([], schema=rows.schema)]
+                rows.to_batches() or [pa.RecordBatch.from_pylist([], rows.schema)]
             )
         else:
             return self.empty_table().limit(0)

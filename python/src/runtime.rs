@@ -11,6 +11,7 @@ use fulmar::ErrorKind;
 use futures::{Stream, StreamExt};
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle};
+use tokio::task::block_in_place;
 
 use crate::error::{catching_panics, raise, without_panics};
 
@@ -63,7 +64,8 @@ impl Runtime {
                 Python::attach(|py| py.check_signals())?;
             }
         };
-        catching_panics(|| py.detach(wait))?.map_err(raise)
+        // The caller may be a user's function or `insert`'s data, and so within the runtime.
+        catching_panics(|| py.detach(|| block_in_place(wait)))?.map_err(raise)
     }
 }
 

@@ -13,7 +13,6 @@ use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple};
 use tokio::sync::Mutex;
-use tokio::task::block_in_place;
 
 use crate::error::{invalid, raise};
 use crate::result::{QueryResult, column_names, export};
@@ -63,8 +62,7 @@ impl Source {
             }
             Ok(batch)
         };
-        // `insert` reads its data from within the runtime.
-        block_in_place(|| self.runtime.run(py, next)).inspect_err(|_| self.close(py))
+        self.runtime.run(py, next).inspect_err(|_| self.close(py))
     }
 
     fn close(&self, py: Python<'_>) {
@@ -77,12 +75,13 @@ impl Source {
     fn next_exported(&self) -> Result<Option<RecordBatch>, ArrowError> {
         Python::attach(|py| {
             self.next(py).map_err(|error| {
+                // The exporter would panic at a zero byte.
+                let text = error.to_string().replace('\0', "\u{fffd}");
                 if error.is_instance_of::<PyKeyboardInterrupt>(py) {
                     // Python raises it again when that library returns.
                     drop(py.import("_thread").and_then(|it| it.call_method0("interrupt_main")));
                 }
-                // The exporter would panic at a zero byte.
-                ArrowError::ExternalError(error.to_string().replace('\0', "\u{fffd}").into())
+                ArrowError::ExternalError(text.into())
             })
         })
     }

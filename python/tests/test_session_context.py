@@ -28,10 +28,8 @@ VIDEOS = pa.table({"video": [1, 2, None], "title": ["one", "two", "none"]})
 
 @pytest.fixture
 def context(db):
-    db.sql(
-        "CREATE TABLE views AS SELECT value AS id, value % 7 AS video, [value % 5] AS tags "
-        "FROM range(3000)"
-    )
+    db.sql("CREATE TABLE views (id BIGINT, video BIGINT, tags BIGINT[])")
+    db.sql("INSERT INTO views SELECT value, value % 7, [value % 5] FROM range(3000)")
     db.sql("CHECKPOINT")
     db.sql("INSERT INTO views VALUES (3000, 1, [9])")
     return db.session_context()
@@ -101,12 +99,13 @@ def test_frames_answer_as_in_datafusion(db, context):
         lambda views: views.union(views).filter(f.array_has(col("tags"), lit(9))),
         lambda views: views.select("id").except_all(views.select("id").filter("id > 2")).sort("id"),
         lambda views: views.filter(lit(False)),
-        lambda views: views.select("id", "video").describe(),
+        lambda views: views.select("id").filter("id < 3").describe(),
         lambda views: views.filter(col("id") < 3).cache().sort("id"),
     ]:
-        expected = pa.table(build(stock.table("views"))).to_pydict()
+        expected = rows(build(stock.table("views")))
         for views in context.table("views"), context.sql("SELECT * FROM views"):
-            assert pa.table(build(views)).to_pydict() == expected
+            assert rows(build(views)) == expected
+            assert pa.table(build(views)).schema.types == build(views).to_arrow_table().schema.types
 
 
 def test_a_long_frame_crosses(context):
@@ -135,7 +134,10 @@ def test_frames_have_checked_arithmetic(db, context):
 
 def test_frames_aggregate_in_the_scan_and_use_indexes_and_views(db, context, capsys):
     tagged = context.table("views").filter("array_has(tags, 3)")
-    tagged.aggregate([col("video")], [f.sum(col("id"))]).explain(analyze=True)
+    tagged = tagged.aggregate([col("video")], [f.sum(col("id"))])
+    # Columns are cached at their second use.
+    assert rows(tagged.sort("video")) == rows(tagged.sort("video"))
+    tagged.explain(analyze=True)
     scan = next(line for line in capsys.readouterr().out.splitlines() if "ScanExec" in line)
     assert "rows_aggregated" in scan and "rows_skipped_by_indexes" in scan
 
@@ -156,7 +158,8 @@ def test_all_the_parts_of_a_frame_read_one_snapshot(db, context):
         db.sql("INSERT INTO views (id) VALUES (-1)")
         return values
 
-    write = datafusion.udf(writing, [pa.int64()], pa.int64(), "volatile")
+    write = datafusion.udf(writing, [pa.int64()], pa.int64(), "volatile", "writing")
+    context.register_udf(write)
     db.sql("CREATE VIEW all_views AS SELECT * FROM views")
     counts = [
         frame.aggregate([], [f.count_star().alias("n")])
@@ -197,11 +200,12 @@ def test_the_users_tables_join_with_ours(db, context, tmp_path, way):
     assert rows(context.sql(joined)) == expected
     frame = context.table("views").join(context.table("videos"), on="video")
     assert rows(frame.aggregate([col("title")], [f.count_star()]).sort("title")) == expected
-    unknown = "SELECT (video NOT IN (SELECT video FROM videos)) IS NULL FROM views WHERE id = 3"
-    assert rows(context.sql(unknown)) == [(True,)]
+    unknown = "SELECT id FROM views WHERE id = 3 OR video NOT IN (SELECT video FROM videos)"
+    assert rows(context.sql(unknown)) == [(3,)]
     assert rows(context.sql("SELECT title FROM videos WHERE video + 1 = 3")) == [("two",)]
     context.sql("CREATE TABLE kept AS SELECT * FROM videos")
-    assert len(db.sql("SELECT * FROM kept")) == 3
+    assert rows(context.sql("DELETE FROM kept WHERE video IN (SELECT video FROM videos)")) == [(2,)]
+    assert db.sql("SELECT title FROM kept").fetchall() == [("none",)]
 
 
 def test_a_folder_that_is_registered_again_is_listed_again(context, tmp_path):
@@ -261,6 +265,9 @@ def test_the_users_functions_run(context):
     context.register_udaf(total)
     context.register_udwf(datafusion.udwf(Reversed, [number], number, "immutable", "backwards"))
     assert rows(context.sql("SELECT my_total(id) FROM views WHERE odd(id) = 1")) == [(1500**2,)]
+    assert rows(context.sql("SELECT my_total(id) FILTER (WHERE id < 4) FROM views")) == [(6,)]
+    with pytest.raises(fulmar.Error, match="cannot take FILTER"):
+        context.sql("SELECT odd(id) FILTER (WHERE id < 4) FROM views")
     backwards = "SELECT backwards(id) OVER (ORDER BY id) FROM views WHERE id < 3 ORDER BY id"
     assert rows(context.sql(backwards)) == [(2,), (1,), (0,)]
 

@@ -48,7 +48,8 @@ pub(super) fn check_clauses(call: &Function) -> Result<()> {
         return Ok(());
     };
     let name = name_of(call);
-    if AGGREGATES.contains(&name) || suits_window && WINDOW_FUNCTIONS.contains(&name) {
+    let is_ours = AGGREGATES.contains(&name) || suits_window && WINDOW_FUNCTIONS.contains(&name);
+    if is_ours || super::outside::takes_clause(&name, suits_window) {
         return Ok(());
     }
     Err(Error::invalid(format!(

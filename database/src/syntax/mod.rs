@@ -13,6 +13,7 @@ mod grammar;
 mod headings;
 mod nesting;
 mod numerals;
+mod outside;
 mod past;
 mod repeats;
 mod script;
@@ -39,6 +40,7 @@ pub(crate) use grammar::{
 pub use headings::Heading;
 pub(crate) use headings::Headings;
 pub(crate) use numerals::{is_long, marked};
+pub(crate) use outside::knowing;
 pub(crate) use past::AsOf;
 pub use script::{is_complete, split_statements};
 pub(crate) use sources::{SourceAction, SourceStatement};

@@ -13,6 +13,7 @@
 
 mod catalog;
 mod codec;
+mod own_table;
 mod planner;
 mod stand_ins;
 mod statements;

@@ -16,6 +16,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, future};
 
 use super::Shared;
+use super::own_table::with_own_tables;
 use crate::providers::leaf;
 
 #[derive(Debug)]
@@ -29,7 +30,7 @@ impl QueryPlanner for Planner {
         plan: &LogicalPlan,
         _: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (home, plan) = (&self.0.home, plan.clone());
+        let (home, plan) = (&self.0.home, with_own_tables(plan.clone())?);
         let session = home.session.clone();
         leaf(plan.schema().inner().clone(), home.runtime.handle.clone(), move || {
             start(session.clone(), plan.clone())

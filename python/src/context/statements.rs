@@ -5,7 +5,6 @@ use std::sync::{Arc, PoisonError};
 
 use datafusion::catalog::SchemaProvider;
 use datafusion::common::TableReference;
-use datafusion::execution::TaskContextProvider;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_proto::bytes::logical_plan_from_bytes_with_extension_codec;
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
@@ -15,6 +14,7 @@ use pyo3::prelude::*;
 
 use super::Shared;
 use super::catalog::CATALOG;
+use super::own_table::with_own_tables;
 use crate::error::{invalid, raise};
 use crate::params;
 use crate::providers::{PUBLIC, Table, capsules};
@@ -52,7 +52,7 @@ impl Shared {
         let text = statement.text().to_lowercase();
         let functions = self.own_functions.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let mut outside = with_functions(&functions, |name| text.contains(&name.to_lowercase()));
-        for name in statement.table_names().map_err(raise)? {
+        for name in statement.clone().using(outside.clone()).table_names().map_err(raise)? {
             if self.may_be_own(&name)
                 && let Some(plan) = self.plan_of(&name, context)?
             {
@@ -78,10 +78,10 @@ impl Shared {
     ) -> PyResult<Option<LogicalPlan>> {
         let encoded = context.call_method1("_encoded_table", (name.to_quoted_string(),))?;
         let Some(encoded) = encoded.extract::<Option<Vec<u8>>>()? else { return Ok(None) };
+        let functions = capsules::task_context(context)?;
         let codec: Arc<dyn LogicalExtensionCodec> = (&capsules::logical_codec(context)?).into();
-        let plan =
-            logical_plan_from_bytes_with_extension_codec(&encoded, &self.task_ctx(), &*codec);
-        plan.map(Some).map_err(raise)
+        let plan = logical_plan_from_bytes_with_extension_codec(&encoded, &functions, &*codec);
+        plan.and_then(with_own_tables).map(Some).map_err(raise)
     }
 }
 

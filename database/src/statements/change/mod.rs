@@ -158,6 +158,7 @@ impl Statement<'_> {
     async fn newest_planner(&self) -> Result<Planner<'_>> {
         let parameters = self.planner.parameters().to_vec();
         let mut planner = self.session.planner().await?.for_statement(parameters);
+        planner.outside = self.planner.outside;
         planner.ticket = self.planner.ticket;
         Ok(planner)
     }
