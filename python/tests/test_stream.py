@@ -72,7 +72,7 @@ def test_ctrl_c_cancels_it(db, read):
             read(stream)
         except Exception:
             # pyarrow has an error of its own, and the interrupt follows.
-            threading.Event().wait(60)
+            threading.Event().wait(5)
     assert running(db) == 0
 
 
