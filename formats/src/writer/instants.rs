@@ -1,10 +1,11 @@
-//! Instants at which a zone's offset had seconds, as most had before about 1920.
+//! Times that Arrow would write wrongly: those beyond its calendar, and instants at which a zone's
+//! offset had seconds, as most had before about 1920.
 //!
 //! RFC 3339 has no form for such an offset. Arrow rounds it, and so writes another instant.
 
 use arrow::array::timezone::Tz;
-use arrow::array::{Array, AsArray, StringArray};
-use arrow::compute::{cast, min};
+use arrow::array::{Array, AsArray, Int64Array, StringArray};
+use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, Offset, TimeZone};
@@ -13,6 +14,22 @@ use super::Result;
 
 /// The start of 1973. Liberia was the last to give up such an offset, in 1972.
 const WHOLE_MINUTES_SINCE_S: i64 = 94_694_400;
+
+/// Fails if a date or a timestamp has no text. Arrow's JSON would hold the error as the value.
+pub(super) fn check_range(array: &dyn Array) -> Result<()> {
+    use DataType::{Date32, Date64, Timestamp};
+    let is_coarse = |unit: &TimeUnit| *unit != TimeUnit::Nanosecond;
+    let of = array.data_type();
+    if !(matches!(of, Date32 | Date64) || matches!(of, Timestamp(unit, _) if is_coarse(unit))) {
+        return Ok(());
+    }
+    let ticks = cast(array, &DataType::Int64)?;
+    let ticks = ticks.as_primitive::<Int64Type>();
+    let ends = cast(&Int64Array::from(vec![min(ticks), max(ticks)]), of)?;
+    let options = FormatOptions::new();
+    let ends = ArrayFormatter::try_new(&ends, &options)?;
+    (0..2).try_for_each(|end| ends.value(end).try_to_string().map(drop))
+}
 
 /// The text of each value, with those instants in UTC. `None` if the array has none.
 pub fn exact_texts(array: &dyn Array) -> Result<Option<StringArray>> {

@@ -104,6 +104,7 @@ impl EncoderFactory for Gaps {
                 (0..map.len()).map(json).collect()
             }
             _ => {
+                instants::check_range(array)?;
                 let Some(texts) = instants::exact_texts(array)? else { return Ok(None) };
                 let json = |text: Option<&str>| format!("\"{}\"", text.unwrap_or_default()).into();
                 texts.iter().map(json).collect()

@@ -1,4 +1,6 @@
-use arrow::array::RecordBatch;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, TimestampSecondArray};
 use arrow::datatypes::{DataType, Field};
 use fulmar_formats::{CsvStyle, TextStyle, TextWriter};
 
@@ -46,4 +48,13 @@ fn text_stays_text_in_a_spreadsheet() {
 fn columns_of_one_name_get_keys_of_their_own() {
     let batch = csv("a,a_2\n1,2\n").batch().project(&[0, 0, 1]).unwrap();
     assert_eq!(written(&batch, TextStyle::JsonLines), "{\"a\":1,\"a_3\":1,\"a_2\":2}\n");
+}
+
+#[test]
+fn a_time_beyond_the_calendar_is_an_error_and_not_a_value() {
+    let times: ArrayRef = Arc::new(TimestampSecondArray::from(vec![0, i64::MAX]));
+    let batch = RecordBatch::try_from_iter([("at", times)]).unwrap();
+    for style in [TextStyle::Csv(CsvStyle::default()), TextStyle::JsonLines, TextStyle::JsonArray] {
+        assert!(TextWriter::new(batch.schema(), style).write(&batch).is_err());
+    }
 }
