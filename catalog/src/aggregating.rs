@@ -30,10 +30,25 @@ pub enum Merge {
     /// The value of the latest delta, even if that is null.
     #[default]
     Last,
+    /// The union of sketches of this kind. These four skip nulls.
+    Hll,
+    Theta,
+    Kll,
+    TopK,
 }
 
 impl Merge {
-    pub const ALL: [Self; 5] = [Self::Sum, Self::Min, Self::Max, Self::First, Self::Last];
+    pub const ALL: [Self; 9] = [
+        Self::Sum,
+        Self::Min,
+        Self::Max,
+        Self::First,
+        Self::Last,
+        Self::Hll,
+        Self::Theta,
+        Self::Kll,
+        Self::TopK,
+    ];
 
     /// As SQL spells it.
     pub fn name(self) -> &'static str {
@@ -43,6 +58,10 @@ impl Merge {
             Self::Max => "max",
             Self::First => "first",
             Self::Last => "last",
+            Self::Hll => "hll",
+            Self::Theta => "theta",
+            Self::Kll => "kll",
+            Self::TopK => "topk",
         }
     }
 }

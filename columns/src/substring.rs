@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanBufferBuilder};
+use memchr::memchr;
 use memchr::memmem::Finder;
 
 use crate::coded::Meaning;
@@ -18,25 +19,32 @@ const NEEDLE_BYTES_MAX: usize = 24;
 /// Entries are fetched this many at a time, and stay in the cache until they are searched.
 const FETCHED_ROWS: usize = 256;
 
+/// Each step of an automaton waits for a load, so this many rows take their steps in turn.
+const ABREAST: usize = 4;
+
 #[derive(Debug)]
 pub struct Substring {
     column: Arc<Column>,
     finder: Finder<'static>,
+    /// A row that has this byte is kept too.
+    escape: Option<u8>,
     /// For a column that is compressed.
     automaton: Option<Automaton>,
 }
 
 impl Substring {
-    /// `None` if the column is not encoded text, or there is nothing to look for.
-    pub fn new(column: &Arc<Column>, needle: &[u8]) -> Option<Self> {
+    /// `None` if the column is not encoded text, or there is nothing to look for. `escape` is a byte
+    /// with which a text could spell the needle in another way.
+    pub fn new(column: &Arc<Column>, needle: &[u8], escape: Option<u8>) -> Option<Self> {
         let needle =
             Some(&needle[..needle.len().min(NEEDLE_BYTES_MAX)]).filter(|it| !it.is_empty())?;
         let automaton = match &**column {
-            Column::Fsst(fsst) => Some(Automaton::new(fsst, needle)),
+            Column::Fsst(fsst) => Some(Automaton::new(fsst, needle, escape)),
             Column::Coded(_) => None,
             Column::Plain(_) | Column::List(_) => return None,
         };
-        Some(Self { column: column.clone(), finder: Finder::new(needle).into_owned(), automaton })
+        let finder = Finder::new(needle).into_owned();
+        Some(Self { column: column.clone(), finder, escape, automaton })
     }
 
     /// Drops rows that lack the bytes. Some that lack them may stay.
@@ -45,7 +53,15 @@ impl Substring {
         let mut found = BooleanBufferBuilder::new(rows.len());
         match (&*self.column, &self.automaton) {
             (Column::Fsst(fsst), Some(automaton)) => {
-                rows.for_each(&mut |row| found.append(automaton.accepts(fsst.symbols_of(row))));
+                let (mut texts, mut count) = ([&[][..]; ABREAST], 0);
+                rows.for_each(&mut |row| {
+                    texts[count] = fsst.symbols_of(row);
+                    count = (count + 1) % ABREAST;
+                    if count == 0 {
+                        found.append_slice(&automaton.accepts(texts));
+                    }
+                });
+                found.append_slice(&automaton.accepts(texts)[..count]);
             }
             (Column::Coded(coded), _) => self.search_entries(coded, &rows, &mut found),
             _ => return,
@@ -79,7 +95,8 @@ impl Substring {
                 prefetch(text.as_ptr_range().end.wrapping_sub(1));
             }
             for (&(at, _), text) in some.iter().zip(texts.drain(..)) {
-                if self.finder.find(text).is_some() {
+                let has_escape = || self.escape.is_some_and(|byte| memchr(byte, text).is_some());
+                if self.finder.find(text).is_some() || has_escape() {
                     found.set_bit(at as usize, true);
                 }
             }
@@ -98,7 +115,7 @@ struct Automaton {
 }
 
 impl Automaton {
-    fn new(fsst: &Fsst, needle: &[u8]) -> Self {
+    fn new(fsst: &Fsst, needle: &[u8], escape: Option<u8>) -> Self {
         let matched = needle.len() as u8;
         let mut by_byte = vec![[0; 256]; needle.len()];
         let mut restart = 0;
@@ -108,6 +125,9 @@ impl Automaton {
             by_byte[state][usize::from(byte)] = state as u8 + 1;
         }
         by_byte.push([matched; 256]);
+        if let Some(escape) = escape {
+            by_byte.iter_mut().for_each(|next| next[usize::from(escape)] = matched);
+        }
 
         let step = |state: u8, &byte: &u8| by_byte[usize::from(state)][usize::from(byte)];
         let mut next = vec![[matched; 256]; by_byte.len()];
@@ -122,8 +142,17 @@ impl Automaton {
     }
 
     #[inline(always)]
-    fn accepts(&self, symbols: &[u8]) -> bool {
+    fn accepts(&self, texts: [&[u8]; ABREAST]) -> [bool; ABREAST] {
         let step = |state: u8, &symbol: &u8| self.next[usize::from(state)][usize::from(symbol)];
-        symbols.iter().fold(0, step) == self.matched
+        let shortest = texts.iter().map(|text| text.len()).min().unwrap_or(0);
+        let (starts, mut states) = (texts.map(|text| &text[..shortest]), [0; ABREAST]);
+        for at in 0..shortest {
+            for (state, start) in states.iter_mut().zip(starts) {
+                *state = step(*state, &start[at]);
+            }
+        }
+        std::array::from_fn(|at| {
+            texts[at][shortest..].iter().fold(states[at], step) == self.matched
+        })
     }
 }

@@ -1,15 +1,18 @@
 //! SQL functions that are right where DataFusion's wrap round or lose digits, and those that the
 //! planner's corrections are made of.
 
+mod arguments;
 mod arithmetic;
 mod as_written;
 mod bounded;
 mod extremes;
 mod identities;
+mod json;
 mod numerals;
 mod one_nan;
 mod rollup;
 mod size;
+mod sketches;
 mod sliding;
 mod spelling;
 mod sum;
@@ -29,10 +32,12 @@ pub use bounded::{
 };
 pub use extremes::float_extremes;
 pub use identities::Identity;
+pub use json::{JsonAccess, JsonConversion, JsonOperators};
 pub use numerals::{NUMERAL, Nearest, exact_decimal, numeral_text, survives_as_float};
 pub use one_nan::{one_nan, with_one_nan};
 pub use rollup::{Resumed, Yield, as_result};
 pub use size::{array_bytes, batch_bytes};
+pub use sketches::SketchKind;
 pub use sliding::sliding_avg;
 pub use spelling::{
     array_items, bytea, digits_of_floats, respell, respell_cast, respelt, with_seconds,
@@ -45,11 +50,12 @@ pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let ours = checked.chain([as_written(), as_result(), one_nan()]).chain(spelling::functions());
     let ours = ours.chain(times::functions()).chain(numerals::functions());
     let ours = ours.chain(Identity::ALL.map(Identity::function));
+    let ours = ours.chain(json::functions()).chain(sketches::functions());
     ours.chain(to_timestamp::functions()).chain(bounded_functions()).collect()
 }
 
 /// Every aggregate function. Each replaces any of DataFusion's that has its name.
 pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
     let ours = [exact_sum(), sliding_avg(), bounded_string_agg()];
-    [ours.as_slice(), float_extremes(), Resumed::all()].concat()
+    [ours.as_slice(), float_extremes(), sketches::aggregates(), Resumed::all()].concat()
 }

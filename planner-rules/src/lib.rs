@@ -25,6 +25,7 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     aggregates.extend(fulmar_functions::aggregate_functions());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(UntypedOperands));
+    builder.expr_planners().get_or_insert_default().push(Arc::new(fulmar_functions::JsonOperators));
 
     let analysis = &mut builder.analyzer().get_or_insert_default().rules;
     let coercion = analysis.iter().position(|rule| rule.name() == "type_coercion");

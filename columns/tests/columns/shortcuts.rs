@@ -55,13 +55,17 @@ fn a_search_for_bytes_keeps_just_the_rows_that_hold_them() {
             array.as_string::<i32>().iter().flatten().take(200).filter(|it| !it.is_empty())
         {
             let needle: String = needle.chars().take(random.random_range(1..10)).collect();
-            let mut selection = Selection::of(&[0..100, 130..5000]);
-            Substring::new(&column, needle.as_bytes()).unwrap().keep(&mut selection);
+            let mut selection = Selection::of(&[0..101, 130..5000]);
+            // One is a byte of the rare letters, and the other may be within a symbol.
+            let escape = [None, None, Some(0xc4), Some(b'c')][random.random_range(0..4)];
+            Substring::new(&column, needle.as_bytes(), escape).unwrap().keep(&mut selection);
             let mut found = Vec::new();
             selection.append_to(&mut found);
-            let holds =
-                |row: &u32| texts[*row as usize].as_ref().is_some_and(|it| it.contains(&needle));
-            assert_eq!(found, Vec::from_iter((0..100).chain(130..5000).filter(holds)), "{needle}");
+            let has_it = |text: &String| {
+                text.contains(&needle) || text.bytes().any(|byte| Some(byte) == escape)
+            };
+            let holds = |row: &u32| texts[*row as usize].as_ref().is_some_and(has_it);
+            assert_eq!(found, Vec::from_iter((0..101).chain(130..5000).filter(holds)), "{needle}");
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::Error;
 use crate::syntax::{Query, is_aggregate_or_window, marked, walk_mut};
 
 /// Functions whose result has the same type whatever their arguments' values.
-const PLAIN_FUNCTIONS: &str = "abs array_has array_has_all array_has_any btrim char_length \
+const PLAIN_FUNCTIONS: &str = "abs array_has array_has_all array_has_any as_json btrim char_length \
     coalesce concat concat_ws contains date date_bin ends_with greatest ifnull least left length \
     lower lpad ltrim make_date md5 named_cast nullif nvl replace right rpad rtrim sha256 split_part \
     starts_with strpos to_date to_timestamp to_timestamp_micros to_timestamp_millis \

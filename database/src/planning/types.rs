@@ -37,7 +37,9 @@ impl TypePlanner for MoreTypes {
                 let remedy = "strings have any length, so write VARCHAR";
                 return Err(Error::unsupported(sql_type, remedy).into());
             }
-            Sql::CharacterVarying(None) => column_type(&self.0, &Sql::Text)?,
+            Sql::CharacterVarying(None) | Sql::JSON | Sql::JSONB => {
+                column_type(&self.0, &Sql::Text)?
+            }
             Sql::Bytea | Sql::Blob(None) | Sql::Binary(None) | Sql::Varbinary(None) => {
                 // The name tells `respell_cast` that the user wrote the cast.
                 return Ok(Some(Field::new("bytea", DataType::Binary, true).into()));

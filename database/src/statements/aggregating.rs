@@ -2,6 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use fulmar_catalog::{ColumnDefinition, ColumnId, Definition, Merge, SortKey};
+use fulmar_exec::merge::sketch_of;
 use itertools::Itertools;
 
 use super::layout;
@@ -78,6 +79,13 @@ pub(super) fn check_may_drop(definition: &Definition, column: &ColumnDefinition)
 /// Each stored delta is given a new column's default, so a sum of any other than zero would depend
 /// on how many of them a key still had.
 pub(super) fn check_initial(column: &ColumnDefinition) -> Result<()> {
+    if column.initial.is_some() && sketch_of(column.merge).is_some() {
+        return Err(Error::invalid(format!(
+            "the default of `{}` would be merged once for every row that has been written for a \
+             key; leave it out, and then set it with UPDATE",
+            column.field.name()
+        )));
+    }
     let Some(initial) = column.initial.as_ref().filter(|_| column.merge == Merge::Sum) else {
         return Ok(());
     };

@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    BinaryOperator, CastKind, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
     FunctionArguments, Ident, Value, ValueWithSpan, VisitorMut,
 };
-use fulmar_functions::array_items;
+use fulmar_functions::{JsonConversion, array_items};
 
 /// A chain of up to this many operators is left as it is. A balanced one is never this deep.
 const SHORT_CHAIN: usize = 16;
@@ -64,6 +64,16 @@ pub(super) fn doubled_operands(expression: &Expr, operands: usize) -> usize {
 pub(super) fn call_timezone(expression: &mut Expr) {
     let Expr::AtTimeZone { timestamp, time_zone } = expression else { return };
     *expression = call("timezone", vec![take(time_zone), take(timestamp)]);
+}
+
+/// Makes a cast to `JSON` into a call, since the type is only text and would check nothing.
+pub(super) fn call_as_json(expression: &mut Expr) {
+    let Expr::Cast { kind, expr, .. } = expression else { return };
+    let conversion = match kind {
+        CastKind::TryCast | CastKind::SafeCast => JsonConversion::TryCast,
+        CastKind::Cast | CastKind::DoubleColon => JsonConversion::Cast,
+    };
+    *expression = call(conversion.name(), vec![take(expr)]);
 }
 
 pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {

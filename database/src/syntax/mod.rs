@@ -6,6 +6,7 @@
 mod calls;
 mod casts;
 mod control;
+mod dialect;
 mod digits;
 mod distinctions;
 mod expressions;

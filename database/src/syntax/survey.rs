@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use datafusion::common::TableReference;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, FunctionArguments, GroupByExpr, ObjectName, Select, SelectFlavor,
-    SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
+    self, BinaryOperator, DataType, Expr, FunctionArguments, GroupByExpr, ObjectName, Select,
+    SelectFlavor, SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
@@ -16,7 +16,7 @@ use super::calls::check_clauses;
 use super::casts::name_casts;
 use super::digits::keep_cast_digits;
 use super::distinctions::regroup;
-use super::expressions::{balance, call_timezone, doubled_operands, spell_out_list};
+use super::expressions::{balance, call_as_json, call_timezone, doubled_operands, spell_out_list};
 use super::numerals;
 use super::repeats::{name_repeats, union_followers};
 use super::{AsOf, NamedOptions, past};
@@ -222,6 +222,9 @@ impl Survey {
         match expression {
             Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => {
                 balance(expression)
+            }
+            Expr::Cast { data_type: DataType::JSON | DataType::JSONB, .. } => {
+                call_as_json(expression)
             }
             Expr::Cast { expr, data_type, .. } => keep_cast_digits(expr, data_type),
             Expr::AtTimeZone { .. } => call_timezone(expression),

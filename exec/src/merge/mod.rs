@@ -12,6 +12,7 @@
 
 mod groups;
 mod reduce;
+mod sketches;
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
@@ -19,6 +20,7 @@ use fulmar_catalog::{Definition, Merge};
 
 pub(crate) use self::groups::Groups;
 pub(crate) use self::reduce::{Reduced, reduce};
+pub use self::sketches::sketch_of;
 
 /// Deltas, with those of one key made one.
 #[derive(Debug)]

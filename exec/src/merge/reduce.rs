@@ -17,7 +17,7 @@ use arrow::error::ArrowError;
 use fulmar_catalog::Merge;
 use fulmar_functions::with_one_nan;
 
-use super::Groups;
+use super::{Groups, sketches};
 
 /// One value for each group.
 #[derive(Debug)]
@@ -39,6 +39,10 @@ pub(crate) fn reduce(
         Merge::Max => extremes(values.as_ref(), groups, Ordering::Greater)?,
         Merge::First => groups.firsts(),
         Merge::Last => groups.lasts(),
+        Merge::Hll | Merge::Theta | Merge::Kll | Merge::TopK => {
+            let kind = sketches::sketch_of(merge).expect("each of these has a kind");
+            return sketches::unions(kind, values, groups);
+        }
     };
     Ok(Reduced { values: take(values, &UInt32Array::from(rows), None)?, unfit: Vec::new() })
 }

@@ -48,6 +48,7 @@ impl Resumed {
         static ALL: LazyLock<Vec<Arc<AggregateUDF>>> = LazyLock::new(|| {
             let mut inner = all_default_aggregate_functions();
             inner.retain(|function| RESUMABLE.split(' ').any(|name| name == function.name()));
+            inner.extend_from_slice(crate::sketches::aggregates());
             let both = |inner: &Arc<AggregateUDF>| {
                 [(Yield::State, "suspend"), (Yield::Value, "resume")].map(|(yields, verb)| {
                     let name = format!("{verb}_{}", inner.name());

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::prelude::ident;
 use fulmar_catalog::{ColumnDefinition, Definition, Merge};
+use fulmar_exec::merge::sketch_of;
 use fulmar_functions::exact_sum;
 
 use super::measure::{Measure, State, is_idempotent};
@@ -33,7 +34,7 @@ fn merge_of(column: &ColumnDefinition, scope: &DFSchema) -> Option<Expr> {
         Merge::Sum => exact_sum().call(vec![value]),
         Merge::Min => min_udaf().call(vec![value]),
         Merge::Max => max_udaf().call(vec![value]),
-        Merge::First | Merge::Last => return None,
+        other => sketch_of(other)?.merge_function().call(vec![value]),
     };
     crate::correct(call, scope).ok()
 }
@@ -65,7 +66,7 @@ pub(super) fn as_grouped(
         Some(call) => Ok(call),
         None => plan_err!(
             "a materialized view cannot have `{}`, whose value depends on the order of writes; \
-             select only key columns and those that are merged by sum, min or max",
+             select only key columns and those that are merged by sum, min or max, or as sketches",
             column.field.name()
         ),
     });
@@ -101,8 +102,8 @@ pub(super) fn check<'a>(
         true => Ok(()),
         false => plan_err!(
             "a materialized view of a table with a key can only take the sum, min or max of a \
-             column that the table merges in the same way; for a count or an average, give the \
-             table a column that sums ones"
+             column that the table merges in the same way, or merge its sketches; for a count or \
+             an average, give the table a column that sums ones"
         ),
     }
 }

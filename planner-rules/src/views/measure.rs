@@ -66,7 +66,8 @@ pub(super) enum Measure {
 /// Whether the call depends only on which values occur.
 pub(super) fn ignores_repeats(call: &AggregateFunction) -> bool {
     let name = call.func.name();
-    call.params.distinct || IDEMPOTENT.contains(&name) || name == "approx_distinct"
+    let counts_distinct = matches!(name, "approx_distinct" | "hll_sketch" | "theta_sketch");
+    call.params.distinct || IDEMPOTENT.contains(&name) || counts_distinct
 }
 
 pub(super) fn is_idempotent(function: &AggregateUDF) -> bool {

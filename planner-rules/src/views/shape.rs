@@ -261,7 +261,7 @@ fn hidden_dimensions(call: &AggregateFunction, scope: &DFSchema) -> Result<Vec<E
     if !params.distinct {
         let remedy = match name {
             "approx_median" | "approx_percentile_cont" | "approx_percentile_cont_with_weight" => {
-                "use `median` or `percentile_cont`"
+                "use `kll_sketch`, `median` or `percentile_cont`"
             }
             "avg" => "keep the `sum` and the `count`, and divide them",
             "percentile_cont" => "order it upwards, and take the fraction from one",

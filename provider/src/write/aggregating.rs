@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, plan_err};
 use fulmar_catalog::{ColumnDefinition, Definition, Merge, Value};
+use fulmar_exec::merge::sketch_of;
 use itertools::Itertools;
 
 /// Refuses a key or a merge function that does not fit the columns or the other options.
@@ -70,6 +71,7 @@ fn check_merge(column: &ColumnDefinition) -> Result<()> {
         Merge::Min | Merge::Max if !is_plain(data_type) => {
             "a column that is no list, struct or map"
         }
+        merge if sketch_of(merge).is_some() && !is_bytea(data_type) => "a BYTEA of sketches",
         _ => return Ok(()),
     };
     plan_err!(
@@ -77,6 +79,10 @@ fn check_merge(column: &ColumnDefinition) -> Result<()> {
         column.field.name(),
         column.merge.name()
     )
+}
+
+fn is_bytea(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Binary | DataType::LargeBinary | DataType::BinaryView)
 }
 
 fn is_plain(data_type: &DataType) -> bool {

@@ -22,6 +22,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use fulmar_catalog::{ColumnDefinition, Definition};
 use fulmar_exec::files::{Misfit, Unpaired, convert, pair_fields, position_of, stored_type};
+use fulmar_exec::merge::sketch_of;
 use fulmar_formats::absent_rows;
 use fulmar_functions::{respell_cast, with_one_nan};
 use itertools::Itertools;
@@ -287,6 +288,12 @@ pub(super) fn fit(given: &ArrayRef, column: &ColumnDefinition) -> Result<ArrayRe
     if exceeds_precision(&array) {
         let row = (0..array.len()).find(|&row| exceeds_precision(&array.slice(row, 1)));
         return Err(Misfit { row, problem: format!("the value has more digits than {data_type}") });
+    }
+    if let Some(kind) = sketch_of(column.merge) {
+        let unreadable = |error: DataFusionError| Misfit { row: None, problem: error.to_string() };
+        if let Some((row, problem)) = kind.first_unsound(&array).map_err(unreadable)? {
+            return Err(Misfit { row: Some(row), problem });
+        }
     }
     Ok(array)
 }

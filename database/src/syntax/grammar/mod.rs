@@ -17,6 +17,7 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::dialect::TightArrows;
 use super::tokens::{Offsets, Tokens, number_parameters, tokenize};
 use super::{NamedOptions, Query, Statement, past, survey};
 use crate::catalog::{CATALOG, PUBLIC};
@@ -63,7 +64,8 @@ impl<'a> Grammar<'a> {
     fn over(text: &'a str, tokens: Vec<TokenWithSpan>) -> Result<Self> {
         // The parser takes a few steps for each bracket.
         let builder = DFParserBuilder::new(tokens).with_recursion_limit(3 * BRACKET_DEPTH.most);
-        Ok(Self { text, offsets: Offsets::new(text), parser: builder.build()? })
+        let parser = builder.with_dialect(&TightArrows).build()?;
+        Ok(Self { text, offsets: Offsets::new(text), parser })
     }
 
     /// Reads all of the text with `rule`.

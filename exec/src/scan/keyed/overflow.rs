@@ -10,6 +10,7 @@ use fulmar_columns::Selection;
 use super::deltas::Keys;
 use crate::deleted::Deleted;
 use crate::filter::{Branch, Filter, Tree};
+use crate::merge::sketch_of;
 use crate::piece::Piece;
 use crate::scan::Run;
 
@@ -44,6 +45,15 @@ impl Run {
             });
         }
         let field = &self.column(position).field;
+        if sketch_of(self.column(position).merge).is_some() {
+            return exec_err!(
+                "overflow: the sketch `{}` in `{}` stands for over 2^60 values where {}; delete \
+                 that key",
+                field.name(),
+                self.spec.name,
+                key.join(" and ")
+            );
+        }
         exec_err!(
             "overflow: the sum of `{}` in `{}` does not fit {} where {}; widen the column, insert a \
              row that brings the sum back, or delete that key",
