@@ -2,8 +2,22 @@
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, plan_datafusion_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
+
+/// The types to which a call's arguments are converted, or what is wrong with them.
+///
+/// DataFusion buries an error of `coerce_types` in its own words. So there a function lets wrong
+/// types pass, with [`or_as_given`], and it refuses them in `return_type`, with [`refuse_misfits`].
+pub(crate) type Coerced = Result<Vec<DataType>, String>;
+
+pub(crate) fn or_as_given(coerced: Coerced, given: &[DataType]) -> Result<Vec<DataType>> {
+    Ok(coerced.unwrap_or_else(|_| given.to_vec()))
+}
+
+pub(crate) fn refuse_misfits(function: &str, coerced: Coerced) -> Result<()> {
+    coerced.map(drop).map_err(|problem| plan_datafusion_err!("`{function}` {problem}"))
+}
 
 pub(crate) fn without_dictionary(data_type: &DataType) -> &DataType {
     if let DataType::Dictionary(_, values) = data_type { values } else { data_type }

@@ -148,11 +148,15 @@ def counter(db, sql, name):
     return re.search(rf"\b{name}=([\d.]+)", text)
 
 
-@pytest.mark.parametrize("copies", [1, 3], ids=["compressed", "dictionary"])
-def test_filters_keep_the_same_rows_without_their_shortcuts(db, copies):
-    texts = documents(3000)
-    damaged = [text[: len(text) // 2] for text in texts[:200] if text]
-    load(db, (texts + damaged) * copies)
+@pytest.fixture(params=["fsst", "dictionary"])
+def encoded(request, tmp_path):
+    with fulmar.connect(tmp_path, {"fulmar.encoding": request.param}) as db:
+        yield db
+
+
+def test_filters_keep_the_same_rows_without_their_shortcuts(encoded):
+    db, texts = encoded, documents(3000)
+    load(db, [text[: len(text) // 2] for text in texts[:200] if text] + texts)
     for test in SIEVED + UNSIEVED:
         # With few rows, a dictionary's entries are searched and not all evaluated.
         sql = f"SELECT id FROM t WHERE id < 2500 AND {test} ORDER BY id"
@@ -186,6 +190,17 @@ def test_kept_plans_tell_keys_and_values_apart(db):
             assert column(db, "SELECT doc -> 'b' ->> ? FROM t WHERE id = 0", [index]) == [item]
 
 
+def test_a_step_can_follow_one_that_is_grouped_by(db):
+    load(db, ['{"a": [1]}', '{"a": [1], "b": 2}', "{}"])
+    sql = "SELECT doc -> 'a' ->> 0, count(*) FROM t GROUP BY doc -> 'a' ORDER BY 2"
+    assert db.sql(sql).fetchall() == [(None, 1), ("1", 2)]
+    assert column(db, "SELECT json_exists(doc -> 'a', 1) FROM t ORDER BY id") == [
+        False,
+        False,
+        None,
+    ]
+
+
 DEEP = "[" * 100_000 + "]" * 100_000
 
 
@@ -198,6 +213,8 @@ DEEP = "[" * 100_000 + "]" * 100_000
         ("""('{"a": "12"}' ->> 'a')::INT""", 12),
         ("""('{"a": 9223372036854775807}' ->> 'a')::BIGINT""", 2**63 - 1),
         ("""json_get_int('[9223372036854775808]', 0)""", None),
+        ("""json_get_int('[9007199254740993.0]', 0)""", 2**53 + 1),
+        ("""json_get_float('["-nan"]', 0) > 1""", True),
         ("""json_get_bool('[true]', 0::TINYINT)""", True),
         ("""'{"a": "{\\"b\\": 1}"}' ->> 'a' ->> 'b'""", "1"),
         ("""'{"a": "{\\"b\\": 1}"}' -> 'a' ->> 'b'""", None),

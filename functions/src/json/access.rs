@@ -5,16 +5,20 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray};
 use datafusion::arrow::compute::{cast, concat, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{Result, plan_err};
+use datafusion::common::Result;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion_functions_json::udfs;
 
-use crate::arguments::{is_constant_call, result_of, without_dictionary};
+use crate::arguments::{
+    Coerced, is_constant_call, or_as_given, refuse_misfits, result_of, without_dictionary,
+};
+use crate::with_one_nan;
 
 /// The library gathers its results behind 32-bit offsets, and panics when those run out.
 const CALL_BYTES_MAX: usize = 1 << 30;
@@ -86,8 +90,8 @@ impl JsonAccess {
     fn parser(self) -> Arc<ScalarUDF> {
         match self {
             Self::Json | Self::Type => udfs::json_get_json_udf(),
-            Self::Text => udfs::json_as_text_udf(),
-            Self::Integer => udfs::json_get_int_udf(),
+            // The library's own integers go through a float if they have a point.
+            Self::Text | Self::Integer => udfs::json_as_text_udf(),
             Self::Float => udfs::json_get_float_udf(),
             Self::Boolean => udfs::json_get_bool_udf(),
             Self::Exists => udfs::json_contains_udf(),
@@ -134,6 +138,11 @@ impl JsonAccess {
         Ok(match self {
             Self::Exists => nullif(&found, &is_null(documents)?)?,
             Self::Length => cast(&found, &DataType::Int64)?,
+            Self::Float => with_one_nan(found),
+            Self::Integer => {
+                let values = found.as_string::<i32>().iter();
+                Arc::new(Int64Array::from_iter(values.map(|value| integer(value?))))
+            }
             Self::Type => {
                 let values = found.as_string::<i32>().iter();
                 Arc::new(StringArray::from_iter(values.map(|value| value.map(type_name))))
@@ -152,6 +161,11 @@ fn text_bytes(texts: &ArrayRef) -> usize {
     }
 }
 
+fn integer(text: &str) -> Option<i64> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
+}
+
 fn type_name(value: &str) -> &'static str {
     match value.as_bytes().first() {
         Some(b'{') => "object",
@@ -166,6 +180,23 @@ fn type_name(value: &str) -> &'static str {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Function(JsonAccess, Signature);
 
+impl Function {
+    fn coerced(&self, types: &[DataType]) -> Coerced {
+        if types.len() < 1 + usize::from(self.0 == JsonAccess::Exists) {
+            return Err("takes a document, and then the keys and indexes of a path".into());
+        }
+        let coerced = |(at, given): (usize, &DataType)| match without_dictionary(given) {
+            DataType::Null => Ok(DataType::Utf8),
+            text if text.is_string() => Ok(text.clone()),
+            other if at == 0 => Err(format!("reads text, not {other}; convert it with to_json")),
+            DataType::UInt64 => Ok(DataType::UInt64),
+            index if index.is_integer() => Ok(DataType::Int64),
+            other => Err(format!("takes text or an integer for each step, not {other}; cast it")),
+        };
+        types.iter().enumerate().map(coerced).collect()
+    }
+}
+
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {
         self.0.name()
@@ -176,24 +207,26 @@ impl ScalarUDFImpl for Function {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        if types.len() < 1 + usize::from(self.0 == JsonAccess::Exists) {
-            return plan_err!("give it a document, and then the keys and indexes of a path");
-        }
-        let coerced = |(at, given): (usize, &DataType)| match without_dictionary(given) {
-            DataType::Null => Ok(DataType::Utf8),
-            text if text.is_string() => Ok(text.clone()),
-            other if at == 0 => {
-                plan_err!("a JSON document is text, not {other}; convert it with to_json")
-            }
-            DataType::UInt64 => Ok(DataType::UInt64),
-            index if index.is_integer() => Ok(DataType::Int64),
-            other => plan_err!("a step of a JSON path is text or an integer, not {other}; cast it"),
-        };
-        types.iter().enumerate().map(coerced).collect()
+        or_as_given(self.coerced(types), types)
     }
 
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        refuse_misfits(self.name(), self.coerced(types))?;
         Ok(self.0.data_type())
+    }
+
+    /// A chain of steps becomes one call, which reads the document once.
+    fn simplify(&self, mut args: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        // Of a document that is there, `json_exists` is never null.
+        if let Some(Expr::ScalarFunction(inner)) = args.first_mut()
+            && JsonAccess::of(&inner.func) == Some(JsonAccess::Json)
+            && self.0 != JsonAccess::Exists
+        {
+            let mut whole = std::mem::take(&mut inner.args);
+            whole.extend(args.drain(1..));
+            return Ok(ExprSimplifyResult::Simplified(self.0.function().call(whole)));
+        }
+        Ok(ExprSimplifyResult::Original(args))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -1,4 +1,4 @@
-//! `->`, `->>`, `#>` and `#>>`. A chain of them becomes one call, which reads the document once.
+//! `->`, `->>`, `#>` and `#>>`.
 
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
@@ -24,9 +24,6 @@ impl ExprPlanner for JsonOperators {
             _ => return Ok(PlannerResult::Original(expr)),
         };
         let mut arguments = match expr.left {
-            Expr::ScalarFunction(call) if JsonAccess::of(&call.func) == Some(JsonAccess::Json) => {
-                call.args
-            }
             // That is what the objects and arrays of a loaded file have become.
             nested if nested.get_type(schema).is_ok_and(|of| of.is_nested()) => {
                 vec![JsonConversion::Write.function().call(vec![nested])]

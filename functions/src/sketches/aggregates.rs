@@ -17,7 +17,7 @@ use datafusion::physical_expr::expressions::Literal;
 use super::accumulators::{Groups, Input, Single, as_bytes};
 use super::topk::{self, TopK};
 use super::{SKETCH_TYPE, Sketch, SketchKind, items, sketch_argument, with_sketch};
-use crate::arguments::without_dictionary;
+use crate::arguments::{Coerced, or_as_given, refuse_misfits, without_dictionary};
 
 const TOP_DEFAULT: u16 = 10;
 const TOP_MAX: u16 = 1000;
@@ -63,22 +63,27 @@ struct Function {
 }
 
 impl Function {
-    fn value_argument(&self, given: &DataType) -> Result<DataType> {
-        let given = if given.is_null() { &DataType::Int64 } else { without_dictionary(given) };
-        match self.kind {
-            SketchKind::Kll if !given.is_numeric() => {
-                plan_err!("it takes numbers, not {given}; cast the value to DOUBLE")
+    fn coerced(&self, types: &[DataType]) -> Coerced {
+        match (self.role, types) {
+            (Role::Merge, [sketch]) => Ok(vec![sketch_argument(self.kind, sketch)?]),
+            (Role::Merge, _) => Err("takes one argument, the sketches".into()),
+            (_, [value]) => Ok(vec![self.value_argument(value)?]),
+            (_, [value, setting]) if setting.is_integer() || setting.is_null() => {
+                Ok(vec![self.value_argument(value)?, DataType::Int64])
             }
-            SketchKind::TopK if !TopK::takes(given) => {
-                plan_err!(
-                    "it takes text, integers, booleans and dates, not {given}; cast it to text"
-                )
-            }
-            SketchKind::Hll | SketchKind::Theta if !items::is_hashed(given) => {
-                plan_err!("it cannot count values of {given}; cast them to text")
-            }
-            _ => Ok(given.clone()),
+            _ => Err("takes a value, and perhaps an integer".into()),
         }
+    }
+
+    fn value_argument(&self, given: &DataType) -> Result<DataType, String> {
+        let given = if given.is_null() { &DataType::Int64 } else { without_dictionary(given) };
+        let remedy = match self.kind {
+            SketchKind::Kll if !given.is_numeric() => "DOUBLE",
+            SketchKind::TopK if !TopK::takes(given) => "text",
+            SketchKind::Hll | SketchKind::Theta if !items::is_hashed(given) => "text",
+            _ => return Ok(given.clone()),
+        };
+        Err(format!("cannot take values of {given}; cast them to {remedy}"))
     }
 
     /// The value of the second argument. `given` is `Some(None)` if that is not a literal.
@@ -152,18 +157,11 @@ impl AggregateUDFImpl for Function {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        match (self.role, types) {
-            (Role::Merge, [sketch]) => Ok(vec![sketch_argument(self.kind, sketch)?]),
-            (Role::Merge, _) => plan_err!("it takes one argument, the sketches"),
-            (_, [value]) => Ok(vec![self.value_argument(value)?]),
-            (_, [value, setting]) if setting.is_integer() || setting.is_null() => {
-                Ok(vec![self.value_argument(value)?, DataType::Int64])
-            }
-            _ => plan_err!("it takes a value, and perhaps an integer"),
-        }
+        or_as_given(self.coerced(types), types)
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        refuse_misfits(&self.name, self.coerced(types))?;
         Ok(if self.role == Role::Top { topk::list_type(&types[0]) } else { SKETCH_TYPE })
     }
 

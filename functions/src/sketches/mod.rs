@@ -17,7 +17,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::AggregateUDF;
 
 pub(crate) use aggregates::aggregates;
@@ -167,11 +167,11 @@ fn as_sketches(values: &dyn Array) -> Result<LargeBinaryArray> {
 }
 
 /// The type to which an argument that should be a sketch is coerced.
-fn sketch_argument(kind: SketchKind, given: &DataType) -> Result<DataType> {
+fn sketch_argument(kind: SketchKind, given: &DataType) -> Result<DataType, String> {
     match without_dictionary(given) {
         DataType::Null => Ok(SKETCH_TYPE),
         bytes if bytes.is_binary() => Ok(bytes.clone()),
-        other => plan_err!("a sketch is BYTEA, not {other}; make one with {}_sketch", kind.name()),
+        other => Err(format!("takes a BYTEA, not {other}; make one with {}_sketch", kind.name())),
     }
 }
 

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, Float64Array, Int64Array, LargeBinaryArray, ListArray,
 };
 use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type};
-use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
@@ -16,7 +16,7 @@ use super::kll::Kll;
 use super::theta::Theta;
 use super::topk::{self, TopK};
 use super::{SKETCH_TYPE, Sketch, SketchKind, as_sketches, sketch_argument};
-use crate::arguments::result_of;
+use crate::arguments::{Coerced, or_as_given, refuse_misfits, result_of};
 use crate::supervision;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,30 +73,11 @@ impl ScalarUDFImpl for Function {
     }
 
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        use Reader::*;
-        let is_number = |of: &DataType| of.is_numeric() || of.is_null();
-        let second = match (self.reader, types) {
-            (Estimate | Count | Items, [_]) => None,
-            (Union | Intersect | Except, [_, other]) => Some(sketch_argument(self.kind, other)?),
-            (Quantile | Rank, [_, number]) if is_number(number) => Some(DataType::Float64),
-            (Quantile, [_, DataType::List(item)]) if is_number(item.data_type()) => {
-                Some(DataType::new_list(DataType::Float64, true))
-            }
-            (Items, [_, most]) if most.is_integer() || most.is_null() => Some(DataType::Int64),
-            (Estimate | Count, _) => return plan_err!("it takes one sketch"),
-            (Union | Intersect | Except, _) => return plan_err!("it takes two sketches"),
-            (Quantile, _) => {
-                return plan_err!("it takes a sketch, and a fraction or a list of them");
-            }
-            (Rank, _) => return plan_err!("it takes a sketch and a number"),
-            (Items, _) => {
-                return plan_err!("it takes a sketch, and perhaps how many values to give");
-            }
-        };
-        Ok([sketch_argument(self.kind, &types[0])?].into_iter().chain(second).collect())
+        or_as_given(self.coerced(types), types)
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        refuse_misfits(&self.name, self.coerced(types))?;
         Ok(match self.reader {
             Reader::Union | Reader::Intersect | Reader::Except => SKETCH_TYPE,
             Reader::Estimate | Reader::Count => DataType::Int64,
@@ -159,6 +140,30 @@ impl Rows {
 }
 
 impl Function {
+    fn coerced(&self, types: &[DataType]) -> Coerced {
+        use Reader::*;
+        let is_number = |of: &DataType| of.is_numeric() || of.is_null();
+        let second = match (self.reader, types) {
+            (Estimate | Count | Items, [_]) => None,
+            (Union | Intersect | Except, [_, other]) => Some(sketch_argument(self.kind, other)?),
+            (Quantile | Rank, [_, number]) if is_number(number) => Some(DataType::Float64),
+            (Quantile, [_, DataType::List(item)]) if is_number(item.data_type()) => {
+                Some(DataType::new_list(DataType::Float64, true))
+            }
+            (Items, [_, most]) if most.is_integer() || most.is_null() => Some(DataType::Int64),
+            (Estimate | Count, _) => return Err("takes one sketch".into()),
+            (Union | Intersect | Except, _) => return Err("takes two sketches".into()),
+            (Quantile, _) => {
+                return Err("takes a sketch, and a fraction or a list of them".into());
+            }
+            (Rank, _) => return Err("takes a sketch and a number".into()),
+            (Items, _) => {
+                return Err("takes a sketch, and perhaps how many values to give".into());
+            }
+        };
+        Ok([sketch_argument(self.kind, &types[0])?].into_iter().chain(second).collect())
+    }
+
     fn read(&self, rows: &Rows, second: Option<&ArrayRef>) -> Result<ArrayRef> {
         Ok(match (self.reader, second) {
             (Reader::Items, most) => {
