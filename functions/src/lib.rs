@@ -1,6 +1,7 @@
 //! SQL functions: those for event data, those that are right where DataFusion's wrap round or lose
 //! digits, and those that the planner's corrections are made of.
 
+mod arguments;
 mod arithmetic;
 mod as_written;
 mod bounded;
@@ -9,11 +10,13 @@ mod events;
 mod experiments;
 mod extremes;
 mod identities;
+mod json;
 mod numerals;
 mod one_nan;
 mod rollup;
 mod series;
 mod size;
+mod sketches;
 mod sliding;
 mod spelling;
 mod sum;
@@ -33,11 +36,13 @@ pub use bounded::{
 };
 pub use extremes::float_extremes;
 pub use identities::Identity;
+pub use json::{JsonAccess, JsonConversion, JsonOperators};
 pub use numerals::{NUMERAL, Nearest, exact_decimal, numeral_text, survives_as_float};
 pub use one_nan::{one_nan, with_one_nan};
 pub use rollup::{Resumed, Yield, as_result};
 pub use series::{bucket_granule_ns, gap_filling};
 pub use size::{array_bytes, batch_bytes};
+pub use sketches::SketchKind;
 pub use sliding::sliding_avg;
 pub use spelling::{
     array_items, bytea, digits_of_floats, respell, respell_cast, respelt, with_seconds,
@@ -52,6 +57,7 @@ pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let ours = ours.chain(Identity::ALL.map(Identity::function));
     let ours =
         ours.chain(series::SCALARS.iter().chain(&experiments::SCALARS).map(|it| it.declare()));
+    let ours = ours.chain(json::functions()).chain(sketches::functions());
     ours.chain(to_timestamp::functions()).chain(bounded_functions()).collect()
 }
 
@@ -61,7 +67,7 @@ pub fn aggregate_functions() -> Vec<Arc<AggregateUDF>> {
     let declared =
         [&events::AGGREGATES[..], &series::AGGREGATES, &experiments::AGGREGATES].concat();
     let declared = Vec::from_iter(declared.into_iter().map(|it| it.declare()));
-    [ours.as_slice(), &declared, float_extremes(), Resumed::all()].concat()
+    [ours.as_slice(), &declared, float_extremes(), sketches::aggregates(), Resumed::all()].concat()
 }
 
 /// The window functions that DataFusion lacks.

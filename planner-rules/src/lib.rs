@@ -29,6 +29,7 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     aggregates.extend(fulmar_functions::aggregate_functions());
     builder.window_functions().get_or_insert_default().extend(fulmar_functions::window_functions());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(UntypedOperands));
+    builder.expr_planners().get_or_insert_default().push(Arc::new(fulmar_functions::JsonOperators));
 
     let analysis = &mut builder.analyzer().get_or_insert_default().rules;
     let coercion = analysis.iter().position(|rule| rule.name() == "type_coercion");

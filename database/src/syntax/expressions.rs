@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Subscript, Value, ValueWithSpan, VisitorMut,
+    AccessExpr, BinaryOperator, CastKind, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentList, FunctionArguments, Ident, Subscript, Value, ValueWithSpan, VisitorMut,
 };
-use fulmar_functions::array_items;
+use fulmar_functions::{JsonConversion, array_items};
 
 /// A chain of up to this many operators is left as it is. A balanced one is never this deep.
 const SHORT_CHAIN: usize = 16;
@@ -81,6 +81,16 @@ pub(super) fn subscript_fields(root: &Expr, accesses: &mut [AccessExpr]) {
             *access = AccessExpr::Subscript(Subscript::Index { index });
         }
     }
+}
+
+/// Makes a cast to `JSON` into a call, since the type is only text and would check nothing.
+pub(super) fn call_as_json(expression: &mut Expr) {
+    let Expr::Cast { kind, expr, .. } = expression else { return };
+    let conversion = match kind {
+        CastKind::TryCast | CastKind::SafeCast => JsonConversion::TryCast,
+        CastKind::Cast | CastKind::DoubleColon => JsonConversion::Cast,
+    };
+    *expression = call(conversion.name(), vec![take(expr)]);
 }
 
 pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {

@@ -17,6 +17,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 pub(crate) use self::aggregate::{Aggregate, Fold, Start};
 pub(crate) use self::scalar::Scalar;
 pub(crate) use self::window::Window;
+use crate::arguments::{or_as_given, without_dictionary};
 
 pub(crate) struct About {
     /// How it is called, which begins with its name.
@@ -34,14 +35,9 @@ impl About {
     }
 
     fn coerced(&self, types: &[DataType]) -> Option<Vec<DataType>> {
-        let plain = |of: &DataType| match of {
-            DataType::Dictionary(_, values) => values.as_ref().clone(),
-            _ => of.clone(),
-        };
-        (self.coerce)(&Vec::from_iter(types.iter().map(plain)))
+        (self.coerce)(&Vec::from_iter(types.iter().map(without_dictionary).cloned()))
     }
 
-    /// DataFusion would bury an error of coercion in its own text, so that comes from here.
     fn checked(&self, types: &[DataType]) -> Result<Vec<DataType>> {
         self.coerced(types).ok_or_else(|| {
             let given = Vec::from_iter(types.iter().map(DataType::to_string)).join(", ");
@@ -68,7 +64,7 @@ impl<T> Declared<T> {
     }
 
     fn coerce(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        Ok(self.about.coerced(types).unwrap_or_else(|| types.to_vec()))
+        or_as_given(self.about.coerced(types).ok_or_else(String::new), types)
     }
 }
 
