@@ -32,7 +32,7 @@ def events_of(user: int, chance: random.Random) -> Iterator[dict[str, object]]:
 
 
 if __name__ == "__main__":
-    chance = random.Random(1)
+    chance = random.Random(3)
     for user in range(USERS):
         for event in events_of(user, chance):
             print(json.dumps(event))
