@@ -13,7 +13,8 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::OptimizerRule;
 
 use corrections::{
-    BothZeros, CarefulPushDown, Corrections, ForgetUniqueKeys, UntypedOperands, WholeTopN,
+    BothZeros, CarefulPushDown, Corrections, CountCopies, ForgetUniqueKeys, UntypedOperands,
+    WholeTopN,
 };
 pub use corrections::{correct, rewrite_expressions};
 use numbers::BeforeCoercion;
@@ -57,6 +58,8 @@ pub fn install(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     physical.insert(0, Arc::new(scan::ChainUnions));
 
     builder
+        // After coercion, so that both sides tell copies apart in the same way.
+        .with_analyzer_rule(Arc::new(CountCopies))
         // After coercion, which decides the types, and before anything is simplified or folded.
         .with_analyzer_rule(Arc::new(Corrections))
         // After the simplifier, which makes lists out of equalities.

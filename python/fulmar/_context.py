@@ -109,6 +109,10 @@ class Context(datafusion.SessionContext):  # type: ignore[misc]
         """Refused, since Fulmar's SQL cannot call it."""
         raise _refusal("SQL cannot call your table functions here; register the table itself")
 
+    def enable_url_table(self) -> "Context":
+        """Fulmar's SQL can read a quoted path already."""
+        return self
+
     def enable_spark_functions(self) -> None:
         """Refused, since they would replace Fulmar's."""
         raise _refusal("Spark's functions would replace Fulmar's; use a context of your own")

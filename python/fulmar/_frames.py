@@ -1,4 +1,4 @@
-"""Data frames of Fulmar's context, which differ from DataFusion's only in how they write files."""
+"""Data frames of Fulmar's context, which differ from DataFusion's in how they are shown and saved."""
 
 import functools
 import inspect
@@ -7,7 +7,10 @@ from typing import Any, TypeVar
 
 import datafusion
 
+from fulmar._native import _result_of
+
 _Class = TypeVar("_Class", bound=type)
+_SHOWN_ROWS = 20
 
 
 def giving_our_frames(cls: _Class) -> _Class:
@@ -17,7 +20,12 @@ def giving_our_frames(cls: _Class) -> _Class:
         @functools.wraps(method)
         def call(*arguments: Any, **options: Any) -> Any:
             given = method(*arguments, **options)
-            return Frame(given.df) if type(given) is datafusion.DataFrame else given
+            if type(given) is not datafusion.DataFrame:
+                return given
+            frame = Frame(given.df)
+            # It cannot run once its context is gone.
+            frame._context = getattr(arguments[0], "_context", arguments[0])
+            return frame
 
         return call
 
@@ -33,7 +41,9 @@ def _writing_apart(write: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(write)
     def call(frame: Any, *arguments: Any, **options: Any) -> None:
-        write(datafusion.SessionContext().from_arrow(frame.to_arrow_table()), *arguments, **options)
+        # More partitions would lose the rows' order.
+        stock = datafusion.SessionContext(datafusion.SessionConfig().with_target_partitions(1))
+        write(stock.from_arrow(frame.to_arrow_table()), *arguments, **options)
 
     return call
 
@@ -46,3 +56,9 @@ class Frame(datafusion.DataFrame):  # type: ignore[misc]
     write_json = _writing_apart(datafusion.DataFrame.write_json)
     write_parquet = _writing_apart(datafusion.DataFrame.write_parquet)
     write_parquet_with_options = _writing_apart(datafusion.DataFrame.write_parquet_with_options)
+
+    def _repr_html_(self) -> str:
+        """DataFusion's would take the rows' text for markup."""
+        rows = self.limit(_SHOWN_ROWS + 1).to_arrow_table()
+        more = "<p>There are more rows.</p>" if len(rows) > _SHOWN_ROWS else ""
+        return _result_of(rows.slice(0, _SHOWN_ROWS))._repr_html_() + more

@@ -19,6 +19,7 @@ __all__ = [
     "Table",
     "_Bridge",
     "__version__",
+    "_result_of",
     "_run_command",
     "_tag_of",
     "connect",
@@ -132,5 +133,6 @@ class _Bridge:
         self, context: Any, text: str, params: object, only_queries: bool
     ) -> Table | Result: ...
 
+def _result_of(table: _ArrowStream) -> Result: ...
 def _run_command(words: list[str]) -> int: ...
 def _tag_of(text: str) -> str: ...

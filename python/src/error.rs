@@ -40,6 +40,11 @@ pub(crate) fn invalid(message: impl Into<String>) -> PyErr {
     raise(fulmar::Error::invalid(message))
 }
 
+/// Arrow's exporter panics at an error that has a zero byte.
+pub(crate) fn without_zeros(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
+}
+
 /// Raises a panic as `fulmar.Error`. PyO3's own exception would get past `except Exception`.
 pub(crate) fn catching_panics<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
     without_panics(work).map_err(raise)?

@@ -32,7 +32,7 @@ mod _native {
     #[pymodule_export]
     use crate::providers::{Catalog, Table};
     #[pymodule_export]
-    use crate::result::QueryResult;
+    use crate::result::{_result_of, QueryResult};
     #[pymodule_export]
     use crate::stream::ResultStream;
 

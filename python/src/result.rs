@@ -52,6 +52,14 @@ impl QueryResult {
     }
 }
 
+/// Any table as a result, which shows it safely.
+#[pyfunction]
+pub(crate) fn _result_of(table: &Bound<'_, PyAny>) -> PyResult<QueryResult> {
+    let reader = crate::import::reader(table)?;
+    let schema = reader.schema();
+    Ok(QueryResult::new(schema, reader.collect::<Result<_, _>>().map_err(raise)?))
+}
+
 pub(crate) fn column_names(schema: &Schema) -> Vec<&str> {
     schema.fields().iter().map(|field| field.name().as_str()).collect()
 }

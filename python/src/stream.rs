@@ -13,8 +13,9 @@ use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyTuple};
 use tokio::sync::Mutex;
+use tokio::task::block_in_place;
 
-use crate::error::{invalid, raise};
+use crate::error::{invalid, raise, without_panics, without_zeros};
 use crate::result::{QueryResult, column_names, export};
 use crate::runtime::{Entered, Runtime};
 
@@ -32,37 +33,44 @@ struct Source {
     rows: Mutex<Option<Abortable<Entered<Rows>>>>,
     closer: AbortHandle,
     has_given_all: AtomicBool,
+    /// Such a reader takes more than it shows, so what it leaves is not the rest.
+    was_read_elsewhere: AtomicBool,
 }
 
 impl ResultStream {
     pub fn new(rows: Rows, runtime: Runtime) -> Self {
         let schema = rows.schema();
         let (rows, closer) = futures::stream::abortable(Entered::new(rows, runtime.handle.clone()));
-        let source =
-            Source { runtime, rows: Some(rows).into(), closer, has_given_all: false.into() };
+        let (rows, (has_given_all, was_read_elsewhere)) = (Some(rows).into(), Default::default());
+        let source = Source { runtime, rows, closer, has_given_all, was_read_elsewhere };
         Self { schema, source: source.into() }
     }
 }
 
 impl Source {
-    fn next(&self, py: Python<'_>) -> PyResult<Option<RecordBatch>> {
-        let next = async {
-            let mut rows = self.rows.lock().await;
-            let batch = match &mut *rows {
-                Some(rows) => rows.next().await.transpose()?,
-                None => None,
-            };
-            if batch.is_none() {
-                *rows = None;
-                // One that was cut short must not look whole.
-                self.has_given_all.fetch_or(!self.closer.is_aborted(), Relaxed);
-                if !self.has_given_all.load(Relaxed) {
-                    return Err(closed());
-                }
-            }
-            Ok(batch)
+    async fn next_batch(&self) -> fulmar::Result<Option<RecordBatch>> {
+        let mut rows = self.rows.lock().await;
+        let batch = match &mut *rows {
+            Some(rows) => rows.next().await.transpose().inspect_err(|_| self.closer.abort())?,
+            None => None,
         };
-        self.runtime.run(py, next).inspect_err(|_| self.close(py))
+        if batch.is_none() {
+            *rows = None;
+            // One that was cut short must not look whole.
+            self.has_given_all.fetch_or(!self.closer.is_aborted(), Relaxed);
+            if !self.has_given_all.load(Relaxed) {
+                return Err(closed());
+            }
+        }
+        Ok(batch)
+    }
+
+    fn next(&self, py: Python<'_>) -> PyResult<Option<RecordBatch>> {
+        self.runtime.run(py, self.next_batch()).inspect_err(|_| self.close(py))
+    }
+
+    fn check_is_whole(&self) -> PyResult<()> {
+        if self.was_read_elsewhere.load(Relaxed) { Err(read_already()) } else { Ok(()) }
     }
 
     fn close(&self, py: Python<'_>) {
@@ -73,18 +81,28 @@ impl Source {
 
     /// For a reader in another library, to which only an error's text can be given.
     fn next_exported(&self) -> Result<Option<RecordBatch>, ArrowError> {
+        self.was_read_elsewhere.store(true, Relaxed);
+        let failure = |text: String| ArrowError::ExternalError(without_zeros(&text).into());
+        // A library's own thread gets no signals, and would wait for the GIL for ever at exit.
+        // SAFETY: this only reads a thread-local, and needs no GIL.
+        if unsafe { pyo3::ffi::PyGILState_GetThisThreadState() }.is_null() {
+            let wait = || block_in_place(|| self.runtime.handle.block_on(self.next_batch()));
+            return without_panics(wait).flatten().map_err(|error| failure(error.to_string()));
+        }
         Python::attach(|py| {
             self.next(py).map_err(|error| {
-                // The exporter would panic at a zero byte.
-                let text = error.to_string().replace('\0', "\u{fffd}");
                 if error.is_instance_of::<PyKeyboardInterrupt>(py) {
                     // Python raises it again when that library returns.
                     drop(py.import("_thread").and_then(|it| it.call_method0("interrupt_main")));
                 }
-                ArrowError::ExternalError(text.into())
+                failure(error.to_string())
             })
         })
     }
+}
+
+fn read_already() -> PyErr {
+    invalid("the stream has been read; use db.sql for a result to read twice")
 }
 
 fn closed() -> fulmar::Error {
@@ -113,6 +131,7 @@ impl ResultStream {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.source.check_is_whole()?;
         let Some(batch) = self.source.next(py)? else { return Ok(None) };
         self.pyarrow_reader(py, vec![batch])?.call_method0("read_next_batch").map(Some)
     }
@@ -126,10 +145,11 @@ impl ResultStream {
     ) -> PyResult<Bound<'py, PyCapsule>> {
         let _ = requested_schema;
         if self.source.has_given_all.load(Relaxed) {
-            return Err(invalid("the stream has been read; use db.sql for a result to read twice"));
+            return Err(read_already());
         } else if self.source.closer.is_aborted() {
             return Err(raise(closed()));
         }
+        self.source.check_is_whole()?;
         let source = self.source.clone();
         let batches = std::iter::from_fn(move || source.next_exported().transpose());
         export(py, RecordBatchIterator::new(batches, self.schema.clone()))

@@ -139,3 +139,9 @@ def test_pandas_and_polars_read_through_it(connection):
     options = {"parameters": (1,)}
     assert pl.read_database(query, connection, execute_options=options).to_dicts() == expected
     assert pl.read_database("SELECT id FROM t WHERE id > 2", connection).columns == ["id"]
+
+
+def test_autocommit_cannot_hide_an_open_transaction(connection):
+    connection.execute(INSERT, (1, "one"))
+    with pytest.raises(dbapi.InterfaceError, match="commit or roll back"):
+        connection.autocommit = True

@@ -364,3 +364,29 @@ def test_mistakes_are_errors(db, context, tmp_path, monkeypatch):
     monkeypatch.setattr(datafusion, "__version__", "56.0.0")
     with pytest.raises(fulmar.Error, match="works with datafusion 55"):
         fulmar.connect(tmp_path / "db").session_context()
+
+
+def test_a_sorted_frame_is_saved_in_order(context, tmp_path):
+    frame = context.sql("SELECT value FROM range(50000) ORDER BY value DESC")
+    frame.write_parquet(tmp_path / "sorted.parquet")
+    saved = pq.read_table(tmp_path / "sorted.parquet")["value"].to_pylist()
+    assert saved == list(reversed(range(50000)))
+
+
+def test_a_frame_is_written_by_its_names(db, context):
+    context.from_pydict({"video": [1], "id": [-2]}).write_table("views")
+    assert db.sql("SELECT id, video FROM views WHERE id < 0").fetchall() == [(-2, 1)]
+
+
+def test_a_frames_text_stays_text(context):
+    shown = context.sql("SELECT '<img>' AS \"<b>\" FROM range(30)")._repr_html_()
+    assert shown.count("&lt;img") == 20
+    assert "<img>" not in shown and "<b>" not in shown
+    with pytest.raises(pa.ArrowException, match="Cannot cast|cannot"):
+        pa.table(context.sql("SELECT ('x' || chr(0) || id)::INT FROM views"))
+
+
+def test_a_frame_keeps_its_context(tmp_path):
+    frame = fulmar.connect(tmp_path).session_context().sql("SELECT 1 AS n").select("n")
+    gc.collect()
+    assert frame.to_pydict() == {"n": [1]}

@@ -1,6 +1,8 @@
 """`db.stream`."""
 
 import signal
+import subprocess
+import sys
 import threading
 
 import duckdb
@@ -96,3 +98,21 @@ def test_a_stream_keeps_its_snapshot(db):
     stream = db.stream("SELECT * FROM t")
     db.sql("TRUNCATE t")
     assert sum(map(len, stream)) == 50_000
+
+
+def test_what_a_library_has_left_does_not_pass_for_the_whole(db):
+    stream = db.stream(HUGE)
+    pa.RecordBatchReader.from_stream(stream).read_next_batch()
+    for read in pa.table, list:
+        with pytest.raises(fulmar.Error, match="has been read"):
+            read(stream)
+
+
+def test_a_process_ends_while_a_library_reads_ahead(tmp_path):
+    script = """
+import fulmar, pyarrow, pyarrow.dataset
+reader = pyarrow.RecordBatchReader.from_stream(fulmar.connect("db").stream("FROM range(500000)"))
+print(len(pyarrow.dataset.Scanner.from_batches(reader).head(1)))"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, timeout=60) == b"1\n"
+    )

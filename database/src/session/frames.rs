@@ -124,7 +124,10 @@ impl Session {
         }
         match Deferred::behind(&change.target, self.shared())?.map(|target| target.subject) {
             Some(Subject::Table(name)) if is_public(&name) => {
-                Ok(format!("INSERT INTO {} ", quote(name.table())))
+                let (table, given) = (change.target.schema(), change.input.schema().fields());
+                let has_names = given.iter().all(|it| table.fields().find(it.name()).is_some());
+                let matching = if has_names { "BY NAME " } else { "" };
+                Ok(format!("INSERT INTO {} {matching}", quote(name.table())))
             }
             _ => Err(Error::invalid(format!(
                 "`{}` is not one of the database's tables, and only those can be written here",

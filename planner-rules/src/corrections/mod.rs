@@ -11,6 +11,7 @@ mod floats;
 mod guards;
 mod lists;
 mod membership;
+mod multisets;
 mod operands;
 mod push_down;
 mod subqueries;
@@ -27,6 +28,7 @@ use datafusion::optimizer::AnalyzerRule;
 
 pub(crate) use dependencies::ForgetUniqueKeys;
 pub(crate) use floats::BothZeros;
+pub(crate) use multisets::CountCopies;
 pub(crate) use operands::UntypedOperands;
 pub(crate) use push_down::CarefulPushDown;
 pub(crate) use top_n::WholeTopN;

@@ -40,7 +40,17 @@ class Connection:
     def __init__(self, database: fulmar.Database, is_owner: bool, autocommit: bool) -> None:
         self._database: fulmar.Database | None = database
         self._is_owner = is_owner
-        self.autocommit = autocommit
+        self._autocommit = autocommit
+
+    @property
+    def autocommit(self) -> bool:
+        return self._autocommit
+
+    @autocommit.setter
+    def autocommit(self, is_on: bool) -> None:
+        if is_on and not self._autocommit and self.in_transaction:
+            raise InterfaceError("a transaction is open; commit or roll back first")
+        self._autocommit = is_on
 
     @property
     def in_transaction(self) -> bool:

@@ -8,7 +8,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -17,6 +17,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 
+use crate::error::without_zeros;
 use crate::runtime::Entered;
 
 type Start = dyn Fn() -> BoxFuture<'static, Result<SendableRecordBatchStream>> + Send + Sync;
@@ -50,6 +51,11 @@ impl PartitionStream for Leaf {
         let batches = AssertUnwindSafe(stream::once((self.start)()).try_flatten());
         let batches = batches.catch_unwind().map(|batch| {
             batch.unwrap_or_else(|panic| Err(fulmar::Error::panicked(panic.as_ref()).into()))
+        });
+        // So would a zero byte in an error, once it is exported.
+        let batches = batches.map_err(|error| match error.to_string() {
+            text if text.contains('\0') => DataFusionError::External(without_zeros(&text).into()),
+            _ => error,
         });
         let batches = Entered::new(batches.boxed(), self.runtime.clone());
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
