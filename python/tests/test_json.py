@@ -272,3 +272,8 @@ def test_stored_queries_keep_their_meaning(db):
     db.sql("""INSERT INTO t VALUES ('{"plan":"pro","n":4}'), ('{"n":5}'), ('{"plan":"pro"}')""")
     db.sql("OPTIMIZE TABLE t")
     assert column(db, "SELECT n FROM large") == ["4"]
+
+
+def test_a_path_operator_needs_no_space(db):
+    query = """SELECT doc#>>'{a,0}', doc#>'{a}' FROM (VALUES ('{"a":["x"]}')) AS v (doc)"""
+    assert db.sql(query).fetchall() == [("x", '["x"]')]

@@ -138,6 +138,28 @@ def test_filling_follows_the_clock_subqueries_and_views(db):
         db.sql(f"CREATE MATERIALIZED VIEW kept AS {days.split('WHERE')[0]} GROUP BY day")
 
 
+def test_a_zoned_bound_fills_what_it_keeps(db):
+    create(db, [dt.datetime(2026, 1, 1, hour, 10) for hour in (1, 3)])
+    db.sql("SET TIME ZONE 'America/New_York'")
+    bounds = "t >= TIMESTAMPTZ '2026-01-01 00:00' AND t < TIMESTAMPTZ '2026-01-01 04:00'"
+    query = f"SELECT time_bucket_gapfill('1 hour', t), count(*) FROM e WHERE {bounds} GROUP BY 1"
+    assert [(t.hour, n) for t, n in sorted(db.sql(query).fetchall())] == [
+        (0, 0),
+        (1, 1),
+        (2, 0),
+        (3, 1),
+    ]
+
+
+def test_filled_values_can_be_used_again(db):
+    create(db, [dt.datetime(2026, 1, 1, hour) for hour in (1, 3)], v=[1.0, 5.0])
+    query = """SELECT time_bucket_gapfill('1 hour', t) AS b, locf(max(v)), locf(max(v)) + 1,
+        locf(interpolate(max(v))), lag(interpolate(max(v)), 3) OVER (ORDER BY time_bucket_gapfill('1 hour', t))
+        FROM e WHERE t < '2026-01-01 06:00' GROUP BY b
+        QUALIFY row_number() OVER (ORDER BY b DESC) = 1"""
+    assert db.sql(query).fetchall() == [(dt.datetime(2026, 1, 1, 5), 5, 6, 5, 3)]
+
+
 @pytest.mark.parametrize(
     ("query", "message"),
     [
@@ -149,6 +171,11 @@ def test_filling_follows_the_clock_subqueries_and_views(db):
         ("time_bucket(t, '1 day') FROM e", "write time_bucket"),
         ("time_bucket('9 years', '1677-09-22'::TIMESTAMP)", "beyond the range"),
         ("time_bucket_gapfill('1 day', t) FROM e", "key of a plain GROUP BY"),
+        (
+            "time_bucket_gapfill('1 hour', t), locf(max(repeat('x', 1000000)::BYTEA)) FROM e "
+            "WHERE t < '2026-02-01' GROUP BY 1",
+            "carry smaller ones",
+        ),
         ("locf(count(*)) FROM e GROUP BY time_bucket('1 day', t)", "fill_last"),
         (
             "time_bucket_gapfill('1 second', t) FROM e WHERE t > '1970-01-01' GROUP BY 1",

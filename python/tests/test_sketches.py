@@ -292,3 +292,9 @@ def test_no_way_of_writing_lets_in_a_bad_sketch(db):
         with pytest.raises(fulmar.Error, match="not a sound|would be merged"):
             write()
     assert one(db, "SELECT hll_estimate(s) FROM t") == 1
+
+
+def test_a_quantile_of_few_values_is_exact(db):
+    fractions = [n / 100 for n in range(1, 101)]
+    query = f"SELECT kll_quantile(kll_sketch(value), {fractions}) FROM generate_series(1, 100)"
+    assert db.sql(query).fetchall() == [(list(range(1, 101)),)]

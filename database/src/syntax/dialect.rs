@@ -29,6 +29,11 @@ impl Dialect for TightArrows {
         GenericDialect.dialect()
     }
 
+    /// Or `doc#>>'{a}'` would begin with the name `doc#`.
+    fn is_identifier_part(&self, character: char) -> bool {
+        character != '#' && GenericDialect.is_identifier_part(character)
+    }
+
     /// Only a cast binds more tightly.
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         next_operator(parser).map(|_| Ok(self.prec_value(Precedence::DoubleColon) - 1))
@@ -80,7 +85,7 @@ impl Dialect for TightArrows {
         supports_update_order_by supports_user_host_grantee supports_values_as_table_factor
         supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
         supports_with_fill supports_xml_expressions;
-        is_delimited_identifier_start is_identifier_part is_identifier_start
+        is_delimited_identifier_start is_identifier_start
     }
 }
 

@@ -2,17 +2,16 @@
 
 use std::collections::HashMap;
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-
 use datafusion::sql::sqlparser::keywords::Keyword::{ARRAY, MAP, STRUCT};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
 
+use super::dialect::TightArrows;
 use super::nesting;
 use crate::Result;
 use crate::limits::STATEMENT_BYTES;
 
-pub(super) const DIALECT: &GenericDialect = &GenericDialect;
+pub(super) const DIALECT: &TightArrows = &TightArrows;
 
 /// A statement that is small enough to parse.
 #[derive(Clone)]

@@ -53,7 +53,10 @@ fn result(types: &[DataType], literals: &[Option<&ScalarValue>]) -> Result<DataT
         Some(zone) if zone.parse::<Tz>().is_ok() => {
             Ok(DataType::Timestamp(*unit, Some(zone.into())))
         }
-        _ => plan_err!("a bucket's zone must be in quotes, such as 'Asia/Tokyo' or '+09:00'"),
+        _ => plan_err!(
+            "a bucket's zone must be a known one in quotes, such as 'Asia/Tokyo' or '+09:00', \
+             and no parameter"
+        ),
     }
 }
 

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, UInt64Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, exec_err, plan_err};
 
+use super::gaps::ADDED_MIB_MAX;
 use crate::declared::{About, Scalar, Window, as_double};
 use crate::events::time;
+use crate::{array_bytes, supervision};
 
 pub(super) static FILL_LAST: Window = Window {
     about: About {
@@ -71,7 +73,19 @@ fn fill_last(values: &ArrayRef) -> Result<ArrayRef> {
         last = if is_valid { row } else { last };
         last
     });
-    Ok(take(values, &UInt64Array::from_iter_values(sources), None)?)
+    let sources = Vec::from_iter(sources);
+    if !values.data_type().is_primitive() {
+        let copies = |run: &[u64]| (run.len() - 1) * array_bytes(&values.slice(run[0] as usize, 1));
+        let bytes = sources.chunk_by(u64::eq).filter(|run| run.len() > 1).map(copies).sum();
+        if bytes > ADDED_MIB_MAX << 20 {
+            return exec_err!(
+                "carrying these values into a series' gaps would take more than {ADDED_MIB_MAX} \
+                 MiB; carry smaller ones, or use fewer buckets"
+            );
+        }
+        supervision::claim(bytes)?;
+    }
+    Ok(take(values, &UInt64Array::from(sources), None)?)
 }
 
 fn fill_linear(arguments: &[ArrayRef]) -> Result<ArrayRef> {

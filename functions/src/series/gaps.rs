@@ -18,7 +18,8 @@ use crate::events::time;
 use crate::{array_bytes, supervision};
 
 /// For the empty buckets of one batch of series.
-const ADDED_MIB_MAX: usize = 256;
+pub(super) const ADDED_MIB_MAX: usize = 256;
+const BUCKETS_PER_CHECK: usize = 4096;
 
 pub(super) static FILL_BUCKETS: Scalar = Scalar {
     about: About {
@@ -100,6 +101,9 @@ fn compute(arguments: &[ColumnarValue], count: usize, _: &DataType) -> Result<Ar
             let mut next = Some(buckets.start_of(first)?);
             while let Some(start) = next {
                 filled.push((Some(start), None));
+                if filled.len() % BUCKETS_PER_CHECK == 0 {
+                    supervision::check()?;
+                }
                 next = buckets.next(start, last)?;
             }
         }

@@ -22,7 +22,10 @@ impl Kll {
 
     /// For each fraction, the least value that so many of all are at or below.
     pub(super) fn quantiles(&self, fractions: &[f64]) -> Result<Option<Vec<f64>>> {
-        let found = self.0.quantiles(fractions, SearchCriteria::Inclusive).map_err(|_| {
+        // In floats, 0.07 of 100 is just over 7, which would be rounded up to the eighth value.
+        let nudged = |it: &f64| if *it < 1.0 { it * (1.0 - 4.0 * f64::EPSILON) } else { *it };
+        let fractions = Vec::from_iter(fractions.iter().map(nudged));
+        let found = self.0.quantiles(&fractions, SearchCriteria::Inclusive).map_err(|_| {
             exec_datafusion_err!("a quantile's fraction is from 0 to 1; for the median, give 0.5")
         })?;
         Ok(found.map(|values| values.into_iter().map(Number::into_inner).collect()))

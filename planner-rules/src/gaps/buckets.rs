@@ -12,6 +12,7 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, UnnestOptions};
 use datafusion::functions::core::expr_fn::{coalesce, get_field, r#struct};
+use datafusion::functions::datetime::expr_fn::to_local_time;
 use datafusion::functions_aggregate::expr_fn::{array_agg, max, min};
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::expr::WindowFunction;
@@ -115,5 +116,13 @@ fn bounds(input: &LogicalPlan, time: &Expr) -> Result<Vec<(Operator, Expr)>> {
         DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone),
         _ => DataType::Timestamp(TimeUnit::Microsecond, None),
     };
-    Ok(found.into_iter().map(|(op, at)| (op, cast(at.as_ref().clone(), exact.clone()))).collect())
+    let has_zone = |of: &DataType| matches!(of, DataType::Timestamp(_, Some(_)));
+    let as_time = |at: Expr| match at.get_type(input.schema()) {
+        // The filter reads a plain time on the bound's clock, where a cast would give UTC.
+        Ok(of) if has_zone(&of) && !has_zone(&exact) => {
+            cast(to_local_time(vec![at]), exact.clone())
+        }
+        _ => cast(at, exact.clone()),
+    };
+    Ok(found.into_iter().map(|(op, at)| (op, as_time(at.as_ref().clone()))).collect())
 }

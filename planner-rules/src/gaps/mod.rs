@@ -6,7 +6,7 @@ mod values;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use fulmar_functions::gap_filling::{INTERPOLATE, LOCF, TIME_BUCKET_GAPFILL};
 
@@ -24,7 +24,9 @@ impl AnalyzerRule for FillGaps {
         }
         // From the top, so that a select list still finds its aggregate as it was written.
         let plan = plan.transform_down_with_subqueries(|node| match &node {
-            LogicalPlan::Projection(_) => values::fill(node),
+            LogicalPlan::Projection(_) | LogicalPlan::Distinct(Distinct::On(_)) => {
+                values::fill(node)
+            }
             LogicalPlan::Aggregate(aggregate) if let Some((at, arguments)) = bucket(aggregate) => {
                 buckets::fill(aggregate, at, arguments).map(Transformed::yes)
             }
@@ -34,7 +36,7 @@ impl AnalyzerRule for FillGaps {
             None => Ok(plan.data),
             Some(TIME_BUCKET_GAPFILL) => plan_err!(
                 "`time_bucket_gapfill` must be a whole key of a plain GROUP BY, which can have \
-                 only one; elsewhere use time_bucket"
+                 only one and takes a name for a column before an alias; elsewhere use time_bucket"
             ),
             Some(name) => plan_err!(
                 "`{name}` belongs in the select list of a query that is grouped by \
