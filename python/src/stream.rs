@@ -91,11 +91,12 @@ impl Source {
         }
         Python::attach(|py| {
             self.next(py).map_err(|error| {
+                let text = error.to_string();
                 if error.is_instance_of::<PyKeyboardInterrupt>(py) {
                     // Python raises it again when that library returns.
                     drop(py.import("_thread").and_then(|it| it.call_method0("interrupt_main")));
                 }
-                failure(error.to_string())
+                failure(text)
             })
         })
     }

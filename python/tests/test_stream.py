@@ -28,7 +28,8 @@ def test_batches_come_in_order_and_only_once(db):
     assert isinstance(first, pa.RecordBatch) and 0 < len(first) < 30_000
     rest = pa.table(stream)
     assert first["n"].to_pylist() + rest["n"].to_pylist() == list(reversed(range(30_000)))
-    assert list(stream) == []
+    with pytest.raises(fulmar.Error, match="has been read"):
+        list(stream)
     with pytest.raises(fulmar.Error, match="has been read"):
         pa.table(stream)
 

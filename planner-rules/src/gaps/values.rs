@@ -3,7 +3,9 @@
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
-use datafusion::logical_expr::{Aggregate, Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, col,
+};
 use fulmar_functions::gap_filling::{INTERPOLATE, LOCF, fill_last, fill_linear};
 
 use super::{bucket, mark};
@@ -34,7 +36,10 @@ impl Fills {
         if is_grouped(&node) {
             let mut windows = self.windows.iter().enumerate();
             let plan = windows.try_fold(LogicalPlanBuilder::from(node), |plan, (index, window)| {
-                plan.window([window.clone().alias(name(index))])
+                // The optimizer takes windows that nothing parts to be independent.
+                let columns = plan.schema().columns().into_iter().map(Expr::Column);
+                let columns = columns.chain([col("gap_window").alias(name(index))]);
+                plan.window([window.clone().alias("gap_window")])?.project(columns)
             });
             return plan?.build();
         }
