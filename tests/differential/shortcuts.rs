@@ -88,7 +88,7 @@ const CASES: [(&str, &str, &str); 31] = [
     (
         "wide_aggregation",
         "rows_aggregated_wide",
-        "SELECT scattered, max(upper(note)), median(n) FROM t WHERE n % 3 > 0 GROUP BY 1",
+        "SELECT member, max(upper(note)), median(n) FROM t WHERE n % 3 > 0 GROUP BY 1",
     ),
     (
         "wide_aggregation",
