@@ -6,6 +6,7 @@ mod arithmetic;
 mod as_written;
 mod bounded;
 mod declared;
+mod element;
 mod events;
 mod experiments;
 mod extremes;
@@ -34,6 +35,7 @@ pub use bounded::{
     TYPE_DEPTH_MAX, bound, bounded_by_arguments, bounded_function, bounded_functions,
     bounded_string_agg, check_type_depth, check_type_width,
 };
+pub use element::gather_elements;
 pub use extremes::float_extremes;
 pub use identities::Identity;
 pub use json::{JsonAccess, JsonConversion, JsonOperators};
@@ -52,7 +54,9 @@ pub use sum::{ExactSum, exact_sum, exact_sum_state};
 /// Every scalar function. A session that decodes our plans must have them too.
 pub fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
     let checked = Checked::ALL.map(Checked::function).into_iter();
-    let ours = checked.chain([as_written(), as_result(), one_nan()]).chain(spelling::functions());
+    let ours = checked
+        .chain([as_written(), as_result(), one_nan(), element::function()])
+        .chain(spelling::functions());
     let ours = ours.chain(times::functions()).chain(numerals::functions());
     let ours = ours.chain(Identity::ALL.map(Identity::function));
     let ours =

@@ -34,10 +34,9 @@ impl Groups {
         self.of_rows.clear();
         self.of_rows.extend(cells.iter().map(|&cell| {
             let group = &mut of_cells[cell as usize];
-            if *group == Self::UNSEEN {
-                *group = count as u32;
-                count += 1;
-            }
+            // Without a branch, which among many small groups could not be predicted.
+            *group = (*group).min(count as u32);
+            count += usize::from(*group == count as u32);
             *group as usize
         }));
         self.count = count;
@@ -53,8 +52,18 @@ impl Groups {
         accumulator.update_batch(arguments, &self.of_rows, kept, self.count)
     }
 
+    /// The cell of each group.
+    pub(super) fn cells(&self) -> Vec<u32> {
+        let mut cells = vec![0; self.count + 1];
+        for (group, cell) in self.of_cells.iter().zip(0..) {
+            cells[self.count.min(*group as usize)] = cell;
+        }
+        cells.truncate(self.count);
+        cells
+    }
+
     /// The groups of cells that have had a row.
-    pub(super) fn of_cells(&self, cells: impl Iterator<Item = u32>) -> Vec<u32> {
+    fn of_cells(&self, cells: impl Iterator<Item = u32>) -> Vec<u32> {
         cells.map(|cell| self.of_cells[cell as usize]).collect()
     }
 }
@@ -170,7 +179,7 @@ impl<'a> Values<'a> {
     }
 }
 
-pub(super) fn pick(arrays: &[ArrayRef], positions: Vec<u32>) -> Result<Vec<ArrayRef>> {
+fn pick(arrays: &[ArrayRef], positions: Vec<u32>) -> Result<Vec<ArrayRef>> {
     let positions = UInt32Array::from(positions);
     arrays.iter().map(|array| Ok(take(array, &positions, None)?)).collect()
 }

@@ -37,7 +37,8 @@ pub(crate) use top_n::WholeTopN;
 type Correction = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 /// One that wraps an expression hides it from those that follow.
-const CORRECTIONS: [Correction; 12] = [
+const CORRECTIONS: [Correction; 13] = [
+    fulmar_functions::gather_elements,
     fulmar_functions::bound,
     arithmetic::check,
     fulmar_functions::respell_cast,

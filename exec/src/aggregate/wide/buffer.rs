@@ -14,7 +14,7 @@ use datafusion::logical_expr::EmitTo;
 use fulmar_columns::Rows;
 use fulmar_functions::array_bytes;
 
-use crate::aggregate::call::{Groups, Inputs, pick};
+use crate::aggregate::call::{Groups, Inputs};
 use crate::aggregate::plan::Call;
 use crate::filter::literal;
 use crate::scan::Cursor;
@@ -97,16 +97,18 @@ impl Chunk {
     }
 }
 
-/// Each call's result for each of the `used` cells of one band.
+/// The cells of one band that have rows, and each call's results for them.
 pub(super) fn aggregate(
     calls: &[&Call],
     chunks: &[Chunk],
     bands: Bands,
     band: usize,
-    used: &[u32],
-) -> Result<Vec<ArrayRef>> {
+) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
     let rows_of = |chunk: &Chunk| chunk.starts[band] as usize..chunk.starts[band + 1] as usize;
     let longest = chunks.iter().map(|chunk| rows_of(chunk).len()).max().unwrap_or(0);
+    if longest == 0 {
+        return Ok((Vec::new(), Vec::new()));
+    }
     let mut states = Vec::new();
     for call in calls {
         let arguments = call.function.expressions();
@@ -131,7 +133,7 @@ pub(super) fn aggregate(
         }
     }
     let first = bands.cells(band).start as u32;
-    let places = groups.of_cells(used.iter().map(|cell| cell - first));
+    let cells = groups.cells().into_iter().map(|cell| first + cell).collect();
     let results = states.iter_mut().map(|(accumulator, _)| accumulator.evaluate(EmitTo::All));
-    pick(&results.collect::<Result<Vec<_>>>()?, places)
+    Ok((cells, results.collect::<Result<_>>()?))
 }

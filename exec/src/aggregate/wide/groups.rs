@@ -40,6 +40,7 @@ fn held_calls(aggregation: &Aggregation) -> impl Iterator<Item = &Call> {
 pub(super) struct Groups {
     aggregation: Arc<Aggregation>,
     keys: Vec<Numbering>,
+    /// Unless rows are held, which show that themselves.
     used: SharedMarks,
     /// For each call, unless its arguments are held in the chunks.
     totals: Vec<Option<Total>>,
@@ -144,7 +145,6 @@ impl Groups {
             cursor.run.metrics.rows_aggregated_wide.add(rows.len());
             cursor.run.metrics.rows_aggregated.add(rows.len());
             let cells = self.locate(piece, &rows);
-            self.used.mark(&cells);
             for (total, condition) in &mut totals {
                 match condition {
                     None => total.update(piece, &rows, &cells),
@@ -154,7 +154,9 @@ impl Groups {
                     }
                 }
             }
-            if !held.is_empty() {
+            if held.is_empty() {
+                self.used.mark(&cells);
+            } else {
                 let chunk = Chunk::new(&mut held, &cursor, &rows, &cells, self.bands)?;
                 let is_over = self.memory.size() > self.held_bytes_max;
                 if is_over || self.memory.try_grow(chunk.bytes()).is_err() {
@@ -177,13 +179,12 @@ impl Groups {
     ) -> impl Iterator<Item = Result<RecordBatch>> {
         let bands = (partition..self.bands.count()).step_by(partitions);
         bands.flat_map(move |band| {
-            let cells = self.used.among(self.bands.cells(band));
-            let (held, failure) = match self.held_results(band, &cells) {
-                Ok(held) => (held, None),
-                Err(error) => (Vec::new(), Some(Err(error))),
+            let ((cells, held), failure) = match self.finish(band) {
+                Ok(finished) => (finished, None),
+                Err(error) => (Default::default(), Some(Err(error))),
             };
             let (groups, schema) = (self.clone(), schema.clone());
-            let starts = (0..if failure.is_some() { 0 } else { cells.len() }).step_by(batch_rows);
+            let starts = (0..cells.len()).step_by(batch_rows);
             failure.into_iter().chain(starts.map(move |start| {
                 let rows = batch_rows.min(cells.len() - start);
                 let held = held.iter().map(|results| results.slice(start, rows));
@@ -192,12 +193,12 @@ impl Groups {
         })
     }
 
-    fn held_results(&self, band: usize, cells: &[u32]) -> Result<Vec<ArrayRef>> {
-        if self.chunks.is_empty() || cells.is_empty() {
-            return Ok(Vec::new());
+    /// The band's cells that have rows, and the results of the calls whose arguments were held.
+    fn finish(&self, band: usize) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
+        match &Vec::from_iter(held_calls(&self.aggregation))[..] {
+            [] => Ok((self.used.among(self.bands.cells(band)), Vec::new())),
+            calls => buffer::aggregate(calls, &self.chunks, self.bands, band),
         }
-        let calls = Vec::from_iter(held_calls(&self.aggregation));
-        buffer::aggregate(&calls, &self.chunks, self.bands, band, cells)
     }
 
     fn batch(
