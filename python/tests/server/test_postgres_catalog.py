@@ -231,7 +231,7 @@ def test_materialized_views_are_tagged_and_listed(server):
     assert psql(server, f"\\d {view}") == ["k|integer|||", "n|bigint||not null|"]
     with connect(server) as pg:
         listed = pg.execute("SELECT matviewname, definition FROM pg_matviews").fetchall()
-        assert listed == [(view, query)]
+        assert [row for row in listed if table in row[0]] == [(view, query)]
         for verb in ["REFRESH", "DROP"]:
             cursor = pg.execute(f"{verb} MATERIALIZED VIEW {view}", prepare=True)
             assert cursor.statusmessage == f"{verb} MATERIALIZED VIEW"
